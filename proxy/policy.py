@@ -1,0 +1,59 @@
+"""What a route asks of the repair pipeline, and what one request is aimed at."""
+
+from dataclasses import dataclass, replace
+from fnmatch import fnmatchcase
+from functools import lru_cache
+from typing import Any, Literal
+
+from fairlead.sanitizers.changes import Mode
+from fairlead.sanitizers.profiles import DialectName, Profile, Provider, profile_for
+
+OnOverflow = Literal["auto", "shrink", "pass"]
+# Profile fields with their new values, as pairs so that a policy can be hashed.
+Overrides = tuple[tuple[str, Any], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    dialect: DialectName
+    provider: Provider | None = None
+    # For the APIs that name the model in the path.
+    model: str | None = None
+    # A request to count tokens is repaired but never shrunk.
+    counting: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class ModelPolicy:
+    # A shell-style pattern, such as "claude-haiku-*".
+    pattern: str
+    budget_tokens: int | None = None
+    overrides: Overrides = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Policy:
+    mode: Mode = "enforce"
+    budget_tokens: int | None = None
+    low_water: float = 0.8
+    on_overflow: OnOverflow = "auto"
+    overrides: Overrides = ()
+    rules_on: frozenset[str] = frozenset()
+    rules_off: frozenset[str] = frozenset()
+    # The first that matches a request's model applies, over the route's own values.
+    models: tuple[ModelPolicy, ...] = ()
+
+
+@lru_cache(512)
+def limits_for(
+    policy: Policy, dialect: DialectName, provider: Provider | None, model: str
+) -> tuple[Profile, int | None]:
+    """The profile and the budget that the operator has set for this model."""
+    special = next((each for each in policy.models if fnmatchcase(model, each.pattern)), ModelPolicy("*"))
+    profile = replace(
+        profile_for(dialect, provider, model),
+        rules_on=policy.rules_on,
+        rules_off=policy.rules_off,
+        **dict(policy.overrides + special.overrides),
+    )
+    return profile, special.budget_tokens or policy.budget_tokens

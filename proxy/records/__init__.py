@@ -1,0 +1,1 @@
+"""One record per request, and where it goes."""

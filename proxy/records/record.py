@@ -1,0 +1,68 @@
+"""The record of one request. The log line, the metrics and the audit store all derive from it."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict, Field, SkipValidation
+
+from fairlead.budget.report import LadderReport
+from fairlead.sanitizers.changes import Change, Mode
+
+Outcome = Literal["relayed", "rejected", "upstream_unreachable", "upstream_broke", "client_left", "failed"]
+
+
+class Attempt(BaseModel):
+    """One send to the provider. Its error text is left out, since providers quote the request in it."""
+
+    status: int | None = None
+    bytes_sent: int = 0
+    duration_ms: float = 0
+    # A stable code for what the provider refused, such as "overflow".
+    refusal: str | None = None
+    # The lessons that the next attempt tried.
+    lessons: list[str] = Field(default_factory=list)
+
+
+class Usage(BaseModel):
+    """The provider's own figures. `input_tokens` includes cache reads and writes, on every API."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
+
+
+class RequestRecord(BaseModel):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    request_id: str
+    # Seconds since the epoch.
+    time: float
+    method: str
+    # Without the query, which may hold a key.
+    path: str
+    route: str = ""
+    caller: str = ""
+    team: str | None = None
+    dialect: str | None = None
+    model: str | None = None
+    conversation: str | None = None
+    mode: Mode = "enforce"
+    status: int | None = None
+    outcome: Outcome = "relayed"
+    bytes_in: int = 0
+    bytes_sent: int = 0
+    bytes_out: int = 0
+    # Estimates, as the agent sent the request and as it was forwarded.
+    tokens_in: int | None = None
+    tokens_sent: int | None = None
+    budget: int | None = None
+    # Time spent in Fairlead before the first send.
+    added_ms: float = 0
+    first_byte_ms: float | None = None
+    duration_ms: float = 0
+    attempts: list[Attempt] = Field(default_factory=list)
+    changes: SkipValidation[tuple[Change, ...]] = ()
+    ladder: SkipValidation[LadderReport | None] = None
+    usage: Usage | None = None
+    # What went wrong on our side, or why a request was forwarded as it came.
+    notes: list[str] = Field(default_factory=list)

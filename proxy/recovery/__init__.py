@@ -1,0 +1,1 @@
+"""Turns a provider's refusal into a lesson, and the lesson into a better request."""

@@ -1,0 +1,38 @@
+"""JSON in and out, keeping numbers exactly as the agent wrote them."""
+
+from typing import Any, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+Object: TypeAlias = dict[str, Any]
+
+# A float stays as its own text: 1.10 and 1e400 survive an edit of the message around them.
+decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
+encode = msgspec.json.Encoder().encode
+
+
+def to_text(value: Json) -> str:
+    return encode(value).decode()
+
+
+def text_at(node: Json, *keys: str) -> str:
+    """The first of these keys that holds a non-empty string, or ""."""
+    if isinstance(node, dict):
+        for key in keys:
+            if isinstance(value := node.get(key), str) and value:
+                return value
+    return ""
+
+
+def object_at(node: Json, *keys: str) -> Object:
+    """The first of these keys that holds an object, or {}."""
+    if isinstance(node, dict):
+        for key in keys:
+            if isinstance(value := node.get(key), dict):
+                return value
+    return {}
+
+
+def without(node: Object, *keys: str) -> Object:
+    return {key: value for key, value in node.items() if key not in keys}

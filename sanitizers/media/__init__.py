@@ -1,0 +1,1 @@
+"""Images and documents: reading their headers, and converting them."""

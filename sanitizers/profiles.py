@@ -1,0 +1,178 @@
+"""What each provider takes, as data. Rules ask a profile; they never match a host or a model name.
+
+Where a provider's sources disagree, the looser limit stands here, and the tighter one is learned from
+its refusal.
+"""
+
+import re
+from dataclasses import dataclass, replace
+from typing import Literal
+
+DialectName = Literal["anthropic", "chat", "responses", "gemini", "bedrock"]
+Provider = Literal["anthropic", "openai", "azure", "gemini", "vertex", "bedrock"]
+Tokenizer = Literal["openai", "claude", "claude-5", "gemini"]
+ImagePricing = Literal["claude", "claude-large", "openai-tiles", "openai-patches", "gemini-tiles", "gemini"]
+
+MIB = 1 << 20
+WEB_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
+
+
+@dataclass(frozen=True, slots=True)
+class Profile:
+    # The fields named in OVERRIDABLE.
+    max_request_bytes: int | None = None
+    # Images and PDF pages together, and images alone.
+    max_media: int | None = None
+    max_images: int | None = None
+    max_documents: int | None = None
+    max_messages: int | None = None
+    # Of base64, which is what providers measure.
+    max_image_bytes: int | None = None
+    max_document_bytes: int | None = None
+    max_image_side: int | None = None
+    # With more than `many_images` in a request, no side may pass `many_images_side`.
+    many_images: int = 20
+    many_images_side: int | None = None
+    max_pdf_pages: int | None = None
+    max_text_chars: int | None = None
+    max_arguments_chars: int | None = None
+    max_tool_id_chars: int | None = None
+    max_tool_name_chars: int | None = None
+    max_cache_marks: int | None = None
+    image_types: frozenset[str] = WEB_IMAGES
+    images: bool = True
+    pdfs: bool = True
+    image_urls: bool = True
+    document_urls: bool = True
+    media_in_results: bool = True
+
+    # Facts of the API.
+    media_in_error_results: bool = True
+    media_in_system: bool = False
+    # Types besides PDF that may be sent as a document; None if the list is open.
+    document_types: frozenset[str] | None = frozenset()
+    checks_media_labels: bool = False
+    tool_id_characters: str | None = None
+    tool_name_characters: str | None = None
+    unique_tool_ids: bool = False
+    adjacent_results: bool = True
+    blank_text: bool = True
+    # A system message inside the history must stand between a user's message and the reply.
+    system_before_reply: bool = False
+    # Reasoning is signed together with everything before it.
+    binds_reasoning: bool = False
+    tokenizer: Tokenizer = "openai"
+    image_pricing: ImagePricing = "openai-patches"
+
+    # Set by the operator or by lessons.
+    rules_on: frozenset[str] = frozenset()
+    rules_off: frozenset[str] = frozenset()
+    refused_blocks: frozenset[str] = frozenset()
+    refused_types: frozenset[str] = frozenset()
+    refused_fields: frozenset[str] = frozenset()
+
+
+OVERRIDABLE = (
+    *("max_request_bytes", "max_media", "max_images", "max_documents", "max_messages", "max_image_bytes"),
+    *("max_document_bytes", "max_image_side", "many_images", "many_images_side", "max_pdf_pages"),
+    *("max_text_chars", "max_arguments_chars", "max_tool_id_chars", "max_tool_name_chars"),
+    *("max_cache_marks", "image_types", "images", "pdfs", "image_urls", "document_urls", "media_in_results"),
+)
+
+_PLAIN = "a-zA-Z0-9_-"
+_ANTHROPIC = Profile(
+    max_request_bytes=128 * MIB,
+    max_media=600,
+    max_messages=100_000,
+    max_image_bytes=10 * MIB,
+    max_image_side=8000,
+    many_images_side=3000,
+    max_pdf_pages=600,
+    max_tool_name_chars=200,
+    max_cache_marks=4,
+    media_in_error_results=False,
+    checks_media_labels=True,
+    tool_id_characters=_PLAIN,
+    unique_tool_ids=True,
+    blank_text=False,
+    system_before_reply=True,
+    binds_reasoning=True,
+    tokenizer="claude-5",
+    image_pricing="claude-large",
+)
+_HOSTED_CLAUDE = replace(_ANTHROPIC, image_urls=False, document_urls=False)
+_CHAT = Profile(
+    max_request_bytes=512 * MIB,
+    max_images=1500,
+    max_document_bytes=50 * MIB * 4 // 3,
+    max_text_chars=10 * MIB,
+    max_arguments_chars=MIB,
+    max_tool_id_chars=64,
+    document_urls=False,
+    media_in_results=False,
+    tool_name_characters=_PLAIN,
+)
+_RESPONSES = replace(
+    _CHAT,
+    max_messages=16_384,
+    document_urls=True,
+    media_in_results=True,
+    media_in_system=True,
+    document_types=None,
+    adjacent_results=False,
+)
+_GEMINI = Profile(
+    max_request_bytes=100 * MIB,
+    max_images=3600,
+    max_document_bytes=50 * MIB * 4 // 3,
+    max_pdf_pages=1000,
+    image_types=frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif"}),
+    document_types=None,
+    tokenizer="gemini",
+    image_pricing="gemini",
+)
+_CONVERSE = replace(
+    _HOSTED_CLAUDE,
+    max_request_bytes=25_000_000,
+    max_image_bytes=5 * MIB,
+    max_tool_id_chars=64,
+    max_tool_name_chars=64,
+    document_types=None,
+    tool_id_characters="a-zA-Z0-9_.:-",
+    tool_name_characters=_PLAIN,
+    system_before_reply=False,
+)
+
+_OWN: dict[DialectName, Profile] = {
+    "anthropic": _ANTHROPIC,
+    "chat": _CHAT,
+    "responses": _RESPONSES,
+    "gemini": _GEMINI,
+    "bedrock": _CONVERSE,
+}
+_HOSTED: dict[tuple[DialectName, Provider | None], Profile] = {
+    ("anthropic", "vertex"): replace(_HOSTED_CLAUDE, max_request_bytes=30 * MIB),
+    ("anthropic", "bedrock"): replace(_HOSTED_CLAUDE, max_request_bytes=25_000_000, max_image_bytes=5 * MIB),
+    ("chat", "azure"): replace(_CHAT, max_images=50),
+    ("responses", "azure"): replace(_RESPONSES, max_images=50),
+    ("gemini", "vertex"): replace(
+        _GEMINI, max_request_bytes=500 * MIB, max_images=3000, max_image_bytes=7 * MIB * 4 // 3
+    ),
+}
+# Model families differ in what things cost, not in what is allowed. The first match wins.
+_FAMILIES: tuple[tuple[re.Pattern[str], Tokenizer, ImagePricing], ...] = (
+    (re.compile(r"claude-(3|\w+-4(?![-.][7-9]\b))"), "claude", "claude"),
+    (re.compile(r"claude"), "claude-5", "claude-large"),
+    (re.compile(r"gpt-(4o|4\.1(?!-[mn])|5(\.1)?(?![.\d]))"), "openai", "openai-tiles"),
+    (re.compile(r"gemini-[12]"), "gemini", "gemini-tiles"),
+    (re.compile(r"gemini"), "gemini", "gemini"),
+)
+
+
+def profile_for(dialect: DialectName, provider: Provider | None = None, model: str = "") -> Profile:
+    """The profile of this dialect at this provider. An unknown provider is taken for the dialect's own."""
+    profile = _HOSTED.get((dialect, provider), _OWN[dialect])
+    for pattern, tokenizer, pricing in _FAMILIES:
+        if pattern.search(model):
+            return replace(profile, tokenizer=tokenizer, image_pricing=pricing)
+    return profile
