@@ -1,0 +1,67 @@
+"""Log events and figures as a person reads them."""
+
+import time
+from collections.abc import Mapping
+from typing import Any
+
+_MAX_CHANGES_SHOWN = 8
+_DIM, _RED, _GREEN, _YELLOW = "2", "31", "32", "33"
+
+
+def printable(value: object) -> str:
+    """Text that can neither start a line nor steer a terminal."""
+    text = str(value)
+    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def size(count: float) -> str:
+    for unit in ("B", "KB", "MB"):
+        if abs(count) < 999.5:
+            return f"{count:.{1 if unit != 'B' and abs(count) < 9.95 else 0}f} {unit}"
+        count /= 1000
+    return f"{count:.1f} GB"
+
+
+def duration(ms: float) -> str:
+    if ms < 999.5:
+        return f"{ms:.{1 if ms < 9.95 else 0}f} ms"
+    return f"{ms / 1000:.1f} s" if ms < 120_000 else f"{ms / 60_000:.0f} min"
+
+
+def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
+    def paint(code: str, text: object) -> str:
+        return f"\x1b[{code}m{printable(text)}\x1b[0m" if colour else printable(text)
+
+    clock = paint(_DIM, time.strftime("%H:%M:%S"))
+    if event.get("event") != "request":
+        code = {"info": _GREEN, "debug": _DIM, "warning": _YELLOW}.get(level, _RED)
+        fields = [f"{k}={printable(v)}" for k, v in event.items() if k not in ("event", "exception")]
+        trace = map(printable, str(event.get("exception", "")).splitlines())
+        return "\n".join([" ".join([clock, paint(code, event.get("event")), *fields]), *trace])
+
+    status = event["status"]
+    words = [
+        paint(_GREEN if status and status < 400 else _RED, status or "---"),
+        printable(f"{event['method']} {event['path']}"),
+        printable(event["model"] or ""),
+        size(event["bytes_in"]),
+        duration(event["duration_ms"]),
+        paint(_RED, event["outcome"]) if event["outcome"] != "relayed" else "",
+        paint(_DIM, event["request_id"]),
+    ]
+    details = [
+        f"{paint(_YELLOW if change['lossy'] else _GREEN, change['action'])} "
+        f"{printable(change['path'])}: {printable(change['reason'])} {paint(_DIM, change['rule'])}"
+        for change in event["changes"][:_MAX_CHANGES_SHOWN]
+    ]
+    if (more := len(event["changes"]) - _MAX_CHANGES_SHOWN) > 0:
+        details.append(f"and {more:,} more: fairlead audit show {event['request_id']}")
+    if repeated := sum(event["repeated"].values()):
+        details.append(paint(_DIM, f"{repeated:,} repeated from earlier requests"))
+    if ladder := event.get("ladder"):
+        details.append(f"shrunk from {ladder['tokens_before']:,} to {ladder['tokens_after']:,} tokens")
+    if details and event["mode"] == "report":
+        details.append("report mode: the request was forwarded unchanged")
+    details += [f"refused for {printable(a['refusal'])}" for a in event["attempts"] if a["refusal"]]
+    details += [paint(_YELLOW, note) for note in event["notes"]]
+    return "\n         ".join([f"{clock} " + "  ".join(filter(None, words)), *details])

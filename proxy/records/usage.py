@@ -1,0 +1,100 @@
+"""Reads the provider's usage figures from a reply as it passes.
+
+Every API puts them in its first or its last event, so only the two ends are kept, and read once.
+"""
+
+import binascii
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from fairlead.proxy.records.inflate import inflater
+from fairlead.proxy.records.record import Usage
+from fairlead.sanitizers.jsonio import Object, object_at
+
+_HEAD_BYTES = 3 << 10
+_TAIL_BYTES = 12 << 10
+_TRIM_AT = _TAIL_BYTES + (4 << 10)
+_MAX_COUNT = 2**31 - 1
+# Inside a string the quotes are escaped, so the model's own words never match.
+_USAGE = re.compile(r'"usage(?:Metadata)?"\s*:\s*(?=\{)')
+# Bedrock's InvokeModel stream wraps each of the model's events in base64.
+_WRAPPED = re.compile(rb'"bytes"\s*:\s*"([A-Za-z0-9+/=]+)"')
+_decode_at = json.JSONDecoder().raw_decode
+
+
+class UsageReader:
+    """`feed` it each chunk as it came from the provider, then ask for the `result`. Neither raises."""
+
+    __slots__ = ("_content_type", "_head", "_inflate", "_tail")
+
+    def __init__(self, content_type: str = "", content_encoding: str = "") -> None:
+        self._content_type = content_type.lower()
+        self._inflate = inflater(content_encoding)
+        self._head = b""
+        self._tail = bytearray()
+
+    def feed(self, chunk: bytes) -> None:
+        tail = self._tail
+        for piece in (chunk,) if self._inflate is None else self._inflate(chunk):
+            tail += piece
+            if len(tail) > _TRIM_AT:
+                self._head = self._head or bytes(tail[:_HEAD_BYTES])
+                del tail[:-_TAIL_BYTES]
+
+    def result(self) -> Usage | None:
+        data = self._head + b"\n" + self._tail
+        if "eventstream" in self._content_type:
+            data += b"".join(_unwrapped(data))
+        text = data.decode("latin-1")
+        starts = [match.end() for match in _USAGE.finditer(text)]
+        # A stream opens with the input's figures and closes with the totals.
+        starts = starts[-1:] if "json" in self._content_type else starts[:1] + starts[1:][-2:]
+        figures: Object = {}
+        for start in starts:
+            try:
+                found = _decode_at(text, start)[0]
+            except (ValueError, RecursionError):
+                continue
+            figures |= {name: value for name, value in found.items() if value or name not in figures}
+        return _usage(figures)
+
+
+def _unwrapped(data: bytes) -> Iterator[bytes]:
+    for encoded in _WRAPPED.findall(data):
+        try:
+            yield binascii.a2b_base64(encoded)
+        except binascii.Error:
+            continue
+
+
+def _usage(figures: Object) -> Usage | None:
+    def total(*names: str, of: Object = figures) -> int:
+        return sum(_count(of.get(name)) for name in names)
+
+    if "promptTokenCount" in figures:  # Gemini
+        given = total("promptTokenCount", "toolUsePromptTokenCount")
+        made = total("candidatesTokenCount", "thoughtsTokenCount")
+        read, written = total("cachedContentTokenCount"), 0
+    elif "inputTokens" in figures:  # Bedrock
+        read, written = total("cacheReadInputTokens"), total("cacheWriteInputTokens")
+        given, made = total("inputTokens") + read + written, total("outputTokens")
+    elif "prompt_tokens" in figures:  # Chat Completions. DeepSeek has its own name for cache reads.
+        details = object_at(figures, "prompt_tokens_details")
+        given, made = total("prompt_tokens"), total("completion_tokens")
+        read = total("cached_tokens", of=details) or total("prompt_cache_hit_tokens")
+        written = total("cache_write_tokens", of=details)
+    elif details := object_at(figures, "input_tokens_details"):  # Responses
+        given, made = total("input_tokens"), total("output_tokens")
+        read, written = total("cached_tokens", of=details), total("cache_write_tokens", of=details)
+    elif "input_tokens" in figures or "output_tokens" in figures:  # Anthropic
+        read, written = total("cache_read_input_tokens"), total("cache_creation_input_tokens")
+        given, made = total("input_tokens") + read + written, total("output_tokens")
+    else:
+        return None
+    return Usage(input_tokens=given, output_tokens=made, cache_read_tokens=read, cache_write_tokens=written)
+
+
+def _count(value: Any) -> int:
+    return value if type(value) is int and 0 <= value <= _MAX_COUNT else 0
