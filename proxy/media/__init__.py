@@ -1,0 +1,1 @@
+"""Media conversion in worker processes, with its cache."""

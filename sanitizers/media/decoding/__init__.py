@@ -1,0 +1,1 @@
+"""The code that runs native decoders. Only the media worker process imports it."""
