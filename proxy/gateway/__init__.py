@@ -1,0 +1,1 @@
+"""What a shared deployment adds: keys, limits, metrics and worker processes."""

@@ -1,0 +1,1 @@
+"""Limits per key, on requests a minute and on concurrent streams."""

@@ -1,0 +1,67 @@
+from prometheus_client.parser import text_string_to_metric_families
+
+from fairlead.budget.report import LadderReport
+from fairlead.proxy.gateway.metrics import MAX_SERIES, Metrics
+from fairlead.proxy.records.record import Attempt, RequestRecord, Usage
+from fairlead.sanitizers.changes import Original
+
+CLEARED = Original.of("output").change("clear-tool-outputs", "cleared", True, "messages.1", "over budget")
+
+
+def record(**fields):
+    fields = {"route": "claude", "status": 200, "attempts": [Attempt(status=200)], **fields}
+    return RequestRecord(request_id="r", time=0, method="POST", **{"path": "/v1/messages", **fields})
+
+
+def samples(text):
+    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
+
+
+def total(text, name, **labels):
+    return sum(s.value for s in samples(text) if s.name == name and labels.items() <= s.labels.items())
+
+
+def scrape(*records):
+    metrics = Metrics()
+    for each in records:
+        metrics.observe(each)
+    return metrics.render().decode()
+
+
+def test_a_record_becomes_figures():
+    text = scrape(
+        record(
+            team="search",
+            added_ms=3,
+            changes=(CLEARED, CLEARED),
+            ladder=LadderReport(100, 500, 80, 2000, 320, False, ()),
+            attempts=[Attempt(status=400, refusal="overflow"), Attempt(status=200)],
+            usage=Usage(input_tokens=80, output_tokens=5, cache_read_tokens=60),
+        ),
+        record(status=400, added_ms=30, attempts=[Attempt(status=400, refusal="overflow")]),
+        record(status=429, outcome="rejected", attempts=[]),
+    )
+    assert total(text, "fairlead_requests_total", route="claude") == 3
+    assert total(text, "fairlead_requests_total", status="429", outcome="rejected") == 1
+    assert total(text, "fairlead_changes_total", rule="clear-tool-outputs", lossy="true") == 2
+    assert total(text, "fairlead_recoveries_total", refusal="overflow", result="recovered") == 1
+    assert total(text, "fairlead_recoveries_total", refusal="overflow", result="failed") == 1
+    assert total(text, "fairlead_tokens_total", team="search", kind="cache_read") == 60
+    assert total(text, "fairlead_tokens_cut_total") == 420
+    assert total(text, "fairlead_added_latency_seconds_bucket", le="0.005") == 1
+    assert total(text, "fairlead_added_latency_seconds_count") == 2
+
+
+def test_report_mode_counts_no_edits():
+    assert total(scrape(record(mode="report", changes=(CLEARED,))), "fairlead_changes_total") == 0
+
+
+def test_nothing_that_a_client_chooses_makes_a_series():
+    varied = [record(model=f"m{n}", path=f"/{n}", caller=f"c{n}", conversation=f"v{n}") for n in range(50)]
+    assert len(samples(scrape(*varied))) == len(samples(scrape(varied[0])))
+
+
+def test_series_past_the_cap_are_counted_as_other():
+    text = scrape(*(record(team=f"t{n}", usage=Usage(input_tokens=1)) for n in range(MAX_SERIES + 30)))
+    assert text.count("fairlead_tokens_total{") == MAX_SERIES + 1
+    assert total(text, "fairlead_tokens_total", team="other") == 30
