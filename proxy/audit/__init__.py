@@ -1,0 +1,1 @@
+"""The audit store: what was changed in each request, and the originals."""

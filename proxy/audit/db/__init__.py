@@ -1,0 +1,1 @@
+"""The database that the audit store, the lessons and the keys share."""

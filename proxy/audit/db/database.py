@@ -1,0 +1,86 @@
+"""Connections to SQLite or PostgreSQL. Nothing heavy is loaded, and nothing opened, before the first use."""
+
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from sqlalchemy import Connection, Engine
+
+FILE_NAME = "fairlead.db"
+POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
+
+
+class StoreError(Exception):
+    """The database could not do what was asked. The message names the cause, and holds no password."""
+
+
+class RowRefused(StoreError):
+    """The database works, but will never take these values."""
+
+
+class Database:
+    """SQLite in `data_dir`, or PostgreSQL at `url`. Its calls block, and may come from any thread."""
+
+    def __init__(self, data_dir: Path, url: str | None = None) -> None:
+        if url and not url.startswith(POSTGRES_SCHEMES):
+            raise StoreError("the database URL must start with postgresql://; leave it out to use SQLite")
+        self.file = None if url else data_dir.absolute() / FILE_NAME
+        # How many times it has been opened. A deleted SQLite file is made anew.
+        self.generation = 0
+        self._url = url or ""
+        self._engine: Engine | None = None
+        self._inode: int | None = None
+        self._opening = threading.Lock()
+
+    def __str__(self) -> str:
+        return str(self.file or "PostgreSQL")
+
+    @contextmanager
+    def read(self) -> Iterator["Connection"]:
+        with self._explained(), self._open().connect() as connection:
+            yield connection
+
+    @contextmanager
+    def write(self) -> Iterator["Connection"]:
+        """One transaction, committed at the end of the block."""
+        from fairlead.proxy.audit.db.engines import writing
+
+        with self._explained(), writing(self._open()) as connection:
+            yield connection
+
+    def close(self) -> None:
+        engine, self._engine = self._engine, None
+        if engine:
+            engine.dispose()
+
+    def _open(self) -> "Engine":
+        with self._opening:
+            if self._engine is None or self._inode != self._inode_now():
+                from fairlead.proxy.audit.db import engines
+
+                self.close()
+                engine = engines.sqlite(self.file) if self.file else engines.postgres(self._url)
+                self._engine, self._inode = engines.migrated(engine), self._inode_now()
+                self.generation += 1
+            return self._engine
+
+    def _inode_now(self) -> int | None:
+        try:
+            return self.file.stat().st_ino if self.file else None
+        except FileNotFoundError:
+            return None
+
+    @contextmanager
+    def _explained(self) -> Iterator[None]:
+        from sqlalchemy.exc import DataError, IntegrityError, SQLAlchemyError
+
+        try:
+            yield
+        except (SQLAlchemyError, OSError) as error:
+            # Later lines quote the statement or the row.
+            cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
+            kind = RowRefused if isinstance(error, DataError | IntegrityError) else StoreError
+            raise kind(f"{self}: {cause}") from error

@@ -1,0 +1,113 @@
+"""What differs between SQLite and PostgreSQL."""
+
+import contextlib
+import os
+import sqlite3
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy.dialects.sqlite import Insert
+from sqlalchemy.exc import ArgumentError
+
+from fairlead.proxy.audit.db import migrations
+from fairlead.proxy.records.private import private_dir
+
+_BUSY_SECONDS = 5
+# A server that vanishes without a word must turn into an error. The URL may override each of these.
+_POSTGRES_DEFAULTS = {
+    "application_name": "fairlead",
+    "connect_timeout": "5",
+    "keepalives_idle": "10",
+    "keepalives_interval": "5",
+    "keepalives_count": "3",
+    "tcp_user_timeout": "30000",
+}
+# Alembic keeps its state in globals.
+_migrating = threading.Lock()
+
+
+def sqlite(file: Path) -> Engine:
+    private_dir(file.parent)
+    with contextlib.suppress(FileExistsError):
+        # SQLite gives its journal files the same mode.
+        os.close(os.open(file, os.O_CREAT | os.O_EXCL, 0o600))
+    engine = create_engine(
+        URL.create("sqlite", database=str(file)),
+        connect_args={"timeout": _BUSY_SECONDS, "isolation_level": None},
+        hide_parameters=True,
+    )
+    event.listen(engine, "connect", _prepare_sqlite)
+    return engine
+
+
+def _prepare_sqlite(connection: sqlite3.Connection, _: object) -> None:
+    deadline = time.monotonic() + _BUSY_SECONDS
+    while True:
+        try:
+            connection.execute("PRAGMA journal_mode = WAL")
+            break
+        except sqlite3.OperationalError as error:
+            # When two processes switch a new file at once, one is refused without waiting.
+            if error.sqlite_errorcode & 0xFF != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                raise
+            time.sleep(0.02)
+    connection.execute("PRAGMA synchronous = NORMAL")
+    connection.execute("PRAGMA secure_delete = ON")
+    connection.execute(f"PRAGMA journal_size_limit = {16 << 20}")
+
+
+def postgres(url: str) -> Engine:
+    try:
+        parsed = make_url(url).set(drivername="postgresql+psycopg")
+    except (ArgumentError, ValueError):
+        parsed = None
+    if parsed is None or "@" in (parsed.host or ""):
+        # Not the parser's own words, which may quote a piece of the password.
+        raise ArgumentError("the URL is malformed; percent-encode any @, : or / in its password")
+    return create_engine(
+        parsed,
+        # No prepared statements: they pin one plan for every filter, and poolers may not carry them.
+        connect_args={k: v for k, v in _POSTGRES_DEFAULTS.items() if k not in parsed.query}
+        | {"prepare_threshold": None},
+        pool_size=4,
+        max_overflow=6,
+        pool_timeout=10,
+        pool_pre_ping=True,
+        hide_parameters=True,
+    )
+
+
+def migrated(engine: Engine) -> Engine:
+    try:
+        with engine.connect() as connection:
+            current = migrations.is_current(connection)
+        if not current:
+            with _migrating, writing(engine) as connection:
+                migrations.upgrade(connection)
+    except BaseException:
+        engine.dispose()
+        raise
+    return engine
+
+
+@contextlib.contextmanager
+def writing(engine: Engine) -> Iterator[Connection]:
+    with engine.begin() as connection:
+        if connection.dialect.name == "sqlite":
+            # Wait for the write lock now. A transaction that has already read cannot wait for it.
+            connection.exec_driver_sql("BEGIN IMMEDIATE")
+        else:
+            connection.exec_driver_sql("SET LOCAL lock_timeout = '20s'")
+        yield connection
+
+
+def upsert(connection: Connection, table: Table) -> Insert:
+    """An INSERT with `on_conflict_do_update` and `on_conflict_do_nothing`, which both databases share."""
+    if connection.dialect.name == "sqlite":
+        return Insert(table)
+    from sqlalchemy.dialects.postgresql import insert
+
+    return insert(table)  # type: ignore[return-value]

@@ -1,0 +1,35 @@
+"""Alembic migrations. Each is `versions/rNNNN_name.py`, with `revision = "NNNN"`.
+
+A migration only adds (tables, indexes, columns with a default), so that during a rolling upgrade
+the older release goes on working on the newer schema.
+"""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+_HERE = Path(__file__).parent
+# Any number serves, as long as every release takes the same lock.
+_POSTGRES_LOCK = 0x6661_6972_6C65_6164
+
+
+def is_current(connection: Connection) -> bool:
+    """Answered without importing Alembic, which most starts then never load."""
+    if not inspect(connection).has_table("alembic_version"):
+        return False
+    newest = max(path.name[1:5] for path in _HERE.glob("versions/r[0-9]*.py"))
+    return (connection.scalar(text("SELECT version_num FROM alembic_version")) or "") >= newest
+
+
+def upgrade(connection: Connection) -> None:
+    """Run this in a write transaction. On SQLite that alone keeps other processes out."""
+    from alembic import command
+    from alembic.config import Config
+
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SET LOCAL lock_timeout = 0"))
+        connection.execute(text("SELECT pg_advisory_xact_lock(:lock)"), {"lock": _POSTGRES_LOCK})
+    if not is_current(connection):
+        config = Config(attributes={"connection": connection})
+        config.set_main_option("script_location", str(_HERE).replace("%", "%%"))
+        command.upgrade(config, "head")

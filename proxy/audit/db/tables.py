@@ -1,0 +1,165 @@
+"""The schema as it is today. A test holds it equal to what the migrations build.
+
+Times are seconds since the epoch. `seen` is when a row was last needed, to within an hour.
+"""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+)
+
+metadata = MetaData()
+
+# SQLite makes a key its row id only if it is declared INTEGER.
+Id = BigInteger().with_variant(Integer, "sqlite")
+# Looked up by prefix, which needs bytewise order.
+Key = Text().with_variant(Text(collation="C"), "postgresql")
+
+settings = Table(
+    "settings",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+requests = Table(
+    "requests",
+    metadata,
+    Column("seq", Id, primary_key=True),
+    Column("request_id", Key, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("facet", BigInteger, nullable=False),
+    Column("conversation", Text),
+    Column("change_list", BigInteger),
+    # JSON: by rule, the changes that this request brought to the store and so added to `totals`.
+    Column("counted", Text),
+    # JSON: the whole record, with its changes as counts.
+    Column("record", Text, nullable=False),
+    Index("requests_by_id", "request_id", unique=True),
+    Index("requests_by_time", "time", "seq"),
+    Index("requests_by_facet", "facet", "time", "seq"),
+    Index("requests_by_conversation", "conversation", "time", "seq"),
+)
+
+# Each combination of filterable values that has occurred. A filter searches these few rows, and then
+# needs one index of `requests` whatever it combines.
+facets = Table(
+    "facets",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    Column("caller", Text, nullable=False),
+    Column("route", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("failed", Boolean, nullable=False),
+    Column("lossy", Boolean, nullable=False),
+    # " rule:action rule:action ", or "".
+    Column("edits", Text, nullable=False),
+    Index("facets_by_caller", "caller"),
+)
+
+changes = Table(
+    "changes",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    Column("caller", Text, nullable=False),
+    Column("conversation", Text),
+    # The first request that had this change, and its time.
+    Column("request_id", Text, nullable=False),
+    Column("time", Double, nullable=False),
+    Column("seen", Double, nullable=False),
+    Column("rule", Text, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("lossy", Boolean, nullable=False),
+    Column("path", Text, nullable=False),
+    Column("reason", Text, nullable=False),
+    Column("bytes_before", BigInteger, nullable=False),
+    Column("bytes_after", BigInteger, nullable=False),
+    Column("original_hash", Text),
+    # What the model got instead is content too, so it is kept among the originals.
+    Column("replacement_hash", Text),
+    Index("changes_by_request", "request_id"),
+    Index("changes_by_seen", "seen"),
+)
+
+# A request points to one list, of lists of changes. Requests share every list that they have in common.
+change_lists = Table(
+    "change_lists",
+    metadata,
+    Column("id", Id, primary_key=True, autoincrement=False),
+    Column("caller", Text, nullable=False),
+    Column("conversation", Text),
+    Column("seen", Double, nullable=False),
+    # Ids, as big-endian signed 64-bit integers.
+    Column("members", LargeBinary, nullable=False),
+    Index("change_lists_by_seen", "seen"),
+)
+
+originals = Table(
+    "originals",
+    metadata,
+    Column("hash", Key, primary_key=True),
+    Column("caller", Text, primary_key=True),
+    Column("seen", Double, nullable=False),
+    Column("size", BigInteger, nullable=False),
+    Column("body", LargeBinary, nullable=False),
+    Index("originals_by_seen", "seen", "size"),
+)
+
+reads = Table(
+    "reads",
+    metadata,
+    Column("seq", Id, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("reader", Text, nullable=False),
+    Column("caller", Text, nullable=False),
+    Column("hash", Text, nullable=False),
+    Index("reads_by_time", "time"),
+)
+
+# Counters by the hour, for each caller and for all of them.
+totals = Table(
+    "totals",
+    metadata,
+    Column("caller", Text, primary_key=True),
+    Column("hour", BigInteger, primary_key=True),
+    Column("name", Text, primary_key=True),
+    Column("value", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
+)
+
+# A purge also holds for records that were still on their way, in another replica's spool.
+purges = Table(
+    "purges",
+    metadata,
+    Column("seq", Id, primary_key=True),
+    Column("time", Double, nullable=False),
+    Column("caller", Text),
+    Column("conversation", Text),
+)
+
+lessons = Table(
+    "lessons",
+    metadata,
+    Column("id", Key, primary_key=True),
+    Column("route", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("caller", Text, nullable=False),
+    Column("conversation", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("value", Text, nullable=False),
+    Column("used_at", Double, nullable=False),
+    # The row stays for a while, to tell running proxies.
+    Column("forgotten", Boolean, nullable=False),
+    # Rises with each write, in the order of commits.
+    Column("version", BigInteger, nullable=False),
+    Index("lessons_by_version", "version"),
+)
