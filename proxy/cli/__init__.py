@@ -1,0 +1,59 @@
+"""The command line. Each command is a module with `configure(parser)` and `run(args) -> int`."""
+
+import argparse
+import difflib
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from fairlead.proxy.config.errors import UserError
+
+# Only the chosen command's module is imported.
+COMMANDS = {
+    "serve": "start the proxy",
+    "config": "check a config file, or print its JSON Schema",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(
+        prog="fairlead",
+        description="A proxy that repairs and fits AI agents' requests, so that no conversation dies.",
+    )
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    chosen = words[0] if words else ""
+    for name, summary in COMMANDS.items():
+        subparser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
+        if name == chosen:
+            command = importlib.import_module(f"{__name__}.{name}")
+            command.configure(subparser)
+    if chosen not in COMMANDS:
+        return _without_command(parser, words)
+    try:
+        status: int = command.run(parser.parse_args(words))
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"fairlead: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python flushes once more at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    return status
+
+
+def _without_command(parser: argparse.ArgumentParser, words: list[str]) -> int:
+    if words and (near := difflib.get_close_matches(words[0], COMMANDS, 1)):
+        parser.error(f"no command {words[0]!r}. Did you mean {near[0]!r}?")
+    if parser.parse_args(words).version:
+        from importlib.metadata import version
+
+        print(f"fairlead {version('fairlead')}")
+    else:
+        parser.print_help()
+    return 0

@@ -1,0 +1,30 @@
+"""Flags that several commands share. A flag is named after its key in `Settings`."""
+
+import argparse
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from fairlead.proxy.config.settings import Settings
+
+
+def add_config_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--config", metavar="FILE", help="a TOML file of settings and routes")
+    parser.add_argument("--data-dir", metavar="DIR", help="where records and lessons are kept")
+
+
+def add_policy_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--budget-tokens", metavar="N", help="shrink each request to at most N input tokens")
+    parser.add_argument(
+        "--mode",
+        metavar="enforce|lossless|report",
+        help="make every repair (the default), only those that lose nothing, or only record them",
+    )
+
+
+def settings_from(args: argparse.Namespace) -> "Settings":
+    """The settings that these flags, the environment and the config file add up to."""
+    from fairlead.proxy.config.loading import load_settings
+    from fairlead.proxy.config.settings import Settings
+
+    flags = {key: value for key, value in vars(args).items() if key in Settings.model_fields}
+    return load_settings(getattr(args, "config", None), **flags)

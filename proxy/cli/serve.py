@@ -1,0 +1,27 @@
+"""`fairlead serve`."""
+
+import argparse
+from functools import partial
+
+from fairlead.proxy.cli.options import add_config_options, add_policy_options, settings_from
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
+    parser.add_argument("--port", help="the port to listen on (default: 8787; 0 picks a free one)")
+    parser.add_argument("--upstream", metavar="URL", help="send everything here, whatever its path")
+    add_config_options(parser)
+    add_policy_options(parser)
+    parser.add_argument(
+        "--on-overflow",
+        metavar="auto|shrink|pass",
+        help="what to do when the provider says that a request is too long (default: auto)",
+    )
+    parser.epilog = "Every flag is also a FAIRLEAD_* variable and a key in the config file."
+
+
+def run(args: argparse.Namespace) -> int:
+    from fairlead.proxy.server.process import serve
+
+    serve(settings_from(args), reread=partial(settings_from, args))
+    return 0

@@ -1,0 +1,1 @@
+"""Settings from flags, variables and a TOML file, and the routes that they describe."""

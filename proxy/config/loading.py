@@ -1,0 +1,129 @@
+"""Adds up flags, variables and the config file, and says plainly what is wrong with them."""
+
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+from pydantic_settings import EnvSettingsSource, SettingsError
+
+from fairlead.proxy.config.errors import UserError, did_you_mean
+from fairlead.proxy.config.files import read_text
+from fairlead.proxy.config.settings import Settings
+
+_PREFIX = "FAIRLEAD_"
+# The values of these keys may hold a secret, so no message quotes them.
+_SECRET = re.compile(r"upstream|url|key|token(?!s)|secret|password|database")
+
+
+def load_settings(file: str | Path | None = None, /, **flags: object) -> Settings:
+    """Flags beat variables, which beat the file. A flag that is None was not given."""
+    file = file or os.environ.get(f"{_PREFIX}CONFIG")
+    written = _read_toml(file) if file else {}
+    variables = _read_variables()
+    flags = {key: value for key, value in flags.items() if value is not None}
+
+    def source(place: Sequence[str]) -> str:
+        key, *inner = place
+        if key in flags:
+            return f"--{key.replace('_', '-')}"
+        if key in variables:
+            return ".".join([_PREFIX + key.upper(), *inner])
+        return f"{file}: {'.'.join(place)}"
+
+    try:
+        settings = Settings(**(written | variables | flags))
+    except ValidationError as invalid:
+        problems = []
+        for error in invalid.errors():
+            place = [str(step) for step in error["loc"] if step != "[key]"] or ["settings"]
+            problems.append(f"{source(place)}: {_explain(error, place)}")
+        raise UserError("\n  ".join(problems)) from None
+    _refuse_misspelt_variables(settings)
+    return settings
+
+
+def _read_toml(file: str | Path) -> dict[str, Any]:
+    try:
+        written = tomllib.loads(re.sub(r"\r+\n?", "\n", read_text(file)))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{file} is not valid TOML: {error}") from None
+    # pydantic-settings would take such a key for an option of its own.
+    if hidden := next((key for key in written if key.startswith("_")), None):
+        raise UserError(f"{file}: {hidden}: unknown key.{did_you_mean(hidden, Settings.model_fields)}")
+    _anchor_paths(written, Path(file).expanduser().absolute().parent)
+    return written
+
+
+def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
+    """A relative path in the file starts at the file's folder, wherever the command is run."""
+    for key, value in table.items():
+        if isinstance(value, dict):
+            _anchor_paths(value, folder)
+        elif isinstance(value, str) and key.endswith(("_dir", "_file", "_bundle")):
+            table[key] = str(folder / os.path.expanduser(value))
+
+
+def _read_variables() -> dict[str, Any]:
+    try:
+        return EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        raise UserError(f"{error}: a {_PREFIX}* variable for a table or a list must hold JSON") from None
+
+
+def _refuse_misspelt_variables(settings: Settings) -> None:
+    """Only near misses: Kubernetes and people's own scripts also set variables with our prefix."""
+    known = {*Settings.model_fields, "config"}
+    in_use = {route.api_key_env for route in settings.routes.values()}
+    for name in os.environ:
+        key = name.removeprefix(_PREFIX).lower()
+        unknown = name.startswith(_PREFIX) and key not in known and name not in in_use
+        if unknown and (near := difflib.get_close_matches(key, known, 1, 0.85)):
+            raise UserError(f"{name}: unknown variable. Did you mean {_PREFIX}{near[0].upper()}?")
+
+
+def _explain(error: ErrorDetails, place: list[str]) -> str:
+    if error["type"] == "extra_forbidden":
+        return f"unknown key.{_nearest_key(place)}"
+    if error["type"] == "missing":
+        return "this key is required."
+    cause = error["msg"].removeprefix("Value error, ").replace("Input should", "it must")
+    if error["type"] in ("model_type", "dict_type"):
+        cause = "it must be a table"
+    value = error["input"]
+    if isinstance(value, str | int | float) and "[key]" not in error["loc"] and not _SECRET.search(place[-1]):
+        cause += f", not {value!r}"
+    if error["type"] == "literal_error":
+        return f"{cause}." + did_you_mean(str(value), re.findall(r"'(.+?)'", error["msg"]))
+    return f"{cause}."
+
+
+def _nearest_key(place: list[str]) -> str:
+    table: Any = Settings
+    for step in place[:-1]:
+        if get_origin(table) is dict:
+            table = get_args(table)[1]
+        elif step in getattr(table, "model_fields", ()):
+            table = table.model_fields[step].annotation
+    key, keys = place[-1], getattr(table, "model_fields", {})
+    if close := did_you_mean(key, keys, 0.8):
+        return close
+    # The commonest slip in TOML is the right key under the wrong heading.
+    if home := next((heading for heading, model in _tables(Settings) if key in model.model_fields), None):
+        return f" It belongs {home}."
+    return did_you_mean(key, keys) or f" The keys here are: {', '.join(keys)}."
+
+
+def _tables(model: type[BaseModel], path: str = "") -> Iterator[tuple[str, type[BaseModel]]]:
+    yield f"under [{path[1:]}]" if path else "at the top of the file, before any [heading]", model
+    for name, field in model.model_fields.items():
+        inner, step = field.annotation, f".{name}"
+        if get_origin(inner) is dict:
+            inner, step = get_args(inner)[1], f"{step}.NAME"
+        if isinstance(inner, type) and issubclass(inner, BaseModel):
+            yield from _tables(inner, path + step)

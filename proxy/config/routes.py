@@ -1,0 +1,139 @@
+"""Routes, ready for use: the settings resolved into an upstream, a policy and a credential."""
+
+import ipaddress
+import os
+import re
+import socket
+from dataclasses import dataclass, field
+
+from yarl import URL
+
+from fairlead.proxy.config.aws import AwsSigner
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.files import read_text
+from fairlead.proxy.config.settings import ProfileSettings, RouteSettings, Settings, SharedSettings
+from fairlead.proxy.policy import ModelPolicy, Overrides, Policy
+from fairlead.sanitizers.profiles import Provider
+
+_HOSTS: tuple[tuple[str, Provider], ...] = (
+    (r"api\.anthropic\.com", "anthropic"),
+    (r"(.+\.)?api\.openai\.com|chatgpt\.com", "openai"),
+    (r"generativelanguage\.googleapis\.com", "gemini"),
+    (r"(.+-)?aiplatform\.(.+\.)?googleapis\.com", "vertex"),
+    (r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us)", "azure"),
+    (r"(.+\.)?bedrock-.+\.(amazonaws\.com(\.cn)?|api\.aws)", "bedrock"),
+)
+DEFAULT = "default"
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    # None if each request's path picks the provider.
+    upstream: URL | None
+    provider: Provider | None
+    policy: Policy
+    relays_responses_websocket: bool = False
+    api_key: str | None = field(default=None, repr=False)
+    signer: AwsSigner | None = None
+
+    @property
+    def holds_credential(self) -> bool:
+        return self.api_key is not None or self.signer is not None
+
+
+@dataclass(frozen=True, slots=True)
+class Routes:
+    default: Route
+    named: dict[str, Route]
+
+
+def build_routes(settings: Settings) -> Routes:
+    """Reads the routes' credentials too. Raises UserError."""
+    default = _route(DEFAULT, settings, settings)
+    return Routes(default, {name: _route(name, own, settings) for name, own in settings.routes.items()})
+
+
+def provider_at(host: str) -> Provider | None:
+    return next((provider for pattern, provider in _HOSTS if re.fullmatch(pattern, host)), None)
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+def _route(name: str, own: Settings | RouteSettings, top: Settings) -> Route:
+    upstream = _upstream(name, own.upstream, top) if own.upstream else None
+    host = (upstream and upstream.host) or ""
+    merged = _inherit(own, top)
+    api_key = signer = None
+    if isinstance(own, RouteSettings):
+        api_key = _api_key(name, own)
+        signer = AwsSigner(name, host, own.aws_region) if own.aws_sign else None
+    provider = own.provider or provider_at(host)
+    relays = merged.responses_websocket == "relay"
+    return Route(name, upstream, provider, _policy(merged), relays, api_key, signer)
+
+
+def _upstream(name: str, text: str, top: Settings) -> URL:
+    key = "upstream" if name == DEFAULT else f"routes.{name}.upstream"
+    try:
+        url = URL(text)
+    except ValueError:
+        raise UserError(f"{key}: it is not a valid URL.") from None
+    everywhere = top.host in ("0.0.0.0", "::")
+    ours = {top.host.lower()}
+    if everywhere or top.host in ("localhost", "127.0.0.1"):
+        ours |= {"localhost", "127.0.0.1", "0.0.0.0"}
+    if everywhere:
+        ours |= {"::1", socket.gethostname().lower()}
+    if url.port == top.port and url.host in ours:
+        raise UserError(f"{key}: {url} is Fairlead's own address, so requests would go round in a loop.")
+    return url
+
+
+def _inherit(own: SharedSettings, top: Settings) -> SharedSettings:
+    """The top level's values, with those that the route sets over them. Tables are merged."""
+    values = {key: getattr(own, key) for key in own.model_fields_set & SharedSettings.model_fields.keys()}
+    values["rules"] = top.rules | own.rules
+    values["profile"] = top.profile.model_copy(update=dict(_overrides(own.profile)))
+    values["models"] = own.models | {key: value for key, value in top.models.items() if key not in own.models}
+    return top.model_copy(update=values)
+
+
+def _policy(settings: SharedSettings) -> Policy:
+    return Policy(
+        mode=settings.mode,
+        budget_tokens=settings.budget_tokens,
+        low_water=settings.low_water,
+        on_overflow=settings.on_overflow,
+        overrides=_overrides(settings.profile),
+        rules_on=frozenset(name for name, on in settings.rules.items() if on),
+        rules_off=frozenset(name for name, on in settings.rules.items() if not on),
+        models=tuple(
+            ModelPolicy(pattern, model.budget_tokens, _overrides(model.profile))
+            for pattern, model in settings.models.items()
+        ),
+    )
+
+
+def _overrides(profile: ProfileSettings) -> Overrides:
+    return tuple((key, value) for key, value in profile if value is not None)
+
+
+def _api_key(name: str, own: RouteSettings) -> str | None:
+    if own.api_key_env:
+        # People paste the key itself here, and it must not reach a log.
+        shown = own.api_key_env if re.fullmatch(r"[A-Z_][A-Z0-9_]*", own.api_key_env) else "of that name"
+        source, key = f"api_key_env: the variable {shown}", os.environ.get(own.api_key_env, "")
+    elif own.api_key_file:
+        source, key = f"api_key_file: {own.api_key_file}", read_text(own.api_key_file)
+    else:
+        return None
+    if not re.fullmatch(r"[!-~]+", key := key.strip()):
+        fault = "must hold one key and nothing else" if key else "is empty or not set"
+        raise UserError(f"routes.{name}.{source} {fault}.")
+    return key

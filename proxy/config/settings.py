@@ -1,0 +1,141 @@
+"""Every setting, with its type, its default and a line on what it does."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from fairlead.proxy.config.values import Count, FilePath, RouteName, RuleName, Seconds, Size, Upstream, Whole
+from fairlead.proxy.policy import OnOverflow
+from fairlead.sanitizers.changes import Mode
+from fairlead.sanitizers.profiles import MIB, Provider
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
+
+
+class ProfileSettings(Table):
+    """Limits that replace those of the provider's built-in profile."""
+
+    max_request_bytes: Size | None = None
+    max_media: Whole | None = None
+    max_images: Whole | None = None
+    max_documents: Whole | None = None
+    max_messages: Count | None = None
+    max_image_bytes: Size | None = None
+    max_document_bytes: Size | None = None
+    max_image_side: Count | None = None
+    many_images: Whole | None = None
+    many_images_side: Count | None = None
+    max_pdf_pages: Count | None = None
+    max_text_chars: Count | None = None
+    max_arguments_chars: Count | None = None
+    max_tool_id_chars: Count | None = None
+    max_tool_name_chars: Count | None = None
+    max_cache_marks: Whole | None = None
+    image_types: frozenset[Annotated[str, Field(pattern=r"^image/[a-z0-9.+-]+$")]] | None = None
+    images: bool | None = None
+    pdfs: bool | None = None
+    image_urls: bool | None = None
+    document_urls: bool | None = None
+    media_in_results: bool | None = None
+
+
+class ModelSettings(Table):
+    """What applies to the models that match one pattern."""
+
+    budget_tokens: Count | None = None
+    """Shrink each request to at most this many input tokens."""
+    profile: ProfileSettings = Field(default_factory=ProfileSettings)
+
+
+class SharedSettings(ModelSettings):
+    """What the top level sets for every route, and a route may set for itself."""
+
+    mode: Mode = "enforce"
+    """Make every repair, only those that lose nothing, or only record what would change."""
+    on_overflow: OnOverflow = "auto"
+    """When the provider says that a request is too long: shrink it, or let the agent see the error."""
+    low_water: float = Field(0.8, ge=0.1, le=1)
+    """The share of the budget that a shrink aims at. Lower keeps the prompt cache for longer."""
+    rules: dict[RuleName, bool] = Field(default_factory=dict)
+    """Rules to switch on (true) or off (false), by name."""
+    models: dict[str, ModelSettings] = Field(default_factory=dict)
+    """Budgets and limits by shell-style model pattern. The first match applies."""
+    responses_websocket: Literal["refuse", "relay"] = "refuse"
+    """Refuse a WebSocket on the Responses path, so that the agent uses HTTP, or relay it unrepaired."""
+
+
+class RouteSettings(SharedSettings):
+    """An upstream that is reached under /NAME/."""
+
+    upstream: Upstream
+    """The base URL that requests go to."""
+    provider: Provider | None = None
+    """Whose limits apply. By default the upstream's host tells."""
+    api_key_env: str | None = None
+    """The variable that holds the provider's key."""
+    api_key_file: FilePath | None = None
+    """The file that holds the provider's key."""
+    aws_sign: bool = False
+    """Sign requests with this machine's AWS credentials."""
+    aws_region: str | None = None
+    """The region to sign for. By default the upstream's host tells."""
+
+    @model_validator(mode="after")
+    def _one_credential(self) -> Self:
+        if len(given := [key for key in ("api_key_env", "api_key_file", "aws_sign") if getattr(self, key)]) > 1:
+            raise ValueError(f"{' and '.join(given)} exclude each other")
+        return self
+
+
+def default_data_dir() -> Path:
+    if base := os.environ.get("XDG_DATA_HOME") or os.environ.get("LOCALAPPDATA"):
+        return Path(base, "fairlead")
+    inside = "Library/Application Support" if sys.platform == "darwin" else ".local/share"
+    return Path.home() / inside / "fairlead"
+
+
+class Settings(BaseSettings, SharedSettings):
+    """Fairlead's settings. Each key is also a FAIRLEAD_* variable."""
+
+    model_config = SettingsConfigDict(
+        title="Fairlead", env_prefix="FAIRLEAD_", env_ignore_empty=True, extra="forbid"
+    )
+
+    host: str = Field("127.0.0.1", min_length=1)
+    """The address to listen on."""
+    port: Annotated[Whole, Field(le=65535)] = 8787
+    """The port to listen on. 0 picks a free one."""
+    upstream: Upstream | None = None
+    """Where everything outside a named route goes. Without it, the path picks the provider."""
+    provider: Provider | None = None
+    """Whose limits apply to `upstream`. By default its host tells."""
+    routes: dict[RouteName, RouteSettings] = Field(default_factory=dict)
+    """Named routes, each reached under /NAME/."""
+    data_dir: FilePath = Field(default_factory=default_data_dir)
+    """Where records and lessons are kept."""
+    ca_bundle: FilePath | None = None
+    """A PEM file of certificate authorities to trust, besides the system's."""
+    max_body_bytes: Size = 256 * MIB
+    """The largest history that is read, before and after decompression."""
+    max_bytes_in_flight: Size = 512 * MIB
+    """How many bytes of request bodies one process holds at once."""
+    queue_timeout_seconds: Seconds = 30
+    """How long a request waits for room under `max_bytes_in_flight` before it gets a 503."""
+    client_timeout_seconds: Seconds = 75
+    """How long a client may be silent while it sends a request, or between requests."""
+    upstream_timeout_seconds: Seconds = 900
+    """How long the provider may be silent. A reply's whole length has no limit."""
+    hold_seconds: Seconds = 3
+    """How long a stream's opening events are held, on the APIs that put refusals after them."""
+    grace_seconds: Seconds = 120
+    """How long open requests may go on after SIGTERM."""
+
+
+def json_schema() -> dict[str, Any]:
+    return {"$schema": "https://json-schema.org/draft/2020-12/schema", **Settings.model_json_schema()}

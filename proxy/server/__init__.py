@@ -1,0 +1,1 @@
+"""The HTTP server. Start reading at handler.py."""

@@ -1,0 +1,44 @@
+"""The aiohttp application: Fairlead's own paths, and the proxy on every other."""
+
+from aiohttp import web
+
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.server.handler import handle
+from fairlead.proxy.server.services import Services
+from fairlead.proxy.server.upstream import HEADER_BYTES
+
+SERVICES = web.AppKey("services", Services)
+
+
+def create_app(settings: Settings) -> web.Application:
+    """Raises UserError. Run it with `handler_cancellation`, so that a client that leaves is noticed."""
+    services = Services(settings)
+    app = web.Application(
+        handler_args={
+            "auto_decompress": False,
+            "max_field_size": HEADER_BYTES,
+            # It also bounds the wait for a request's headers.
+            "keepalive_timeout": settings.client_timeout_seconds,
+        }
+    )
+    app[SERVICES] = services
+
+    async def healthz(_: web.Request) -> web.Response:
+        return web.json_response({"status": "ok"})
+
+    async def readyz(_: web.Request) -> web.Response:
+        if services.draining:
+            return web.json_response({"status": "draining"}, status=503)
+        return web.json_response({"status": "ready"})
+
+    async def proxy(request: web.Request) -> web.StreamResponse:
+        return await handle(services, request)
+
+    async def close(_: web.Application) -> None:
+        await services.upstream.close()
+
+    app.router.add_get("/healthz", healthz)
+    app.router.add_get("/readyz", readyz)
+    app.router.add_route("*", r"/{path:[\s\S]*}", proxy)
+    app.on_cleanup.append(close)
+    return app

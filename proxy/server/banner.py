@@ -1,0 +1,48 @@
+"""What `serve` says when it starts."""
+
+from fairlead.proxy.config.routes import Route, Routes
+from fairlead.proxy.server.endpoints import ANTHROPIC, CHATGPT, GEMINI, OPENAI
+
+_BY_PATH = (
+    ("/v1/messages", ANTHROPIC),
+    ("/v1/chat/completions", OPENAI),
+    ("/v1/responses", OPENAI),
+    ("/backend-api/codex/*", CHATGPT),
+    ("/v1beta/models/*", GEMINI),
+    ("other paths", "the provider that their headers show"),
+)
+
+
+def banner(origin: str, routes: Routes) -> str:
+    return f"""Fairlead is listening on {origin}
+
+{describe_routes(routes)}
+
+Point an agent here:
+  export ANTHROPIC_BASE_URL={origin}
+  export OPENAI_BASE_URL={origin}/v1
+  export GOOGLE_GEMINI_BASE_URL={origin}
+"""
+
+
+def describe_routes(routes: Routes) -> str:
+    rows = [(f"/{name}/*", f"{route.upstream}{_traits(route)}") for name, route in routes.named.items()]
+    default = routes.default
+    if default.upstream:
+        rows.append(("other paths" if rows else "every path", f"{default.upstream}{_traits(default)}"))
+    else:
+        rows += [(path, f"{host}{_traits(default)}") for path, host in _BY_PATH]
+    width = max(len(path) for path, _ in rows)
+    return "\n".join(f"  {path:{width}}  ->  {goes_to}" for path, goes_to in rows)
+
+
+def _traits(route: Route) -> str:
+    policy = route.policy
+    traits = [
+        policy.mode != "enforce" and f"{policy.mode} mode",
+        policy.budget_tokens and f"budget {policy.budget_tokens:,} tokens",
+        route.api_key and "holds the provider's key",
+        route.signer and f"signs for {route.signer.region}",
+    ]
+    listed = ", ".join(trait for trait in traits if trait)
+    return f"  ({listed})" if listed else ""

@@ -1,0 +1,57 @@
+"""What is known about one request, shared by the steps that handle it."""
+
+import random
+import time
+
+from aiohttp import web
+from multidict import CIMultiDict
+
+from fairlead.proxy.records.record import RequestRecord
+from fairlead.proxy.server.endpoints import endpoint_at
+from fairlead.proxy.server.headers import request_headers
+from fairlead.sanitizers.profiles import DialectName
+
+
+class Exchange:
+    def __init__(self, request: web.Request, last_on_connection: bool = False) -> None:
+        self._started = time.perf_counter()
+        self.request = request
+        self.last_on_connection = last_on_connection
+        # As they were sent, escapes included.
+        self.path, _, self.query = request.raw_path.partition("?")
+        # `query` and `headers` go upstream as the steps leave them.
+        self.headers: CIMultiDict[str] = request_headers(request.headers)
+        # Set once the client has been sent anything. From then on there is no way back.
+        self.response: web.StreamResponse | None = None
+        self.record = RequestRecord(
+            request_id=f"req_{random.getrandbits(96):024x}",
+            time=time.time(),
+            method=request.method,
+            path=request.rel_url.raw_path.encode(errors="replace").decode()[:512],
+        )
+
+    @property
+    def elapsed_ms(self) -> float:
+        return round((time.perf_counter() - self._started) * 1000, 2)
+
+    @property
+    def api(self) -> DialectName:
+        """The API that the client speaks, by the path or failing that by the headers."""
+        if endpoint := endpoint_at(self.path):
+            return endpoint.errors
+        headers = self.request.headers
+        if "anthropic-version" in headers or "x-api-key" in headers:
+            return "anthropic"
+        if "x-goog-api-key" in headers or "key" in self.request.query:
+            return "gemini"
+        return "bedrock" if "x-amz-date" in headers or "/model/" in self.path else "chat"
+
+    def stamp(self, response: web.StreamResponse) -> None:
+        """Note the response's status in the record, and the record's figures in its headers."""
+        record, headers = self.record, response.headers
+        record.status = response.status
+        if self.last_on_connection:
+            response.force_close()
+        headers["x-fairlead-request-id"] = record.request_id
+        headers["x-fairlead-changes"] = str(len(record.changes))
+        headers["x-fairlead-lossy"] = str(sum(change.lossy for change in record.changes))

@@ -1,0 +1,65 @@
+"""The way of a request."""
+
+import asyncio
+import traceback
+
+import structlog
+from aiohttp import web
+
+from fairlead.proxy.server.attempts import obtain_reply
+from fairlead.proxy.server.callers import authenticate
+from fairlead.proxy.server.errors import as_rejection, error_response
+from fairlead.proxy.server.exchange import Exchange
+from fairlead.proxy.server.relay import break_off, relay
+from fairlead.proxy.server.routing import Destination, find_destination
+from fairlead.proxy.server.services import Services
+from fairlead.proxy.server.websockets import relay_websocket, wants_websocket
+
+log = structlog.get_logger()
+
+
+async def handle(services: Services, request: web.Request) -> web.StreamResponse:
+    exchange = services.begin(request)
+    try:
+        await authenticate(services, exchange)
+        to = _route(services, exchange)
+        if wants_websocket(request):
+            return await relay_websocket(services, exchange, to)
+        reply = await obtain_reply(services, exchange, to)  # read, project and fit, send, recover
+        return await relay(exchange, reply)
+    except asyncio.CancelledError:
+        exchange.record.outcome = "client_left"
+        raise
+    except Exception as error:
+        return _answer(exchange, error)
+    finally:
+        services.finish(exchange)  # record
+
+
+def _route(services: Services, exchange: Exchange) -> Destination:
+    services.upstream.refuse_loop(exchange)
+    to = find_destination(services.routes, exchange.path, exchange.query, exchange.headers)
+    record = exchange.record
+    record.route, record.mode = to.route.name, to.route.policy.mode
+    if to.endpoint:
+        record.dialect, record.model = to.endpoint.target.dialect, to.endpoint.target.model
+    return to
+
+
+def _answer(exchange: Exchange, error: Exception) -> web.StreamResponse:
+    record, api = exchange.record, exchange.api
+    rejection = as_rejection(error, api)
+    record.outcome = rejection.outcome
+    record.notes.append(rejection.code)
+    if rejection.outcome == "upstream_unreachable":
+        record.notes.append(rejection.message)
+    elif rejection.code == "internal_error":
+        # Not the error's own text, which may quote the request.
+        trace = "".join(traceback.format_tb(error.__traceback__))
+        log.error("request_failed", request_id=record.request_id, error=type(error).__name__, exception=trace)
+    if exchange.response is not None:
+        break_off(exchange.request)
+        return exchange.response
+    response = error_response(rejection, api)
+    exchange.stamp(response)
+    return response

@@ -1,0 +1,33 @@
+"""Every header passes, but those that speak of one hop."""
+
+from multidict import CIMultiDict, CIMultiDictProxy, istr
+
+_HOP_BY_HOP = (
+    *("connection", "keep-alive", "proxy-authenticate", "proxy-authorization", "proxy-connection"),
+    *("te", "trailer", "transfer-encoding", "upgrade"),
+)
+# Some servers let these stand in for the request's host or path.
+_STEERING = ("host", "forwarded", "x-forwarded-host", "x-forwarded-prefix", "x-original-url", "x-rewrite-url")
+_NOT_FORWARDED = tuple(map(istr, (*_HOP_BY_HOP, *_STEERING, "expect", "content-length")))
+# Alt-Svc would tell the client that the provider's other ports are ours.
+_NOT_RELAYED = tuple(map(istr, (*_HOP_BY_HOP, "alt-svc")))
+# These describe the body as the client sent it.
+OF_THE_BODY = ("content-encoding", "content-md5", "content-digest", "digest", "x-amz-content-sha256")
+METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+
+
+def request_headers(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return _without(received, _NOT_FORWARDED)
+
+
+def reply_headers(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return _without(received, _NOT_RELAYED)
+
+
+def _without(received: CIMultiDictProxy[str], names: tuple[str, ...]) -> CIMultiDict[str]:
+    headers = received.copy()
+    for listed in received.getall("connection", ()):
+        names += tuple(name.strip() for name in listed.split(","))
+    for name in names:
+        headers.popall(name, None)
+    return headers

@@ -1,0 +1,162 @@
+"""One serving process: its sockets, its signals, and a stop that breaks no stream."""
+
+import asyncio
+import contextlib
+import errno
+import gc
+import os
+import signal
+import socket
+import sys
+from collections.abc import AsyncIterator, Callable, Sequence
+
+import structlog
+from aiohttp import web
+
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.routes import build_routes
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.records.log import configure_logging
+from fairlead.proxy.server.app import SERVICES, create_app
+from fairlead.proxy.server.banner import banner
+from fairlead.proxy.server.network import trusted_authorities
+from fairlead.proxy.server.services import Services
+
+log = structlog.get_logger()
+
+_BACKLOG = 4096
+# After SIGTERM a busy process keeps its port open this long, for balancers to see /readyz turn red.
+_NOTICE_SECONDS = 5
+
+
+def serve(settings: Settings, reread: Callable[[], Settings]) -> None:
+    """Serve until a signal says to stop. `reread` is called on SIGHUP."""
+    routes = build_routes(settings)
+    trusted_authorities(settings.ca_bundle)
+    sockets = bind(settings.host, settings.port)
+    origin = origin_of(sockets[0])
+    _allow_many_files()
+    configure_logging()
+    print(banner(origin, routes), file=sys.stderr, flush=True)
+    if not sys.stdout.isatty():
+        log.info("listening", url=origin, pid=os.getpid())
+    work(settings, sockets, reread)
+
+
+def bind(host: str, port: int) -> list[socket.socket]:
+    """A listening socket for each address of the host, all on one port."""
+    sockets: list[socket.socket] = []
+    try:
+        found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        for family, address in dict.fromkeys((each[0], each[4][0]) for each in sorted(found)):
+            try:
+                sockets.append(socket.create_server((address, port), family=family, backlog=_BACKLOG))
+            except OSError as error:
+                # "localhost" names ::1 even where IPv6 is off.
+                if not sockets or error.errno not in (errno.EADDRNOTAVAIL, errno.EAFNOSUPPORT):
+                    raise
+            port = sockets[0].getsockname()[1]
+    except (OSError, UnicodeError) as error:
+        for each in sockets:
+            each.close()
+        number = getattr(error, "errno", None) or 0
+        cause = os.strerror(number).lower() if number > 0 else "there is no such host"
+        advice = " Stop what uses it, or choose another --port." if number == errno.EADDRINUSE else ""
+        raise UserError(f"cannot listen on {host} port {port}: {cause}.{advice}") from None
+    return sockets
+
+
+def origin_of(listener: socket.socket) -> str:
+    """The URL at which this machine reaches the socket."""
+    host, port = listener.getsockname()[:2]
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def work(settings: Settings, sockets: Sequence[socket.socket], reread: Callable[[], Settings]) -> None:
+    """Run an event loop that answers on these sockets."""
+    with asyncio.Runner(loop_factory=_fastest_loop()) as runner:
+        runner.run(_until_stopped(settings, sockets, reread))
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, sockets: Sequence[socket.socket]) -> AsyncIterator[web.AppRunner]:
+    """The proxy, in the caller's event loop. Leaving cuts what is open, and flushes the records."""
+    runner = web.AppRunner(create_app(settings), handler_cancellation=True, access_log=None, shutdown_timeout=0.2)
+    await runner.setup()
+    try:
+        for each in sockets:
+            await web.SockSite(runner, each, backlog=_BACKLOG).start()
+        yield runner
+    finally:
+        for exchange in runner.app[SERVICES].open:
+            exchange.record.notes.append("open when Fairlead stopped")
+        await runner.cleanup()
+
+
+async def _until_stopped(
+    settings: Settings, sockets: Sequence[socket.socket], reread: Callable[[], Settings]
+) -> None:
+    signals: asyncio.Queue[int] = asyncio.Queue()
+    _deliver_signals(signals)
+    async with running(settings, sockets) as runner:
+        services = runner.app[SERVICES]
+        gc.freeze()  # What exists by now lives for good, and need not be walked again.
+        draining: asyncio.Task[None] | None = None
+        while (number := await signals.get()) != signal.SIGINT:
+            if number != signal.SIGTERM:
+                _reload(services, reread)
+            elif draining is None:
+                draining = asyncio.create_task(_drain(runner, services))
+                draining.add_done_callback(lambda _: signals.put_nowait(signal.SIGINT))
+        if draining:
+            draining.cancel()
+
+
+def _deliver_signals(signals: asyncio.Queue[int]) -> None:
+    loop = asyncio.get_running_loop()
+    if sys.platform == "win32":
+        return  # There, Ctrl-C cancels the main task.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        loop.add_signal_handler(number, signals.put_nowait, number)
+
+
+def _reload(services: Services, reread: Callable[[], Settings]) -> None:
+    try:
+        services.reload(reread())
+    except UserError as error:
+        log.error("config_not_reloaded", cause=str(error))
+
+
+async def _drain(runner: web.AppRunner, services: Services) -> None:
+    services.draining = True
+    log.info("draining", open=len(services.open), grace_seconds=services.settings.grace_seconds)
+    with contextlib.suppress(TimeoutError):
+        async with asyncio.timeout(services.settings.grace_seconds):
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(services.idle.wait(), _NOTICE_SECONDS)
+            for site in runner.sites:
+                await site.stop()
+            # A connection that was accepted a moment ago has not shown its request yet.
+            await asyncio.sleep(0.1)
+            while services.open:
+                await services.idle.wait()
+
+
+def _fastest_loop() -> Callable[[], asyncio.AbstractEventLoop] | None:
+    try:
+        import uvloop
+    except ImportError:
+        return None
+    return uvloop.new_event_loop
+
+
+def _allow_many_files() -> None:
+    """Each stream takes two descriptors, and the usual soft limit is 1,024 or less."""
+    if sys.platform != "win32":
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

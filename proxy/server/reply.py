@@ -1,0 +1,53 @@
+"""The provider's reply, of which the start may be read before anything is relayed."""
+
+import asyncio
+import contextlib
+
+import aiohttp
+
+from fairlead.proxy.server.compression import PIECE, Decompressor, Undecodable, decompress_start
+from fairlead.proxy.server.opening import Opening, opening_of
+from fairlead.sanitizers.profiles import DialectName
+
+_ERROR_SECONDS = 10
+BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
+
+
+class Reply:
+    def __init__(self, response: aiohttp.ClientResponse) -> None:
+        self.response = response
+        # Read already, and still to be relayed exactly as it came.
+        self.held = b""
+
+    async def error(self, dialect: DialectName, hold_seconds: float) -> bytes | None:
+        """The provider's error, decompressed: the body, or an event from before a stream's first output."""
+        headers = self.response.headers
+        encoding = headers.get("content-encoding", "")
+        if self.response.status >= 400:
+            with contextlib.suppress(*BROKEN):
+                async with asyncio.timeout(_ERROR_SECONDS):
+                    while await self._hold_more():
+                        pass
+            return decompress_start(self.held, encoding)
+        if opening := opening_of(dialect, headers.get("content-type", "")):
+            with contextlib.suppress(Undecodable, *BROKEN):
+                async with asyncio.timeout(hold_seconds):
+                    await self._read_opening(opening, Decompressor(encoding))
+            return opening.error
+        return None
+
+    def close(self) -> None:
+        """A connection whose reply was not read to its end is dropped, which stops the provider's work."""
+        self.response.close()
+
+    async def _read_opening(self, opening: Opening, decompressor: Decompressor) -> None:
+        size = 0
+        while chunk := await self._hold_more():
+            for piece in decompressor.feed(chunk):
+                if opening.feed(piece) or (size := size + len(piece)) > PIECE:
+                    return
+
+    async def _hold_more(self) -> bytes:
+        chunk = await self.response.content.readany() if len(self.held) < PIECE else b""
+        self.held += chunk
+        return chunk

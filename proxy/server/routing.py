@@ -1,0 +1,115 @@
+"""Where a request goes. A pure function of its path, its headers and the routes."""
+
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from yarl import URL
+
+from fairlead.proxy.config.errors import did_you_mean
+from fairlead.proxy.config.routes import Route, Routes
+from fairlead.proxy.server.credentials import issuers
+from fairlead.proxy.server.endpoints import ANTHROPIC, CHATGPT, GEMINI, OPENAI, Endpoint, endpoint_at
+from fairlead.proxy.server.errors import Rejection
+
+_ISSUER_AT = {ANTHROPIC: "Anthropic", OPENAI: "OpenAI", CHATGPT: "OpenAI", GEMINI: "Google"}
+_HOME_OF = {"Anthropic": ANTHROPIC, "OpenAI": OPENAI, "Google": GEMINI}
+_TELLING_HEADERS = (
+    *((name, ANTHROPIC) for name in ("anthropic-version", "anthropic-beta", "x-api-key")),
+    *((name, GEMINI) for name in ("x-goog-api-key", "x-goog-api-client")),
+    *((name, OPENAI) for name in ("openai-organization", "openai-project", "openai-beta")),
+)
+# A segment that some server would read as "." or "..", or a character that ends a path early.
+_CLIMBS = re.compile(r"[/\\]\.\.?\s*([/\\;?#]|$)|[\x00-\x1f]")
+_VERSION = re.compile(r"/v\d+(alpha|beta)?\d*$")
+_ADVICE = "Start Fairlead with --upstream URL, or add a route to its config."
+
+
+class Destination(NamedTuple):
+    route: Route
+    # None on a path that carries no history.
+    endpoint: Endpoint | None
+    # The request's path, less the route's name.
+    path: str
+    # Scheme, host and path, with the request's own escapes.
+    url: str
+
+
+def find_destination(routes: Routes, path: str, query: str, headers: Mapping[str, str]) -> Destination:
+    """`path` and `query` are as they were sent. Raises Rejection."""
+    _refuse_steering(path)
+    name, slash, rest = path[1:].partition("/")
+    if route := routes.named.get(name):
+        path = slash + rest
+    else:
+        route = routes.default
+    endpoint = endpoint_at(path, route.provider)
+    if route.upstream:
+        url = _join(route.upstream, path)
+    else:
+        _refuse_unknown_route(routes, name, path, endpoint)
+        url = _default_url(endpoint, path, query, headers)
+    if not route.holds_credential:
+        _refuse_foreign_key(url, query, headers)
+    return Destination(route, endpoint, path, url)
+
+
+def _refuse_steering(path: str) -> None:
+    if not path.startswith("/"):
+        raise Rejection(400, "bad_path", "Use Fairlead as a base URL. It is not an HTTP_PROXY.")
+    # Servers behind us may decode more than once.
+    decoded = unquote(unquote(unquote(path)))
+    if _CLIMBS.search(decoded) or "#" in path or unquote(decoded) != decoded:
+        raise Rejection(400, "bad_path", "A path may not hold '.' or '..' segments, or control characters.")
+
+
+def _join(upstream: URL, path: str) -> str:
+    base = str(upstream).rstrip("/")
+    version = _VERSION.search(upstream.raw_path)
+    if version and f"{path}/".startswith(f"{version[0]}/"):
+        path = path.removeprefix(version[0])
+    return base + path
+
+
+def _refuse_unknown_route(routes: Routes, name: str, path: str, endpoint: Endpoint | None) -> None:
+    """A mistyped route's key must not go to whichever provider the path's ending suggests."""
+    if not routes.named or name.startswith("v1") or name == "backend-api":
+        return
+    if not (endpoint and endpoint.home and endpoint.home.endswith(path)):
+        hint = did_you_mean(name, routes.named)
+        raise Rejection(404, "no_route", f"There is no route named {name[:80]!r}.{hint} {_ADVICE}")
+
+
+def _default_url(endpoint: Endpoint | None, path: str, query: str, headers: Mapping[str, str]) -> str:
+    if endpoint:
+        url = endpoint.home
+    elif path.startswith("/backend-api/"):
+        url = CHATGPT + path
+    else:
+        origin = _origin_shown_by(headers, query)
+        url = origin and origin + path
+    if not url:
+        raise Rejection(404, "no_upstream", f"Fairlead cannot tell which host this request is for. {_ADVICE}")
+    if "chatgpt-account-id" in headers and url.startswith(f"{OPENAI}/v1/"):
+        # Codex, logged in with a subscription, which the public API does not take.
+        return f"{CHATGPT}/backend-api/codex{url.removeprefix(f'{OPENAI}/v1')}"
+    return url
+
+
+def _origin_shown_by(headers: Mapping[str, str], query: str) -> str | None:
+    if "chatgpt-account-id" in headers:
+        return OPENAI
+    shown = {origin for name, origin in _TELLING_HEADERS if name in headers}
+    if not shown:
+        shown = {_HOME_OF.get(issuer, "") for issuer in issuers(headers, query)}
+    if not shown and headers.get("user-agent", "").startswith(("OpenAI/", "AsyncOpenAI/")):
+        shown = {OPENAI}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def _refuse_foreign_key(url: str, query: str, headers: Mapping[str, str]) -> None:
+    origin = "/".join(url.split("/", 3)[:3])
+    if (expected := _ISSUER_AT.get(origin)) and (others := issuers(headers, query) - {expected}):
+        message = f"This request would go to {origin}, but its key is from {min(others)}. It was not sent."
+        raise Rejection(400, "wrong_provider", f"{message} {_ADVICE}")
