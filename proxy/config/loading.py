@@ -36,8 +36,9 @@ def load_settings(file: str | Path | None = None, /, **flags: object) -> Setting
             return ".".join([_PREFIX + key.upper(), *inner])
         return f"{file}: {'.'.join(place)}"
 
+    values: dict[str, Any] = written | variables | flags
     try:
-        settings = Settings(**(written | variables | flags))
+        settings = Settings(**values)
     except ValidationError as invalid:
         problems = []
         for error in invalid.errors():

@@ -88,7 +88,10 @@ class RouteSettings(SharedSettings):
 
     @model_validator(mode="after")
     def _one_credential(self) -> Self:
-        if len(given := [key for key in ("api_key_env", "api_key_file", "aws_sign") if getattr(self, key)]) > 1:
+        if (
+            len(given := [key for key in ("api_key_env", "api_key_file", "aws_sign") if getattr(self, key)])
+            > 1
+        ):
             raise ValueError(f"{' and '.join(given)} exclude each other")
         return self
 

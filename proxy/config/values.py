@@ -51,7 +51,9 @@ def _rule_name(name: str) -> str:
     from fairlead.sanitizers.rules import RULE_NAMES
 
     if name not in RULE_NAMES:
-        raise ValueError(f"there is no such rule.{did_you_mean(name, RULE_NAMES)} `fairlead rules` lists them")
+        raise ValueError(
+            f"there is no such rule.{did_you_mean(name, RULE_NAMES)} `fairlead rules` lists them"
+        )
     return name
 
 

@@ -63,7 +63,9 @@ async def _send_mended(
 
     async def send(mended: bytes) -> Reply:
         edited = mended is not body.plain
-        replies.append(reply := await services.upstream.send(exchange, to, mended if edited else body.raw, edited))
+        replies.append(
+            reply := await services.upstream.send(exchange, to, mended if edited else body.raw, edited)
+        )
         return reply
 
     replies: list[Reply] = []
@@ -88,8 +90,12 @@ async def _send_mended(
 
 
 def _is_passing(reply: Reply, error: bytes, record: RequestRecord) -> bool:
-    """Whether the SDK should see this error and try again. Some refusals of a history use these statuses too."""
+    """Whether the SDK should see this error and try again. Refusals of a history use these statuses too."""
     if record.attempts[-1].refusal:
         return False
     status = reply.response.status
-    return status >= 500 or status in _PASSING_STATUSES or (status < 400 and bool(_PASSING_IN_STREAM.search(error)))
+    return (
+        status >= 500
+        or status in _PASSING_STATUSES
+        or (status < 400 and bool(_PASSING_IN_STREAM.search(error)))
+    )

@@ -59,7 +59,9 @@ def remove_keys(headers: CIMultiDict[str], query: str) -> str:
     """Take the caller's credentials out of the headers, and return the query without them."""
     for name in KEY_HEADERS + _AWS_HEADERS:
         headers.popall(name, None)
-    return "&".join(pair for pair in query.split("&") if unquote(pair.partition("=")[0]) not in KEY_PARAMETERS)
+    return "&".join(
+        pair for pair in query.split("&") if unquote(pair.partition("=")[0]) not in KEY_PARAMETERS
+    )
 
 
 def key_header(key: str, provider: Provider | None, api: DialectName) -> tuple[str, str]:

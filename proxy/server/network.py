@@ -58,7 +58,9 @@ def _cause(error: Exception) -> str:
             why = getattr(error.certificate_error, "verify_message", "it is not valid")
             return f"its TLS certificate was refused ({why}). To trust a private authority, set ca_bundle"
         case aiohttp.ClientSSLError():
-            return f"the TLS handshake failed ({getattr(error.os_error, 'reason', None) or 'no reason given'})"
+            return (
+                f"the TLS handshake failed ({getattr(error.os_error, 'reason', None) or 'no reason given'})"
+            )
         case aiohttp.ClientHttpProxyError():
             return f"the outbound proxy answered {error.status}"
         case aiohttp.ClientProxyConnectionError():

@@ -31,7 +31,9 @@ def opening_of(dialect: DialectName, content_type: str) -> Opening | None:
     if content_type.startswith("application/vnd.amazon.eventstream"):
         return _AwsFrames()
     # Codex's backend has been seen to stream without naming a type.
-    if dialect in ("chat", "responses") and (content_type.startswith("text/event-stream") or not content_type):
+    if dialect in ("chat", "responses") and (
+        content_type.startswith("text/event-stream") or not content_type
+    ):
         return _ServerSentEvents()
     return None
 

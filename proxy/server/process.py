@@ -82,7 +82,9 @@ def work(settings: Settings, sockets: Sequence[socket.socket], reread: Callable[
 @contextlib.asynccontextmanager
 async def running(settings: Settings, sockets: Sequence[socket.socket]) -> AsyncIterator[web.AppRunner]:
     """The proxy, in the caller's event loop. Leaving cuts what is open, and flushes the records."""
-    runner = web.AppRunner(create_app(settings), handler_cancellation=True, access_log=None, shutdown_timeout=0.2)
+    runner = web.AppRunner(
+        create_app(settings), handler_cancellation=True, access_log=None, shutdown_timeout=0.2
+    )
     await runner.setup()
     try:
         for each in sockets:

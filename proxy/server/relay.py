@@ -46,7 +46,9 @@ async def _pump(exchange: Exchange, reply: Reply, response: web.StreamResponse, 
                     break
             except BROKEN as error:
                 exchange.record.outcome = "upstream_broke"
-                exchange.record.notes.append("upstream_silent" if isinstance(error, TimeoutError) else "upstream_cut")
+                exchange.record.notes.append(
+                    "upstream_silent" if isinstance(error, TimeoutError) else "upstream_cut"
+                )
                 return break_off(exchange.request)
         await response.write_eof()
     finally:

@@ -17,7 +17,14 @@ from fairlead.proxy.server.upstream import Upstream
 log = structlog.get_logger()
 
 # What a reload cannot change, because sockets, connections or files were opened with it.
-NEEDS_RESTART = ("host", "port", "data_dir", "ca_bundle", "client_timeout_seconds", "upstream_timeout_seconds")
+NEEDS_RESTART = (
+    "host",
+    "port",
+    "data_dir",
+    "ca_bundle",
+    "client_timeout_seconds",
+    "upstream_timeout_seconds",
+)
 
 
 class Services:

@@ -84,7 +84,12 @@ class Upstream:
             # aiohttp's own clock starts only once the provider has taken the whole body.
             async with asyncio.timeout(self._silence if whole else None):
                 response = await self._session.request(
-                    record.method, url, headers=headers, data=data, allow_redirects=False, proxy=self.proxy(url)
+                    record.method,
+                    url,
+                    headers=headers,
+                    data=data,
+                    allow_redirects=False,
+                    proxy=self.proxy(url),
                 )
         except (aiohttp.ClientError, OSError) as error:
             # A body that is passed on as it arrives can fail on the client's side.

@@ -37,11 +37,15 @@ async def relay_websocket(services: Services, exchange: Exchange, to: Destinatio
     if not web.WebSocketResponse().can_prepare(exchange.request):
         raise Rejection(400, "bad_handshake", "This is not a valid WebSocket handshake.")
     url, headers = await services.upstream.address(exchange, to)
-    offered = [name.strip() for line in headers.getall("sec-websocket-protocol", ()) for name in line.split(",")]
+    offered = [
+        name.strip() for line in headers.getall("sec-websocket-protocol", ()) for name in line.split(",")
+    ]
     limit, attempt, answered = services.settings.max_body_bytes, Attempt(), CIMultiDict[str]()
     exchange.record.attempts.append(attempt)
 
-    async def watch(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    async def watch(
+        request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType
+    ) -> aiohttp.ClientResponse:
         """Left alone, aiohttp would follow a redirect, and throw a refusal's body away."""
         response = await send(request)
         attempt.status = response.status
@@ -58,7 +62,7 @@ async def relay_websocket(services: Services, exchange: Exchange, to: Destinatio
                 protocols=offered,
                 proxy=services.upstream.proxy(url),
                 autoping=False,
- autoclose=False,
+                autoclose=False,
                 max_msg_size=limit,
             )
         except _Declined as declined:
@@ -67,8 +71,9 @@ async def relay_websocket(services: Services, exchange: Exchange, to: Destinatio
             raise unreachable(error, url) from None
         async with provider:
             chosen = [provider.protocol] if provider.protocol else []
-            client = web.WebSocketResponse(protocols=chosen, autoping=False,
- autoclose=False, compress=False, max_msg_size=limit)
+            client = web.WebSocketResponse(
+                protocols=chosen, autoping=False, autoclose=False, compress=False, max_msg_size=limit
+            )
             client.headers.extend(_less_handshake(answered))
             exchange.stamp(client)
             exchange.response = client
@@ -101,7 +106,9 @@ async def _couple(exchange: Exchange, client: Socket, provider: Socket) -> None:
         down.cancel()
 
 
-async def _pump(record: RequestRecord, counter: str, source: Socket, sink: Socket) -> aiohttp.WSMessage | None:
+async def _pump(
+    record: RequestRecord, counter: str, source: Socket, sink: Socket
+) -> aiohttp.WSMessage | None:
     """Returns the source's closing message, or None if it went without one."""
     while (message := await source.receive()).type in _RELAYED:
         data = message.data.encode() if message.type is WSMsgType.TEXT else message.data
