@@ -1,0 +1,1 @@
+"""The gateway's own keys: their table, and each worker's copy of it."""

@@ -1,0 +1,127 @@
+"""A worker's copy of the keys table, so that a known key never waits for the database.
+
+A thread polls the table. It also keeps a snapshot in the data directory, which a worker falls back on if the
+database is down when it starts.
+"""
+
+import asyncio
+import contextlib
+import queue
+import threading
+import time
+from concurrent.futures import Future
+from pathlib import Path
+
+import msgspec
+import structlog
+
+from fairlead.proxy.audit.db.database import Database
+from fairlead.proxy.gateway.keys.key import SHAPE, Key, digest_of
+from fairlead.proxy.records.private import write_private
+
+log = structlog.get_logger()
+
+POLL_SECONDS = 2.0
+SNAPSHOT = "keys.json"
+_PATIENCE_SECONDS = 5.0
+# However many unknown keys arrive, the database is asked no more often than this.
+_GAP_SECONDS = 0.2
+
+
+class KeysUnavailable(Exception):
+    """The key is not known here, and the database can't be asked whether it is new."""
+
+
+class Keyring:
+    def __init__(self, database: Database, data_dir: Path) -> None:
+        self._database, self._snapshot = database, data_dir / SNAPSHOT
+        self._keys: dict[str, Key] | None = None
+        self._version: object = None
+        self._reachable = True
+        self._read_at: float | None = None
+        self._askers: queue.SimpleQueue[Future[bool]] = queue.SimpleQueue()
+        self._wake, self._closed = threading.Event(), threading.Event()
+        self._thread = threading.Thread(target=self._poll, name="keys", daemon=True)
+
+    def start(self) -> None:
+        """Optional: the first key to arrive also starts it, so a proxy that sees none pays nothing."""
+        if self._read_at is None:
+            self._read_at = time.monotonic()
+            self._thread.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._wake.set()
+
+    def age(self) -> float:
+        """Seconds since the table was last read, which is how late a revocation may be."""
+        return 0 if self._read_at is None else time.monotonic() - self._read_at
+
+    async def find(self, secret: str) -> Key | None:
+        """The key, whatever its state. An unknown one is looked up first, so that a new key works at once."""
+        if not SHAPE.fullmatch(secret):
+            return None
+        digest = digest_of(secret)
+        if self._keys and (key := self._keys.get(digest)):
+            return key
+        current = await self._refresh()
+        if self._keys is None:
+            self._keys = read_snapshot(self._snapshot)
+        if digest not in self._keys and not current:
+            raise KeysUnavailable
+        return self._keys.get(digest)
+
+    async def _refresh(self) -> bool:
+        if not self._reachable:
+            return False
+        answer: Future[bool] = Future()
+        # Marked as running, it can't be cancelled under the thread's hands.
+        answer.set_running_or_notify_cancel()
+        self._askers.put(answer)
+        self._wake.set()
+        self.start()
+        try:
+            return await asyncio.wait_for(asyncio.wrap_future(answer), _PATIENCE_SECONDS)
+        except TimeoutError:
+            self._lost("it does not answer")
+            return False
+
+    def _poll(self) -> None:
+        while not self._closed.is_set():
+            self._wake.clear()
+            askers = [self._askers.get() for _ in range(self._askers.qsize())]
+            current = self._read()
+            for answer in askers:
+                answer.set_result(current)
+            self._closed.wait(_GAP_SECONDS)
+            self._wake.wait(POLL_SECONDS - _GAP_SECONDS)
+
+    def _read(self) -> bool:
+        from fairlead.proxy.gateway.keys.store import KeyStore
+
+        store = KeyStore(self._database)
+        try:
+            if (version := store.version()) != self._version:
+                keys = store.all()
+                self._keys, self._version = {key.digest: key for key in keys}, version
+                with contextlib.suppress(OSError):
+                    write_private(self._snapshot, msgspec.json.encode(keys))
+        except Exception as error:  # If this thread died, no revocation would ever arrive.
+            self._lost(str(error))
+            return False
+        if not self._reachable:
+            log.info("keys_table_back")
+        self._reachable, self._read_at = True, time.monotonic()
+        return True
+
+    def _lost(self, cause: str) -> None:
+        if self._reachable:
+            log.error("keys_table_lost", error=cause)
+        self._reachable = False
+
+
+def read_snapshot(path: Path) -> dict[str, Key]:
+    try:
+        return {key.digest: key for key in msgspec.json.decode(path.read_bytes(), type=list[Key])}
+    except (OSError, msgspec.DecodeError):
+        return {}
