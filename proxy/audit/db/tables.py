@@ -4,6 +4,7 @@ Times are seconds since the epoch. `seen` is when a row was last needed, to with
 """
 
 from sqlalchemy import (
+    JSON,
     BigInteger,
     Boolean,
     Column,
@@ -162,4 +163,19 @@ lessons = Table(
     # Rises with each write, in the order of commits.
     Column("version", BigInteger, nullable=False),
     Index("lessons_by_version", "version"),
+)
+
+keys = Table(
+    "keys",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("digest", Text, nullable=False),
+    Column("created_at", Double, nullable=False),
+    Column("team", Text),
+    Column("routes", JSON(none_as_null=True)),
+    Column("expires_at", Double),
+    Column("revoked_at", Double),
+    Column("requests_per_minute", Integer),
+    Column("concurrent_streams", Integer),
+    Index("keys_by_digest", "digest", unique=True),
 )
