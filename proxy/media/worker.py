@@ -4,20 +4,30 @@ import os
 import signal
 import sys
 from contextlib import suppress
+from importlib import import_module
 
 import msgspec
 
+from fairlead.proxy.media.confine import limit_resources, lock_down
 from fairlead.proxy.media.wire import Job, Reply, receive, send
 from fairlead.sanitizers.media.refusals import NO_DECODER, OUT_OF_MEMORY, UnusableFile
 
-_NICENESS = 5
+# Loaded up front, while their files can still be read wherever they are installed.
+_DECODERS = (
+    *("fairlead.sanitizers.media.decoding.images", "fairlead.sanitizers.media.decoding.pdfs"),
+    *("PIL.BmpImagePlugin", "pi_heif"),
+)
 
 
 def main(memory_bytes: int, cpu_seconds: float) -> None:
     # A library that prints must not write into the replies.
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    _confine(memory_bytes)
+    limit_resources(memory_bytes)
+    for module in _DECODERS:
+        with suppress(ImportError, OSError):  # The others still work.
+            import_module(module)
+    lock_down()
     with suppress(EOFError, BrokenPipeError):
         while True:
             job = msgspec.msgpack.decode(receive(sys.stdin.buffer), type=Job)
@@ -25,20 +35,6 @@ def main(memory_bytes: int, cpu_seconds: float) -> None:
                 # Nothing handles the signal, so it ends the process even inside native code.
                 signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
             send(replies, _answer(job))
-
-
-def _confine(memory_bytes: int) -> None:
-    if sys.platform == "win32":
-        return
-    import resource
-
-    os.nice(_NICENESS)
-    limits = {resource.RLIMIT_DATA: memory_bytes, resource.RLIMIT_CORE: 0, resource.RLIMIT_FSIZE: 0}
-    for kind, limit in limits.items():
-        with suppress(ValueError, OSError):  # A tighter limit is in force, or the system has none.
-            resource.setrlimit(kind, (limit, limit))
-    with suppress(OSError), open("/proc/self/oom_score_adj", "w") as score:
-        score.write("1000")  # If the machine runs out of memory, it takes us and spares the proxy.
 
 
 def _answer(job: Job) -> Reply:

@@ -44,7 +44,7 @@ def load(data: bytes) -> Source:
     if mime in _LOADERS:
         image = getattr(pyvips.Image, _LOADERS[mime][0])(data, access="sequential", fail_on="error")
         _check_size(image.width, image.height)
-        lossy = _field(image, "n-pages", 1) > 1 or (mime == "image/png" and _is_animated_png(data))
+        lossy = _field(image, "n-pages", 1) > 1 or _is_animation(mime, data)
     else:
         image, lossy = _load_with_pillow(data, "BMP" if mime == "image/bmp" else "HEIF")
     lossy |= image.format != "uchar" or image.interpretation not in ("srgb", "b-w")
@@ -98,15 +98,20 @@ def _to_srgb(image: pyvips.Image) -> pyvips.Image:
     grey = image.bands < 3
     if image.interpretation == "multiband":
         image = image.copy(interpretation="b-w" if grey else "srgb")
-    if grey and image.format != "uchar" and image.interpretation != "grey16":
-        # Measurements, such as heights or depths, have no agreed white.
-        return image[0].copy_memory().scaleimage().copy(interpretation="b-w")
+    if grey and image.format != "uchar":
+        # Measurements, such as depths or a 12-bit scan, have no agreed white and would come out black.
+        image = image.copy_memory()
+        if image.interpretation != "grey16" or image.max() < 1 << 14:
+            return image[0].scaleimage().copy(interpretation="b-w")
     image = image.colourspace("b-w" if grey else "srgb").cast("uchar")
     return image[:4] if image.bands > 4 else image
 
 
-def _is_animated_png(data: bytes) -> bool:
-    return b"acTL" in data[: data.find(b"IDAT")]
+def _is_animation(mime: str, data: bytes) -> bool:
+    """The kinds that libvips takes for a single frame."""
+    if mime == "image/png":
+        return b"acTL" in data[: data.find(b"IDAT")]
+    return mime == "image/avif" and b"avis" in data[8:64]
 
 
 def _check_size(width: int, height: int) -> None:
