@@ -29,7 +29,7 @@ _DIGITS = bytes(
 )
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 
-_READ_WHOLE = 8192
+_READ_WHOLE = 2048
 _WINDOW = 128
 
 _PRICES = {
