@@ -5,10 +5,12 @@ import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
-from sqlalchemy import URL, Connection, Engine, Table, create_engine, event, make_url
+from sqlalchemy import URL, Column, Connection, Engine, Select, Table, create_engine, event, make_url
 from sqlalchemy.dialects.sqlite import Insert
 from sqlalchemy.exc import ArgumentError
 
@@ -16,6 +18,7 @@ from fairlead.proxy.audit.db import migrations
 from fairlead.proxy.records.private import private_dir
 
 _BUSY_SECONDS = 5
+_MAX_PARAMETERS = 5000
 # A server that vanishes without a word must turn into an error. The URL may override each of these.
 _POSTGRES_DEFAULTS = {
     "application_name": "fairlead",
@@ -111,3 +114,12 @@ def upsert(connection: Connection, table: Table) -> Insert:
     from sqlalchemy.dialects.postgresql import insert
 
     return insert(table)  # type: ignore[return-value]
+
+
+def among(connection: Connection, query: "Select[*tuple[Any, ...]]", column: Column[Any], values: Iterable[Any]) -> list[Any]:
+    """The query's rows whose column has one of these values, however many they are."""
+    rows: list[Any] = []
+    remaining = iter(values)
+    while some := list(islice(remaining, _MAX_PARAMETERS)):
+        rows += connection.execute(query.where(column.in_(some))).all()
+    return rows

@@ -1,0 +1,45 @@
+"""What one record adds to the hourly totals."""
+
+from collections.abc import Iterator, Mapping
+
+from fairlead.proxy.audit.entries import Record
+
+HOUR = 3600
+DAY = 24 * HOUR
+# In place of a caller.
+EVERYONE = "*"
+# Prefixes of a rule's name: the requests that it changed, and its distinct changes.
+RULE_REQUESTS, RULE_CHANGES = "rule:", "new:"
+
+
+def hour_of(time: float) -> int:
+    return int(time // HOUR) * HOUR
+
+
+def has_failed(record: Record) -> bool:
+    return record["outcome"] not in ("relayed", "client_left") or (record["status"] or 0) >= 400
+
+
+def tokens_cut(record: Record) -> int:
+    ladder = record["ladder"]
+    return max(ladder["tokens_before"] - ladder["tokens_after"], 0) if ladder else 0
+
+
+def counters(record: Record, new_by_rule: Mapping[str, int]) -> Iterator[tuple[str, int]]:
+    yield "requests", 1
+    if has_failed(record):
+        yield "failed_requests", 1
+    elif len(record["attempts"]) > 1:
+        yield "recovered_requests", 1
+    if record["change_count"]:
+        yield "changed_requests", 1
+        if record["mode"] == "report":
+            yield "reported_requests", 1
+        elif record["ladder"]:
+            yield "shrunk_requests", 1
+            yield "tokens_cut", tokens_cut(record)
+    yield from (record["usage"] or {}).items()
+    for rule in record["rules"]:
+        yield RULE_REQUESTS + rule, 1
+    for rule, count in new_by_rule.items():
+        yield RULE_CHANGES + rule, count

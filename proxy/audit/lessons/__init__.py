@@ -1,0 +1,1 @@
+"""Lessons in the database, where they outlive a restart and reach other workers."""

@@ -1,0 +1,1 @@
+"""Questions to the store. The command line, the pages and the API all ask them here."""

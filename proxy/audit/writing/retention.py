@@ -1,0 +1,61 @@
+"""Deletes what is too old or over the size cap, in small transactions."""
+
+from sqlalchemy import ColumnElement, Table, bindparam, exists, func, select, tuple_
+
+from fairlead.proxy.audit.counters import DAY, EVERYONE, hour_of
+from fairlead.proxy.audit.db import tables
+from fairlead.proxy.audit.db.database import Database
+from fairlead.proxy.audit.writing.packer import RESEND_SECONDS
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.recovery.lessons import LIFETIME_SECONDS
+
+_ROWS_AT_ONCE = 1000
+UNUSED_FACET = ~exists().where(tables.requests.c.facet == tables.facets.c.id)
+
+
+def tidy(database: Database, settings: Settings, now: float) -> bool:
+    """Do some of the work. Returns True if more is left."""
+    # By whole hours, as the totals are.
+    oldest = hour_of(now - settings.records_days * DAY)
+    unneeded = oldest - RESEND_SECONDS
+    expired = max(now - settings.originals_days * DAY, unneeded)
+    deleted = [
+        _delete_some(database, tables.requests, tables.requests.c.time < oldest),
+        _delete_some(database, tables.changes, tables.changes.c.seen < unneeded),
+        _delete_some(database, tables.change_lists, tables.change_lists.c.seen < unneeded),
+        _delete_some(database, tables.originals, tables.originals.c.seen < expired),
+        _delete_some(database, tables.reads, tables.reads.c.time < oldest),
+        _delete_some(database, tables.purges, tables.purges.c.time < oldest),
+        _delete_some(database, tables.lessons, tables.lessons.c.used_at < now - LIFETIME_SECONDS),
+    ]
+    if _ROWS_AT_ONCE in deleted:
+        return True
+    with database.write() as connection:
+        t = tables.totals.c
+        if connection.scalar(select(exists().where(t.caller == EVERYONE, t.hour < oldest))):
+            connection.execute(tables.totals.delete().where(t.hour < oldest))
+            connection.execute(tables.facets.delete().where(UNUSED_FACET))
+    return _cap_originals(database, settings.originals_max_bytes)
+
+
+def _delete_some(database: Database, table: Table, condition: ColumnElement[bool]) -> int:
+    some = select(*table.primary_key).where(condition).limit(_ROWS_AT_ONCE)
+    with database.write() as connection:
+        return connection.execute(table.delete().where(tuple_(*table.primary_key).in_(some))).rowcount
+
+
+def _cap_originals(database: Database, max_bytes: int) -> bool:
+    o = tables.originals.c
+    with database.write() as connection:
+        excess = (connection.scalar(select(func.sum(o.size))) or 0) - max_bytes
+        if excess <= 0:
+            return False
+        oldest = select(o.hash, o.caller, o.size).order_by(o.seen).limit(_ROWS_AT_ONCE)
+        doomed = []
+        for digest, caller, size in connection.execute(oldest).all():
+            doomed.append({"digest": digest, "owner": caller})
+            if (excess := excess - size) <= 0:
+                break
+        each = (o.hash == bindparam("digest")) & (o.caller == bindparam("owner"))
+        connection.execute(tables.originals.delete().where(each), doomed)
+    return bool(excess > 0)

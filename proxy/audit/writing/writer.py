@@ -1,0 +1,179 @@
+"""Takes records off the request's path: memory, then the spool, then the database.
+
+Two tasks keep those steps apart, so that a database that hangs cannot keep records from the disk.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections import deque
+from functools import partial
+from typing import TYPE_CHECKING
+
+import structlog
+
+from fairlead.proxy.audit.background import detached, wait_for
+from fairlead.proxy.audit.db.database import Database, StoreError
+from fairlead.proxy.audit.writing.losses import Losses
+from fairlead.proxy.audit.writing.packer import Packer
+from fairlead.proxy.audit.writing.spool import SEAL_BYTES, Spool, line_of
+from fairlead.proxy.records.novelty import Tally
+from fairlead.proxy.records.record import RequestRecord
+
+if TYPE_CHECKING:
+    from fairlead.proxy.audit.writing.delivery import Delivery
+    from fairlead.proxy.config.settings import Settings
+
+_GATHER_SECONDS = 0.4
+_IDLE_SECONDS = 1
+_LAST_DELIVERY_SECONDS = 5
+# Bounds on memory, for a disk that hangs and for one that is full.
+_MAX_WAITING_RECORDS = 20_000
+_MAX_WAITING_BYTES = 256 << 20
+_MAX_HELD_BYTES = 32 << 20
+# The rest of the spool is kept for records, which are small and matter more.
+_SHARE_FOR_ORIGINALS = 0.75
+
+log = structlog.get_logger()
+
+
+class Writer:
+    def __init__(self, database: Database, settings: "Settings") -> None:
+        self.losses = Losses()
+        # What waits for the database, as last seen. The workers of one data directory share most of it.
+        self.backlog_bytes = 0
+        # Why the database can't be written to, while it can't.
+        self.trouble: str | None = None
+        self._database, self._settings = database, settings
+        self._spool, self._packer = Spool(settings.data_dir), Packer()
+        self._delivery: Delivery | None = None
+        self._waiting: list[tuple[RequestRecord, Tally]] = []
+        self._waiting_bytes = 0
+        self._held: deque[bytes] = deque()
+        self._intact = (1, 0, 0)
+        self._arrived, self._urgent, self._spooled = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._spooling, self._delivering = asyncio.Lock(), asyncio.Lock()
+        self._tasks: list[asyncio.Task[None]] = []
+
+    def submit(self, record: RequestRecord, tally: Tally) -> None:
+        if len(self._waiting) >= _MAX_WAITING_RECORDS or self._waiting_bytes > _MAX_WAITING_BYTES:
+            self.losses.add("the disk was too slow", records=1)
+            return
+        self._waiting.append((record, tally))
+        self._arrived.set()
+        if tally.new:
+            self._waiting_bytes += sum([change.bytes_before for change in tally.new])
+            if self._waiting_bytes > SEAL_BYTES:
+                self._urgent.set()
+
+    def start(self) -> None:
+        self._tasks = [asyncio.create_task(self._keep_spooling()), asyncio.create_task(self._keep_delivering())]
+
+    async def flush(self) -> None:
+        """Write what has been submitted. What the database won't take in a few seconds stays in the spool."""
+        await self._spool_waiting()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_LAST_DELIVERY_SECONDS):
+                await self._deliver(wait=_LAST_DELIVERY_SECONDS)
+
+    async def close(self) -> None:
+        await self.flush()
+        async with self._spooling:
+            for task in self._tasks:
+                task.cancel()
+        await self._spool_waiting()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        held = sum(lines.count(b"\n") for lines in list(self._held))
+        self.losses.add("neither the disk nor the database took them before the stop", records=held)
+        self.losses.report(now=True)
+
+    async def _keep_spooling(self) -> None:
+        while True:
+            await self._arrived.wait()
+            await wait_for(self._urgent, _GATHER_SECONDS)
+            await self._spool_waiting()
+            self.losses.report()
+
+    async def _keep_delivering(self) -> None:
+        while True:
+            self._spooled.clear()
+            await self._deliver(wait=0)
+            self.losses.report()
+            await (asyncio.sleep(_IDLE_SECONDS) if self.trouble else wait_for(self._spooled, _IDLE_SECONDS))
+
+    async def _spool_waiting(self) -> None:
+        async with self._spooling:
+            waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+            self._arrived.clear()
+            self._urgent.clear()
+            if waiting:
+                await detached(partial(self._pack_and_spool, waiting))
+                self._spooled.set()
+
+    def _pack_and_spool(self, waiting: list[tuple[RequestRecord, Tally]]) -> None:
+        limit, used = self._settings.spool_max_bytes, self._measure_backlog()
+        lines = bytearray()
+        for record, tally in waiting:
+            if used >= limit:
+                self.losses.add("the spool was full", records=1)
+                continue
+            try:
+                entry = self._packer.pack(record, tally, self._settings.keeps_originals)
+                size = sum(map(len, entry.originals.values())) * 4 // 3
+                if size and used + size > limit * _SHARE_FOR_ORIGINALS:
+                    self.losses.add("the spool was full", originals=len(entry.originals))
+                    entry.originals = {}
+                line = line_of(entry)
+            except Exception as error:
+                self.losses.add(f"a record could not be encoded ({type(error).__name__})", records=1)
+                continue
+            lines += line
+            used += len(line)
+            if len(lines) > SEAL_BYTES:
+                self._append(bytes(lines))
+                lines.clear()
+        if lines:
+            self._append(bytes(lines))
+        self.backlog_bytes = used
+
+    def _append(self, lines: bytes) -> None:
+        try:
+            self._spool.append(lines)
+        except OSError as error:
+            if sum(map(len, list(self._held))) + len(lines) <= _MAX_HELD_BYTES:
+                self._held.append(lines)
+            else:
+                self.losses.add(f"the spool can't be written: {error}", records=lines.count(b"\n"))
+
+    def _measure_backlog(self) -> int:
+        self.backlog_bytes = self._spool.size() + sum(map(len, list(self._held)))
+        return self.backlog_bytes
+
+    async def _deliver(self, wait: float) -> None:
+        async with self._delivering:
+            try:
+                await detached(partial(self._deliver_now, wait))
+            except Exception as error:
+                if self.trouble is None:
+                    unforeseen = not isinstance(error, StoreError | OSError)
+                    log.warning("audit_store_unavailable", cause=str(error), exc_info=unforeseen)
+                self.trouble = str(error)
+            else:
+                if self.trouble is not None:
+                    log.info("audit_store_available")
+                self.trouble = None
+
+    def _deliver_now(self, wait: float) -> None:
+        if self._delivery is None:
+            from fairlead.proxy.audit.writing.delivery import Delivery
+
+            self._delivery = Delivery(self._database, self._spool, self._settings, self.losses)
+        try:
+            self._packer.distrust(self._delivery.last_purge())
+            self._delivery.deliver(self._held, wait)
+        finally:
+            self._measure_backlog()
+        # After a loss, or in a new file, live conversations lack what later entries count on.
+        if (state := (self._database.generation, self.losses.records, self.losses.originals)) != self._intact:
+            self._intact = state
+            self._packer.distrust(time.time())
