@@ -11,7 +11,8 @@ _FIRST_CONTACT_SECONDS = 3
 
 
 def database_of(settings: Settings) -> Database:
-    return Database(settings.data_dir, settings.database_url and settings.database_url.get_secret_value())
+    url = settings.database_url
+    return Database(settings.data_dir, url.get_secret_value() if url else None)
 
 
 class Audit:

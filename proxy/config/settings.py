@@ -5,9 +5,10 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from fairlead.proxy.audit.db.database import POSTGRES_SCHEMES
 from fairlead.proxy.config.values import Count, FilePath, RouteName, RuleName, Seconds, Size, Upstream, Whole
 from fairlead.proxy.policy import OnOverflow
 from fairlead.sanitizers.changes import Mode
@@ -122,6 +123,20 @@ class Settings(BaseSettings, SharedSettings):
     """Named routes, each reached under /NAME/."""
     data_dir: FilePath = Field(default_factory=default_data_dir)
     """Where records and lessons are kept."""
+    database_url: SecretStr | None = None
+    """A postgresql:// URL. Without it, the database is SQLite in `data_dir`."""
+    keep_originals: bool | None = None
+    """Keep the originals of what was changed. By default on with SQLite, and off with PostgreSQL."""
+    originals_days: float = Field(7, gt=0, le=36_500)
+    """How long an original is kept after a request last held it."""
+    originals_max_bytes: Size = 1024 * MIB
+    """The size of all originals together. Past it, those unused for longest go."""
+    records_days: float = Field(90, gt=0, le=36_500)
+    """How long requests' records are kept."""
+    spool_max_bytes: Size = 512 * MIB
+    """How much may wait on disk while the database can't be written to."""
+    admin_token: SecretStr | None = None
+    """Opens the pages and the API under /_fairlead/. By default one is made in `data_dir`."""
     ca_bundle: FilePath | None = None
     """A PEM file of certificate authorities to trust, besides the system's."""
     max_body_bytes: Size = 256 * MIB
@@ -138,6 +153,17 @@ class Settings(BaseSettings, SharedSettings):
     """How long a stream's opening events are held, on the APIs that put refusals after them."""
     grace_seconds: Seconds = 120
     """How long open requests may go on after SIGTERM."""
+
+    @field_validator("database_url")
+    @classmethod
+    def _postgres_only(cls, url: SecretStr | None) -> SecretStr | None:
+        if url and not url.get_secret_value().startswith(POSTGRES_SCHEMES):
+            raise ValueError("it must start with postgresql://. Leave it out to use SQLite")
+        return url
+
+    @property
+    def keeps_originals(self) -> bool:
+        return not self.database_url if self.keep_originals is None else self.keep_originals
 
 
 def json_schema() -> dict[str, Any]:

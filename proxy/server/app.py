@@ -34,11 +34,16 @@ def create_app(settings: Settings) -> web.Application:
     async def proxy(request: web.Request) -> web.StreamResponse:
         return await handle(services, request)
 
+    async def start(_: web.Application) -> None:
+        await services.audit.start()
+
     async def close(_: web.Application) -> None:
         await services.upstream.close()
+        await services.audit.close()
 
     app.router.add_get("/healthz", healthz)
     app.router.add_get("/readyz", readyz)
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy)
+    app.on_startup.append(start)
     app.on_cleanup.append(close)
     return app

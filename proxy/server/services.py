@@ -5,6 +5,7 @@ import asyncio
 import structlog
 from aiohttp import web
 
+from fairlead.proxy.audit.service import Audit
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.caller import Fingerprints
@@ -21,6 +22,13 @@ NEEDS_RESTART = (
     "host",
     "port",
     "data_dir",
+    "database_url",
+    "keep_originals",
+    "originals_days",
+    "originals_max_bytes",
+    "records_days",
+    "spool_max_bytes",
+    "admin_token",
     "ca_bundle",
     "client_timeout_seconds",
     "upstream_timeout_seconds",
@@ -35,7 +43,8 @@ class Services:
         self.upstream = Upstream(settings)
         self.fingerprints = Fingerprints(settings.data_dir)
         self.lessons = LessonBook()
-        self.recorder = Recorder()
+        self.audit = Audit(settings, self.lessons, self.fingerprints)
+        self.recorder = Recorder([self.audit.writer.submit])
         # True from SIGTERM on.
         self.draining = False
         # Set while no request is open.

@@ -116,7 +116,9 @@ def upsert(connection: Connection, table: Table) -> Insert:
     return insert(table)  # type: ignore[return-value]
 
 
-def among(connection: Connection, query: "Select[*tuple[Any, ...]]", column: Column[Any], values: Iterable[Any]) -> list[Any]:
+def among(
+    connection: Connection, query: "Select[*tuple[Any, ...]]", column: Column[Any], values: Iterable[Any]
+) -> list[Any]:
     """The query's rows whose column has one of these values, however many they are."""
     rows: list[Any] = []
     remaining = iter(values)

@@ -14,5 +14,7 @@ def shared_salt(database: Database, proposal: str) -> str:
         if salt := connection.scalar(query):
             return str(salt)
     with database.write() as connection:
-        connection.execute(upsert(connection, settings).values(name="salt", value=proposal).on_conflict_do_nothing())
+        connection.execute(
+            upsert(connection, settings).values(name="salt", value=proposal).on_conflict_do_nothing()
+        )
         return str(connection.scalar(query))

@@ -36,7 +36,9 @@ def write_lessons(connection: Connection, updates: Iterable[Update]) -> None:
         }
     insert = upsert(connection, tables.lessons)
     changed = {field: insert.excluded[field] for field in ("value", "used_at", "forgotten", "version")}
-    connection.execute(insert.on_conflict_do_update([_l.id], set_=changed), list(rows.values()))
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=[_l.id], set_=changed), list(rows.values())
+    )
 
 
 def lessons_since(connection: Connection, version: int) -> tuple[list[Update], int]:
@@ -71,5 +73,7 @@ def _next_version(connection: Connection) -> int:
     """The counter's row stays locked until the commit, so no reader can see a later version first."""
     s = tables.settings.c
     counter = s.name == "lessons_version"
-    connection.execute(tables.settings.update().where(counter).values(value=cast(cast(s.value, BigInteger) + 1, Text)))
+    connection.execute(
+        tables.settings.update().where(counter).values(value=cast(cast(s.value, BigInteger) + 1, Text))
+    )
     return int(connection.execute(select(s.value).where(counter)).scalar_one())

@@ -38,19 +38,27 @@ class Filters:
     def parse(cls, given: Mapping[str, Any]) -> "Filters":
         """From flags or a query string. Empty values and other names are ignored."""
         values: dict[str, Any] = {
-            field.name: storable(text) for field in fields(cls) if (text := (given.get(field.name) or "").strip())
+            field.name: storable(text)
+            for field in fields(cls)
+            if (text := (given.get(field.name) or "").strip())
         }
         for name, choices in (("action", ACTIONS), ("only", ONLY)):
             if values.get(name, choices[0]) not in choices:
                 raise UserError(f"{name} must be one of {', '.join(choices)}, not {values[name]!r}")
-        return cls(**values | {name: _time(name, values[name]) for name in ("since", "until") if name in values})
+        for name in values.keys() & {"since", "until"}:
+            values[name] = _time(name, values[name])
+        return cls(**values)
 
 
 def _time(name: str, text: str) -> float:
     if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text):
         return max(time.time() - float(ago[1]) * _UNITS[ago[2]], 0)
     try:
-        moment = float(text) if re.fullmatch(r"0|\d{9,}(\.\d+)?", text) else datetime.fromisoformat(text).timestamp()
+        moment = (
+            float(text)
+            if re.fullmatch(r"0|\d{9,}(\.\d+)?", text)
+            else datetime.fromisoformat(text).timestamp()
+        )
         if moment < _LATEST_TIME:
             return max(moment, 0)
     except (ValueError, OverflowError, OSError):
@@ -60,7 +68,9 @@ def _time(name: str, text: str) -> float:
 
 def facet_conditions(filters: Filters) -> list[ColumnElement[bool]]:
     f = facets.c
-    found = [f[name] == value for name in ("caller", "route") if (value := getattr(filters, name)) is not None]
+    found = [
+        f[name] == value for name in ("caller", "route") if (value := getattr(filters, name)) is not None
+    ]
     if filters.model:
         found.append(f.model.like(_literal(filters.model).replace("*", "%"), escape="\\"))
     if filters.rule or filters.action:

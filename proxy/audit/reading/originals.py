@@ -31,7 +31,9 @@ def read_original(database: Database, ref: str, *, caller: str | None, reader: s
         raise UserError(f"a hash is {REF_LENGTH} to 64 hexadecimal digits, not {ref[:80]!r}")
     query = select(_o.hash, _o.caller).where(_o.hash >= ref, _o.hash < ref + "g").order_by(_o.caller)
     with database.read() as connection:
-        matches = connection.execute(query if caller is None else query.where(_o.caller == storable(caller))).all()
+        matches = connection.execute(
+            query if caller is None else query.where(_o.caller == storable(caller))
+        ).all()
     if len({match.hash for match in matches}) > 1:
         raise UserError(f"several originals start with {ref}: give more of the hash")
     if not matches:
@@ -41,7 +43,9 @@ def read_original(database: Database, ref: str, *, caller: str | None, reader: s
     return StoredOriginal(digest, owner, found[digest]) if found else None
 
 
-def read_originals(database: Database, hashes: Collection[str], *, caller: str, reader: str) -> dict[str, bytes]:
+def read_originals(
+    database: Database, hashes: Collection[str], *, caller: str, reader: str
+) -> dict[str, bytes]:
     """Those of the caller's that are still kept, by their whole hashes."""
     with database.read() as connection:
         query = select(_o.hash, _o.body).where(_o.caller == caller)

@@ -44,7 +44,9 @@ def newest(database: Database, filters: Filters, limit: int, before: str | None 
 
 def _newest(connection: Connection, filters: Filters, limit: int, before: str | None) -> Any:
     if filters.conversation or not (wanted := facet_conditions(filters)):
-        return _ROW.where(*conditions(filters), *_before(before, requests)).order_by(*_NEWEST_FIRST).limit(limit)
+        return (
+            _ROW.where(*conditions(filters), *_before(before, requests)).order_by(*_NEWEST_FIRST).limit(limit)
+        )
 
     def of_facet(facet: Any, count: int) -> Any:
         each = requests.alias()
@@ -54,12 +56,16 @@ def _newest(connection: Connection, filters: Filters, limit: int, before: str | 
 
     # The newest n requests lie in the n facets whose own newest request is the latest.
     head, latest = requests.alias(), of_facet(facets.c.id, 1)
-    heads = facets.join(head, head.c.seq == latest.with_only_columns(latest.selected_columns.seq).scalar_subquery())
+    heads = facets.join(
+        head, head.c.seq == latest.with_only_columns(latest.selected_columns.seq).scalar_subquery()
+    )
     top = select(facets.c.id).select_from(heads).where(*wanted)
     top = top.order_by(head.c.time.desc(), head.c.seq.desc()).limit(limit)
     if connection.dialect.name == "sqlite":
         # SQLite leaves each facet's index as soon as its rows are too old for the page.
-        page = select(_r.seq).where(_r.facet.in_(top), *request_conditions(filters), *_before(before, requests))
+        page = select(_r.seq).where(
+            _r.facet.in_(top), *request_conditions(filters), *_before(before, requests)
+        )
         page = page.order_by(*_NEWEST_FIRST)
     else:
         chosen = top.subquery()
@@ -120,9 +126,11 @@ def follow(database: Database, filters: Filters, first: int) -> Iterator[list[Re
 def one(database: Database, request_id: str, caller: str | None = None) -> Record | None:
     """The request whose id is or starts with this, and all its changes. With `caller`, only its own."""
     start = storable(request_id)
-    query = _ROW.add_columns(_r.change_list).where(_r.request_id.between(start, start + "\U0010ffff"))
+    query = _ROW.add_columns(_r.change_list).where(_r.request_id >= start, _r.request_id < start + "~")
     if caller is not None:
-        query = query.where(select(facets.c.caller).where(facets.c.id == _r.facet).scalar_subquery() == caller)
+        query = query.where(
+            select(facets.c.caller).where(facets.c.id == _r.facet).scalar_subquery() == caller
+        )
     with database.read() as connection:
         rows = connection.execute(query.order_by(_r.request_id).limit(2)).all()
         if not rows:
@@ -161,6 +169,7 @@ def _with_new_changes(connection: Connection, rows: Sequence[Any]) -> list[Recor
     for change in among(connection, query, _c.request_id, [row.request_id for row in rows]):
         new[change.request_id].append(_change(change, change.request_id))
     return [
-        msgspec.json.decode(row.record) | {"new_count": len(new[row.request_id]), "changes": new[row.request_id]}
+        msgspec.json.decode(row.record)
+        | {"new_count": len(new[row.request_id]), "changes": new[row.request_id]}
         for row in rows
     ]

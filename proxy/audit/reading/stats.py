@@ -88,7 +88,9 @@ def _series(hours: dict[int, Counter[str]], filters: Filters) -> dict[str, Any]:
     now = time.time()
     start = hour_of(min(hours, default=now) if filters.since is None else filters.since)
     span = max(min(filters.until or now, now), max(hours, default=0) + 1) - start
-    step = next((step for step in _STEPS if span / step <= _MAX_POINTS), math.ceil(span / _MAX_POINTS / DAY) * DAY)
+    step = next(
+        (step for step in _STEPS if span / step <= _MAX_POINTS), math.ceil(span / _MAX_POINTS / DAY) * DAY
+    )
     points = [{"time": start + n * step} | dict.fromkeys(_SERIES, 0) for n in range(math.ceil(span / step))]
     for hour, values in hours.items():
         for name, value in values.items():

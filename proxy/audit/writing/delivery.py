@@ -63,7 +63,8 @@ class Delivery:
     def _deliver(self, lines: bytes) -> None:
         entries, damaged = entries_in(lines)
         refused = sum(
-            self._insert(entries[at : at + _ENTRIES_AT_ONCE]) for at in range(0, len(entries), _ENTRIES_AT_ONCE)
+            self._insert(entries[at : at + _ENTRIES_AT_ONCE])
+            for at in range(0, len(entries), _ENTRIES_AT_ONCE)
         )
         self._losses.add("a line of the spool was damaged", records=damaged)
         self._losses.add("the database refused a record's values", records=refused)

@@ -60,9 +60,11 @@ def _insert_changes(connection: Connection, entries: Sequence[Entry]) -> Mapping
     insert = upsert(connection, tables.changes)
     new = insert.excluded
     # Another worker may have delivered a later request of the conversation first.
-    updates = {name: case((new.time < old.time, new[name]), else_=old[name]) for name in ("request_id", "time")}
+    updates = {
+        name: case((new.time < old.time, new[name]), else_=old[name]) for name in ("request_id", "time")
+    }
     updates["seen"] = case((new.seen > old.seen, new.seen), else_=old.seen)
-    connection.execute(insert.on_conflict_do_update([old.id], set_=updates), _in_order(rows))
+    connection.execute(insert.on_conflict_do_update(index_elements=[old.id], set_=updates), _in_order(rows))
     return counted
 
 
@@ -73,7 +75,11 @@ def _insert_lists_and_originals(connection: Connection, entries: Sequence[Entry]
         if entry.lists:
             owner = {"caller": entry.record["caller"], "seen": entry.record["time"]}
             for key, members in entry.lists.items():
-                lists[key] = owner | {"id": key, "conversation": entry.record["conversation"], "members": members}
+                lists[key] = owner | {
+                    "id": key,
+                    "conversation": entry.record["conversation"],
+                    "members": members,
+                }
             for digest, body in entry.originals.items():
                 originals[digest, owner["caller"]] = owner | {"hash": digest, "size": len(body), "body": body}
     _insert_or_touch(connection, tables.change_lists, _in_order(lists))
@@ -84,7 +90,9 @@ def _insert_or_touch(connection: Connection, table: Table, rows: list[Row]) -> N
     if rows:
         insert = upsert(connection, table)
         seen = insert.excluded.seen
-        touch = insert.on_conflict_do_update(table.primary_key, set_={"seen": seen}, where=seen > table.c.seen)
+        touch = insert.on_conflict_do_update(
+            index_elements=table.primary_key, set_={"seen": seen}, where=seen > table.c.seen
+        )
         connection.execute(touch, rows)
 
 
@@ -140,7 +148,9 @@ def add_to_totals(
     rows = [{"caller": c, "hour": h, "name": n, "value": v} for (c, h, n), v in sorted(sums.items()) if v]
     insert = upsert(connection, tables.totals)
     added = {"value": t.value + insert.excluded.value}
-    connection.execute(insert.on_conflict_do_update(tables.totals.primary_key, set_=added), rows)
+    connection.execute(
+        insert.on_conflict_do_update(index_elements=tables.totals.primary_key, set_=added), rows
+    )
     if sign < 0:
         emptied = (t.caller == bindparam("caller")) & (t.hour == bindparam("hour")) & (t.value <= 0)
         hours = [{"caller": caller, "hour": hour} for caller, hour in sorted({key[:2] for key in sums})]

@@ -67,7 +67,10 @@ class Writer:
                 self._urgent.set()
 
     def start(self) -> None:
-        self._tasks = [asyncio.create_task(self._keep_spooling()), asyncio.create_task(self._keep_delivering())]
+        self._tasks = [
+            asyncio.create_task(self._keep_spooling()),
+            asyncio.create_task(self._keep_delivering()),
+        ]
 
     async def flush(self) -> None:
         """Write what has been submitted. What the database won't take in a few seconds stays in the spool."""
