@@ -1,14 +1,20 @@
 """Fixtures for the whole suite."""
 
+import contextlib
+import itertools
 import os
 
 import pytest
 
+from tests.serving import in_process, serving
 from tests.standin import Provider
 from tests.standin.wire import DIALECTS, WIRES
 
 # Without this, botocore looks for credentials at the cloud's metadata address.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
+    filter(None, [os.environ.get("no_proxy") or os.environ.get("NO_PROXY"), "127.0.0.1,localhost"])
+)
 
 
 @pytest.fixture
@@ -22,3 +28,26 @@ def provider():
 def wire(request):
     """Runs the test once for each dialect, with its request builder."""
     return WIRES[request.param]
+
+
+@pytest.fixture
+def start_proxy(provider, tmp_path):
+    """Starts Fairlead in this process, in front of the provider. Keywords are settings."""
+    defaults = {"upstream": provider.url, "data_dir": tmp_path / "data"}
+    with contextlib.ExitStack() as stack:
+        yield lambda **settings: stack.enter_context(in_process(**defaults | settings))
+
+
+@pytest.fixture
+def proxy(start_proxy):
+    return start_proxy()
+
+
+@pytest.fixture
+def serve(provider, tmp_path):
+    """Starts the real `fairlead serve` in front of the provider, with these further arguments."""
+    folders = (tmp_path / f"serve-{number}" for number in itertools.count(1))
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, env=None: stack.enter_context(
+            serving(next(folders), "--upstream", provider.url, *arguments, env=env)
+        )
