@@ -12,6 +12,8 @@ import time
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from structlog.testing import capture_logs
+
 PATIENCE_SECONDS = 30
 
 
@@ -27,6 +29,7 @@ def wait_for(look, what):
 class InProcess:
     url: str
     services: object
+    log: list
     records: list = field(default_factory=list)
 
     def record(self, number=1):
@@ -49,9 +52,9 @@ def in_process(**settings):
         return asyncio.run_coroutine_threadsafe(coroutine, loop).result()
 
     try:
-        sockets = bind("127.0.0.1", 0)
+        log, sockets = stack.enter_context(capture_logs()), bind("127.0.0.1", 0)
         runner = run(stack.enter_async_context(running(Settings(**settings), sockets)))
-        proxy = InProcess(origin_of(sockets[0]), runner.app[SERVICES])
+        proxy = InProcess(origin_of(sockets[0]), runner.app[SERVICES], log)
         proxy.services.recorder.sinks.append(lambda record, _: proxy.records.append(record))
         yield proxy
     finally:
