@@ -12,6 +12,7 @@ from fairlead.proxy.config.errors import UserError
 # Only the chosen command's module is imported.
 COMMANDS = {
     "serve": "start the proxy",
+    "keys": "create, list and revoke the keys of a shared gateway",
     "config": "check a config file, or print its JSON Schema",
 }
 

@@ -17,11 +17,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="auto|shrink|pass",
         help="what to do when the provider says that a request is too long (default: auto)",
     )
+    parser.add_argument("--workers", metavar="N", help="how many processes serve the port (default: 1)")
+    parser.add_argument(
+        "--access",
+        metavar="auto|keys|open",
+        help="whether every caller needs a Fairlead key (default: auto, which means only beyond loopback)",
+    )
     parser.epilog = "Every flag is also a FAIRLEAD_* variable and a key in the config file."
 
 
 def run(args: argparse.Namespace) -> int:
     from fairlead.proxy.server.process import serve
 
-    serve(settings_from(args), reread=partial(settings_from, args))
-    return 0
+    return serve(settings_from(args), reread=partial(settings_from, args))

@@ -36,6 +36,7 @@ class Route:
     relays_responses_websocket: bool = False
     api_key: str | None = field(default=None, repr=False)
     signer: AwsSigner | None = None
+    open_paths: tuple[str, ...] = ()
 
     @property
     def holds_credential(self) -> bool:
@@ -70,12 +71,13 @@ def _route(name: str, own: Settings | RouteSettings, top: Settings) -> Route:
     host = (upstream and upstream.host) or ""
     merged = _inherit(own, top)
     api_key = signer = None
+    open_paths = own.open_paths if isinstance(own, RouteSettings) else ()
     if isinstance(own, RouteSettings):
         api_key = _api_key(name, own)
         signer = AwsSigner(name, host, own.aws_region) if own.aws_sign else None
     provider = own.provider or provider_at(host)
     relays = merged.responses_websocket == "relay"
-    return Route(name, upstream, provider, _policy(merged), relays, api_key, signer)
+    return Route(name, upstream, provider, _policy(merged), relays, api_key, signer, open_paths)
 
 
 def _upstream(name: str, text: str, top: Settings) -> URL:

@@ -9,7 +9,18 @@ from pydantic import BaseModel, ConfigDict, Field, SecretStr, field_validator, m
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fairlead.proxy.audit.db.database import POSTGRES_SCHEMES
-from fairlead.proxy.config.values import Count, FilePath, RouteName, RuleName, Seconds, Size, Upstream, Whole
+from fairlead.proxy.config.values import (
+    Count,
+    FilePath,
+    PathPattern,
+    RouteName,
+    RuleName,
+    Seconds,
+    Size,
+    Upstream,
+    ValkeyUrl,
+    Whole,
+)
 from fairlead.proxy.policy import OnOverflow
 from fairlead.sanitizers.changes import Mode
 from fairlead.sanitizers.profiles import MIB, Provider
@@ -86,6 +97,8 @@ class RouteSettings(SharedSettings):
     """Sign requests with this machine's AWS credentials."""
     aws_region: str | None = None
     """The region to sign for. By default the upstream's host tells."""
+    open_paths: tuple[PathPattern, ...] = ()
+    """Paths besides inference that this route's credential may be used on, such as "GET /v1/files/*"."""
 
     @model_validator(mode="after")
     def _one_credential(self) -> Self:
@@ -153,6 +166,16 @@ class Settings(BaseSettings, SharedSettings):
     """How long a stream's opening events are held, on the APIs that put refusals after them."""
     grace_seconds: Seconds = 120
     """How long open requests may go on after SIGTERM."""
+    workers: Annotated[Count, Field(le=256)] = 1
+    """How many processes serve the port."""
+    access: Literal["auto", "keys", "open"] = "auto"
+    """Whether every caller needs a Fairlead key. "auto" means "open" on loopback, and "keys" beyond it."""
+    requests_per_minute: Whole = 0
+    """The limit for each key that has none of its own. 0 is no limit."""
+    concurrent_streams: Whole = 0
+    """How many requests a key may have open, unless it has a limit of its own. 0 is no limit."""
+    valkey_url: ValkeyUrl | None = None
+    """A Valkey or Redis server, through which workers and replicas share the keys' limits."""
 
     @field_validator("database_url")
     @classmethod

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Annotated
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, TypeAdapter, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, ByteSize, Field, SecretStr, TypeAdapter, WithJsonSchema
 
 from fairlead.proxy.config.errors import did_you_mean
 
@@ -57,6 +57,19 @@ def _rule_name(name: str) -> str:
     return name
 
 
+def _path_pattern(pattern: str) -> str:
+    if not re.fullmatch(r"((GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) )?/\S*", pattern):
+        raise ValueError('it must be a path below the route, such as "/v1/audio/*" or "GET /v1/files/*"')
+    return pattern
+
+
+def _valkey_url(url: SecretStr) -> SecretStr:
+    server = r"(redis|valkey)s?://([^@/?#\s]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[0-9]*)?(\?\S*)?"
+    if not re.fullmatch(rf"{server}|unix:///\S+", url.get_secret_value()):
+        raise ValueError("it must look like redis://:PASSWORD@HOST:6379/0, with the password percent-encoded")
+    return url
+
+
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
@@ -68,5 +81,7 @@ Size = Annotated[
 ]
 FilePath = Annotated[Path, AfterValidator(lambda path: Path.expanduser(path))]
 Upstream = Annotated[str, AfterValidator(_upstream)]
+ValkeyUrl = Annotated[SecretStr, AfterValidator(_valkey_url)]
+PathPattern = Annotated[str, AfterValidator(_path_pattern)]
 RouteName = Annotated[str, AfterValidator(_route_name)]
 RuleName = Annotated[str, AfterValidator(_rule_name)]

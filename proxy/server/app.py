@@ -3,6 +3,7 @@
 from aiohttp import web
 
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.gateway.monitoring import add_metrics
 from fairlead.proxy.server.handler import handle
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.server.upstream import HEADER_BYTES
@@ -39,10 +40,12 @@ def create_app(settings: Settings) -> web.Application:
 
     async def close(_: web.Application) -> None:
         await services.upstream.close()
+        await services.gate.close()
         await services.audit.close()
 
     app.router.add_get("/healthz", healthz)
     app.router.add_get("/readyz", readyz)
+    add_metrics(app, services)
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy)
     app.on_startup.append(start)
     app.on_cleanup.append(close)

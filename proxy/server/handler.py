@@ -7,7 +7,6 @@ import structlog
 from aiohttp import web
 
 from fairlead.proxy.server.attempts import obtain_reply
-from fairlead.proxy.server.callers import authenticate
 from fairlead.proxy.server.errors import as_rejection, error_response
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.relay import break_off, relay
@@ -21,8 +20,9 @@ log = structlog.get_logger()
 async def handle(services: Services, request: web.Request) -> web.StreamResponse:
     exchange = services.begin(request)
     try:
-        await authenticate(services, exchange)
+        key = await services.gate.authenticate(exchange)
         to = _route(services, exchange)
+        await services.gate.admit(exchange, to, key)
         if wants_websocket(request):
             return await relay_websocket(services, exchange, to)
         reply = await obtain_reply(services, exchange, to)  # read, project and fit, send, recover

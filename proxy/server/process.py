@@ -16,6 +16,8 @@ from aiohttp import web
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.gateway.access import refuse_unguarded
+from fairlead.proxy.gateway.pool import run_workers
 from fairlead.proxy.records.log import configure_logging
 from fairlead.proxy.server.app import SERVICES, create_app
 from fairlead.proxy.server.banner import banner
@@ -29,10 +31,11 @@ _BACKLOG = 4096
 _NOTICE_SECONDS = 5
 
 
-def serve(settings: Settings, reread: Callable[[], Settings]) -> None:
-    """Serve until a signal says to stop. `reread` is called on SIGHUP."""
+def serve(settings: Settings, reread: Callable[[], Settings]) -> int:
+    """Serve until a signal says to stop, and return the exit status. `reread` is called on SIGHUP."""
     routes = build_routes(settings)
     trusted_authorities(settings.ca_bundle)
+    refuse_unguarded(settings)
     sockets = bind(settings.host, settings.port)
     origin = origin_of(sockets[0])
     _allow_many_files()
@@ -40,7 +43,10 @@ def serve(settings: Settings, reread: Callable[[], Settings]) -> None:
     print(banner(origin, routes), file=sys.stderr, flush=True)
     if not sys.stdout.isatty():
         log.info("listening", url=origin, pid=os.getpid())
+    if settings.workers > 1:
+        return run_workers(work, settings, sockets, reread)
     work(settings, sockets, reread)
+    return 0
 
 
 def bind(host: str, port: int) -> list[socket.socket]:

@@ -8,6 +8,7 @@ from aiohttp import web
 from fairlead.proxy.audit.service import Audit
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.gateway.gate import Gate
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.recorder import Recorder
 from fairlead.proxy.recovery.lessons import LessonBook
@@ -21,6 +22,8 @@ log = structlog.get_logger()
 NEEDS_RESTART = (
     "host",
     "port",
+    "workers",
+    "valkey_url",
     "data_dir",
     "database_url",
     "keep_originals",
@@ -35,6 +38,10 @@ NEEDS_RESTART = (
 )
 
 
+def as_reloaded(current: Settings, new: Settings) -> Settings:
+    return new.model_copy(update={key: getattr(current, key) for key in NEEDS_RESTART})
+
+
 class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
@@ -44,6 +51,7 @@ class Services:
         self.fingerprints = Fingerprints(settings.data_dir)
         self.lessons = LessonBook()
         self.audit = Audit(settings, self.lessons, self.fingerprints)
+        self.gate = Gate(settings, self.audit.database, self.fingerprints)
         self.recorder = Recorder([self.audit.writer.submit])
         # True from SIGTERM on.
         self.draining = False
@@ -60,6 +68,7 @@ class Services:
 
     def finish(self, exchange: Exchange) -> None:
         """Runs once for every request, however it ended."""
+        self.gate.release(exchange)
         self.open.remove(exchange)
         if not self.open:
             self.idle.set()
@@ -68,10 +77,10 @@ class Services:
 
     def reload(self, settings: Settings) -> None:
         """Open requests keep the route that they began with. Raises UserError before changing anything."""
-        kept = {key: getattr(self.settings, key) for key in NEEDS_RESTART}
-        ignored = [key for key, value in kept.items() if getattr(settings, key) != value]
-        settings = settings.model_copy(update=kept)
+        ignored = [key for key in NEEDS_RESTART if getattr(settings, key) != getattr(self.settings, key)]
+        settings = as_reloaded(self.settings, settings)
         self.routes, self.settings = build_routes(settings), settings
+        self.gate.configure(settings)
         self.capacity.limit = settings.max_bytes_in_flight
         self.capacity.patience = settings.queue_timeout_seconds
         log.info("config_reloaded", routes=list(self.routes.named), needs_restart=ignored)

@@ -10,6 +10,7 @@ import queue
 import threading
 import time
 from concurrent.futures import Future
+from functools import cached_property
 from pathlib import Path
 
 import msgspec
@@ -35,6 +36,7 @@ class KeysUnavailable(Exception):
 class Keyring:
     def __init__(self, database: Database, data_dir: Path) -> None:
         self._database, self._snapshot = database, data_dir / SNAPSHOT
+        # None until the table has been read.
         self._keys: dict[str, Key] | None = None
         self._version: object = None
         self._reachable = True
@@ -65,11 +67,14 @@ class Keyring:
         if self._keys and (key := self._keys.get(digest)):
             return key
         current = await self._refresh()
-        if self._keys is None:
-            self._keys = read_snapshot(self._snapshot)
-        if digest not in self._keys and not current:
+        keys = self._last_known if self._keys is None else self._keys
+        if digest not in keys and not current:
             raise KeysUnavailable
-        return self._keys.get(digest)
+        return keys.get(digest)
+
+    @cached_property
+    def _last_known(self) -> dict[str, Key]:
+        return read_snapshot(self._snapshot)
 
     async def _refresh(self) -> bool:
         if not self._reachable:

@@ -14,6 +14,8 @@ if TYPE_CHECKING:
     from fairlead.proxy.gateway.limits.shared import SharedCounts
 
 WINDOW_SECONDS = 60
+# How long a killed worker's streams go on counting.
+LEASE_SECONDS = 15.0
 
 
 class OverLimit(Exception):
@@ -31,8 +33,12 @@ class Slot:
 
 
 class Limiter:
-    def __init__(self, shared: "SharedCounts | None" = None) -> None:
-        self._shared = shared
+    def __init__(self, url: str | None = None, lease_seconds: float = LEASE_SECONDS) -> None:
+        self._shared: SharedCounts | None = None
+        if url:
+            from fairlead.proxy.gateway.limits import shared
+
+            self._shared = shared.SharedCounts(url, lease_seconds)
         self._admitted: defaultdict[str, deque[float]] = defaultdict(deque)
         self._open: Counter[str] = Counter()
 
@@ -54,6 +60,13 @@ class Limiter:
             del self._open[slot.key]
         if self._shared:
             self._shared.release(slot)
+
+    def is_cut_off(self) -> bool:
+        return self._shared is not None and not self._shared.reachable
+
+    async def close(self) -> None:
+        if self._shared:
+            await self._shared.close()
 
     async def _may_open(self, slot: Slot, limit: int) -> bool:
         if self._open[slot.key] > limit:

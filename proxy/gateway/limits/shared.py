@@ -21,7 +21,6 @@ from fairlead.proxy.gateway.limits.limiter import Slot
 
 log = structlog.get_logger()
 
-LEASE_SECONDS = 15.0
 _TIMEOUT_SECONDS = 1.0
 # A client sees its stream end a moment before the slot is free, and may be back on another replica by then.
 _SECOND_LOOK_SECONDS = 0.1
@@ -46,7 +45,7 @@ def _streams(key: str) -> str:
 class SharedCounts:
     """While the server does not answer, everything is allowed, and it is asked again every few seconds."""
 
-    def __init__(self, url: str, lease_seconds: float = LEASE_SECONDS) -> None:
+    def __init__(self, url: str, lease_seconds: float) -> None:
         url = re.sub("^redis", "valkey", url)
         self._pool = BlockingConnectionPool.from_url(url, max_connections=32)
         self._client = Valkey(connection_pool=self._pool)

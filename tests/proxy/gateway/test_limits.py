@@ -8,7 +8,6 @@ from structlog.testing import capture_logs
 
 from fairlead.proxy.gateway.limits import limiter as limiter_module
 from fairlead.proxy.gateway.limits.limiter import Limiter, OverLimit, Slot
-from fairlead.proxy.gateway.limits.shared import SharedCounts
 from tests.proxy.gateway.services import eventually
 
 
@@ -23,9 +22,9 @@ async def admit(limiter, key="ci", per_minute=None, streams=None):
 
 @pytest.fixture
 async def pair(valkey):
-    counts = [SharedCounts(valkey.url, lease_seconds=1.5) for _ in range(2)]
-    yield [Limiter(each) for each in counts]
-    for each in counts:
+    limiters = [Limiter(valkey.url, lease_seconds=1.5) for _ in range(2)]
+    yield limiters
+    for each in limiters:
         await each.close()
 
 
