@@ -21,6 +21,8 @@ class Exchange:
         self.path, _, self.query = request.raw_path.partition("?")
         # `query` and `headers` go upstream as the steps leave them.
         self.headers: CIMultiDict[str] = request_headers(request.headers)
+        # What the route lent to this request, which the client must not see.
+        self.secret = ""
         # Set once the client has been sent anything. From then on there is no way back.
         self.response: web.StreamResponse | None = None
         self.record = RequestRecord(

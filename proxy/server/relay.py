@@ -6,6 +6,7 @@ import struct
 
 from aiohttp import HttpVersion11, web
 
+from fairlead.proxy.gateway.concealing import conceal
 from fairlead.proxy.records.usage import UsageReader
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.headers import reply_headers
@@ -15,6 +16,8 @@ from fairlead.proxy.server.reply import BROKEN, Reply
 async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
     source, record = reply.response, exchange.record
     headers = reply_headers(source.headers)
+    if exchange.secret:
+        await conceal(exchange.secret, reply, headers)
     usage = UsageReader(headers.get("content-type", ""), headers.get("content-encoding", ""))
     response = web.StreamResponse(status=source.status, reason=source.reason, headers=headers)
     exchange.stamp(response)

@@ -24,10 +24,7 @@ class Reply:
         headers = self.response.headers
         encoding = headers.get("content-encoding", "")
         if self.response.status >= 400:
-            with contextlib.suppress(*BROKEN):
-                async with asyncio.timeout(_ERROR_SECONDS):
-                    while await self._hold_more():
-                        pass
+            await self.hold_error()
             return decompress_start(self.held, encoding)
         if opening := opening_of(dialect, headers.get("content-type", "")):
             with contextlib.suppress(Undecodable, *BROKEN):
@@ -35,6 +32,12 @@ class Reply:
                     await self._read_opening(opening, Decompressor(encoding))
             return opening.error
         return None
+
+    async def hold_error(self) -> None:
+        with contextlib.suppress(*BROKEN):
+            async with asyncio.timeout(_ERROR_SECONDS):
+                while await self._hold_more():
+                    pass
 
     def close(self) -> None:
         """A connection whose reply was not read to its end is dropped, which stops the provider's work."""

@@ -17,7 +17,7 @@ from fairlead.proxy.records.record import Attempt
 from fairlead.proxy.server.credentials import is_aws_signed, key_header, remove_keys
 from fairlead.proxy.server.errors import Rejection
 from fairlead.proxy.server.exchange import Exchange
-from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_BODY
+from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_ACCOUNT, OF_THE_BODY
 from fairlead.proxy.server.network import CONNECT_SECONDS, OutboundProxies, trusted_authorities, unreachable
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
@@ -112,7 +112,7 @@ class Upstream:
             headers.popall(name, None)
         if route.holds_credential:
             query = remove_keys(headers, query)
-            for name in METHOD_OVERRIDES:
+            for name in METHOD_OVERRIDES + OF_THE_ACCOUNT:
                 headers.popall(name, None)
         elif is_aws_signed(headers) and _may_keep_host(exchange, to):
             headers["host"] = exchange.request.host
@@ -125,6 +125,8 @@ class Upstream:
         url = URL(f"{to.url}?{query}" if query else to.url, encoded=True)
         if route.signer:
             headers.update(await _signature(route.signer, exchange.record.method, url, headers, body))
+        if route.holds_credential:
+            exchange.secret = route.api_key or headers.get("x-amz-security-token", "")
         return url, headers
 
 

@@ -1,6 +1,8 @@
 import pytest
 
+from tests.postgres import database_url, postgres  # noqa: F401
 from tests.proxy.gateway.services import Valkey
+from tests.proxy.gateway.support import HELD_KEY, KeysCommand
 
 
 @pytest.fixture
@@ -9,3 +11,26 @@ async def valkey(tmp_path):
     await server.start()
     yield server
     server.stop()
+
+
+@pytest.fixture
+def keys(tmp_path):
+    """`fairlead keys`, on the data directory of `start_proxy`."""
+    return KeysCommand("--data-dir", tmp_path / "data")
+
+
+@pytest.fixture
+def start_gateway(start_proxy, provider, monkeypatch):
+    """Route "held" holds the provider's key, and "own" does not. Keywords are settings."""
+    monkeypatch.setenv("HELD_KEY", HELD_KEY)
+
+    def start(held=None, **settings):
+        held = {"upstream": provider.url, "api_key_env": "HELD_KEY", **(held or {})}
+        return start_proxy(routes={"held": held, "own": {"upstream": provider.url}}, **settings)
+
+    return start
+
+
+@pytest.fixture
+def gateway(start_gateway):
+    return start_gateway()

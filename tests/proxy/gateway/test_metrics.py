@@ -1,9 +1,8 @@
-from prometheus_client.parser import text_string_to_metric_families
-
 from fairlead.budget.report import LadderReport
 from fairlead.proxy.gateway.metrics import MAX_SERIES, Metrics
 from fairlead.proxy.records.record import Attempt, RequestRecord, Usage
 from fairlead.sanitizers.changes import Original
+from tests.proxy.gateway.support import samples, total
 
 CLEARED = Original.of("output").change("clear-tool-outputs", "cleared", True, "messages.1", "over budget")
 
@@ -11,14 +10,6 @@ CLEARED = Original.of("output").change("clear-tool-outputs", "cleared", True, "m
 def record(**fields):
     fields = {"route": "claude", "status": 200, "attempts": [Attempt(status=200)], **fields}
     return RequestRecord(request_id="r", time=0, method="POST", **{"path": "/v1/messages", **fields})
-
-
-def samples(text):
-    return [sample for family in text_string_to_metric_families(text) for sample in family.samples]
-
-
-def total(text, name, **labels):
-    return sum(s.value for s in samples(text) if s.name == name and labels.items() <= s.labels.items())
 
 
 def scrape(*records):
