@@ -25,7 +25,7 @@ class WorkerLimits:
     processes: int = 2
     memory_bytes: int = 2 << 30
     # For each job. CPU time is the real limit, since it does not depend on how busy the machine is.
-    cpu_seconds: float = 20
+    cpu_seconds: float = 30
     wall_seconds: float = 90
     idle_seconds: float = 60
 

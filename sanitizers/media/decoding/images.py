@@ -14,7 +14,7 @@ from fairlead.sanitizers.media.jobs import ImageLimits, Picture
 from fairlead.sanitizers.media.refusals import CANNOT_FIT, DAMAGED, OUT_OF_MEMORY, UnusableFile
 
 _LONGEST_SIDE = {"image/png": 1 << 20, "image/jpeg": 65_500, "image/webp": 16_383, "image/gif": 65_535}
-_QUALITIES = (90, 70)
+_QUALITIES = (90, 70, 40)
 # The agent sends the image with every request, so exact pixels are not worth any price: a photo above
 # this many pixels is never a PNG, and a PNG above this many bytes must be exact or beat the JPEG.
 _SMALL = 1 << 20
