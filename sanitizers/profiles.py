@@ -49,13 +49,19 @@ class Profile:
     # Facts of the API.
     media_in_error_results: bool = True
     media_in_system: bool = False
-    # Types besides PDF that may be sent as a document; None if the list is open.
-    document_types: frozenset[str] | None = frozenset()
+    media_in_replies: bool = False
+    # It takes more kinds of file than images and PDFs, so a native part of any type is left to it.
+    other_files: bool = False
+    # Prefixes of the further types that a foreign part is converted for.
+    other_types: tuple[str, ...] = ()
+    https_only: bool = False
     checks_media_labels: bool = False
     tool_id_characters: str | None = None
     tool_name_characters: str | None = None
     unique_tool_ids: bool = False
     adjacent_results: bool = True
+    # Results are paired with calls by their order, and must all stand in one message.
+    results_by_position: bool = False
     blank_text: bool = True
     # A system message inside the history must stand between a user's message and the reply.
     system_before_reply: bool = False
@@ -92,6 +98,7 @@ _ANTHROPIC = Profile(
     max_cache_marks=4,
     media_in_error_results=False,
     checks_media_labels=True,
+    https_only=True,
     tool_id_characters=_PLAIN,
     unique_tool_ids=True,
     blank_text=False,
@@ -118,7 +125,7 @@ _RESPONSES = replace(
     document_urls=True,
     media_in_results=True,
     media_in_system=True,
-    document_types=None,
+    other_files=True,
     adjacent_results=False,
 )
 _GEMINI = Profile(
@@ -127,7 +134,12 @@ _GEMINI = Profile(
     max_document_bytes=50 * MIB * 4 // 3,
     max_pdf_pages=1000,
     image_types=frozenset({"image/png", "image/jpeg", "image/webp", "image/heic", "image/heif"}),
-    document_types=None,
+    image_urls=False,
+    document_urls=False,
+    other_files=True,
+    other_types=("audio/", "video/"),
+    media_in_replies=True,
+    results_by_position=True,
     tokenizer="gemini",
     image_pricing="gemini",
 )
@@ -137,7 +149,7 @@ _CONVERSE = replace(
     max_image_bytes=5 * MIB,
     max_tool_id_chars=64,
     max_tool_name_chars=64,
-    document_types=None,
+    other_files=True,
     tool_id_characters="a-zA-Z0-9_.:-",
     tool_name_characters=_PLAIN,
     system_before_reply=False,

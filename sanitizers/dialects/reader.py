@@ -1,0 +1,90 @@
+"""Reads a message in the target's dialect, and whatever has strayed into it from another."""
+
+from msgspec.structs import replace
+
+from fairlead.sanitizers.dialects import DIALECTS, agents
+from fairlead.sanitizers.dialects.base import Dialect
+from fairlead.sanitizers.jsonio import Json, Object, text_at, to_text, without
+from fairlead.sanitizers.parts import Opaque, Origin, Part, Reasoning, Text, ToolCall, ToolResult
+from fairlead.sanitizers.view import Message, Role
+
+_ROLE_NAMES: dict[str, Role] = {
+    **dict.fromkeys(("user", "human", "tool", "function"), "user"),
+    **dict.fromkeys(("assistant", "model", "ai", "bot"), "assistant"),
+    **dict.fromkeys(("system", "developer"), "system"),
+}
+
+
+class Reader:
+    def __init__(self, dialect: Dialect) -> None:
+        self._dialect = dialect
+        self._others = [other for other in DIALECTS.values() if other is not dialect]
+
+    def message(self, node: Json, path: str) -> Message:
+        origin = Origin(path, node)
+        if isinstance(node, dict):
+            message = self._dialect.read_message(node, origin, self.content) or self._stray(node, origin)
+            if message:
+                return message
+        return Message("other", [Opaque(origin=origin, node=node)], origin, node)
+
+    def content(self, content: Json, path: str) -> list[Part]:
+        if isinstance(content, list):
+            return [self.part(node, f"{path}.{index}") for index, node in enumerate(content)]
+        if content is None or content == "":
+            return []
+        if isinstance(content, str):
+            return [Text(content, origin=Origin(path, content), node=content)]
+        # No API takes a bare value here, but tools return them.
+        part = self.part(content, path)
+        if isinstance(part, Opaque):
+            part = Text(to_text(content), origin=part.origin, node=content)
+        return [replace(part, foreign=True)]
+
+    def part(self, node: Json, path: str) -> Part:
+        if isinstance(node, str):
+            return Text(node, origin=Origin(path, node), node=node, foreign=True)
+        if not isinstance(node, dict):
+            return Opaque(origin=Origin(path, node), node=node)
+        key = self._dialect.mark_key
+        if key and (mark := node.get(key)) is not None:
+            return self.part(without(node, key), path).with_mark(mark)
+        origin = Origin(path, node)
+        if part := self._dialect.read_part(node, origin, self.content):
+            return part
+        for reader in (*(other.read_part for other in self._others), agents.read_part):
+            if part := reader(node, origin, self.content):
+                return replace(part, foreign=True)
+        return Opaque(origin=origin, node=node)
+
+    def _stray(self, node: Object, origin: Origin) -> Message | None:
+        """A message in another dialect's shape, or under another name for its role."""
+        named = text_at(node, "role").lower()
+        for other in self._others:
+            message = other.read_message(node, origin, self.content)
+            # An item that nobody knows may be a new one of the target's own.
+            if message and message.role != "other" and (named or _is_known(message)):
+                parts = [
+                    replace(part, foreign=True) if _is_framing(part, origin) else part
+                    for part in message.parts
+                ]
+                return Message(message.role, parts, origin, node, foreign=True)
+        if role := _ROLE_NAMES.get(named):
+            key = "parts" if "parts" in node else "content"
+            return Message(
+                role, self.content(node.get(key), f"{origin.path}.{key}"), origin, node, foreign=True
+            )
+        return None
+
+
+def _is_known(message: Message) -> bool:
+    return bool(message.parts) and not isinstance(message.parts[0], Opaque)
+
+
+def _is_framing(part: Part, origin: Origin) -> bool:
+    """Whether the other dialect made this part of the message's own keys."""
+    return (
+        part.origin is origin
+        or isinstance(part, ToolCall | ToolResult)
+        or (isinstance(part, Reasoning) and part.is_field)
+    )

@@ -1,0 +1,105 @@
+"""Makes an `Attachment` of a payload: base64, a data URL or a link."""
+
+import codecs
+import mimetypes
+import re
+
+import pybase64
+
+from fairlead.sanitizers.jsonio import Json
+from fairlead.sanitizers.media.dataurl import decode_base64, parse_data_url
+from fairlead.sanitizers.media.probe import probe
+from fairlead.sanitizers.parts import PDF, Attachment, MediaKind, Origin
+
+_LINK = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]{1,20}:")
+_TEXT_TYPES = re.compile(
+    r"text/|application/(.*[+-])?(json|jsonl|xml|yaml|toml|javascript|typescript|sh|sql)$"
+)
+_UNTYPED = ("", "application/octet-stream")
+# The standard library's own table, since the machine's differs from one replica to the next.
+_EXTENSIONS = mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp"}
+
+
+def attachment(
+    origin: Origin,
+    payload: Json,
+    label: str = "",
+    block: MediaKind = "file",
+    name: str = "",
+    *,
+    as_url: bool = False,
+) -> Attachment:
+    """`block` is the kind that the part claims to be; `as_url`, whether its dialect asks for a URL here."""
+    label, charset = label.partition(";")[0].strip().lower(), ""
+    payload = payload if isinstance(payload, str) else ""
+    if (url := parse_data_url(payload)) is not None:
+        data, tidy = url.data, as_url and url.canonical
+        label, charset = (label if url.mime in _UNTYPED and label else url.mime), url.charset
+    elif _LINK.match(payload):
+        mime = label or _EXTENSIONS.get("." + payload.partition("?")[0].rpartition(".")[2].lower(), "")
+        kind = _kind_of(mime) if block == "file" else block
+        return Attachment(kind, mime, label, name, url=payload, tidy=as_url, origin=origin, node=origin.value)
+    else:
+        data, standard = decode_base64(payload)
+        tidy = standard and not as_url
+
+    if not data:
+        problem = "its base64 is not valid" if data is None else "it holds no data"
+        kind = _kind_of(label) if block == "file" else block
+        return Attachment(kind, label, label, name, problem=problem, origin=origin, node=origin.value)
+
+    found = probe(data)
+    is_text = bool(_TEXT_TYPES.match(label)) and block != "image"
+    # Source code may well look like SVG.
+    mime = label if not found.mime or (is_text and found.mime == "image/svg+xml") else found.mime
+    kind = "image" if block == "image" and not found.mime else _kind_of(mime)
+    problem = ""
+    if kind != "file" and not found.mime and (kind == "image" or b"%PDF" not in data[:1024]):
+        problem = f"its bytes are not {'an image' if kind == 'image' else 'a PDF'} of any known type"
+    return Attachment(
+        kind,
+        mime,
+        label,
+        name,
+        data=payload if tidy and not as_url else pybase64.b64encode_as_string(data),
+        text=_decode_text(data, charset, is_text)
+        if kind == "file" and (is_text or label in _UNTYPED)
+        else None,
+        width=found.width,
+        height=found.height,
+        problem=problem,
+        suspect=found.suspect,
+        tidy=tidy and (block == "file" or (block == "image") == (kind == "image")),
+        origin=origin,
+        node=origin.value,
+    )
+
+
+def stored(origin: Origin, kind: MediaKind, text: str | None = None, url: str | None = None) -> Attachment:
+    return Attachment(kind, stored=True, text=text, url=url, origin=origin, node=origin.value)
+
+
+def bytes_of(part: Attachment) -> bytes:
+    return pybase64.b64decode(part.data or "")
+
+
+def data_url(part: Attachment) -> str:
+    return f"data:{part.mime};base64,{part.data}"
+
+
+def _kind_of(mime: str) -> MediaKind:
+    return "image" if mime.startswith("image/") else "document" if mime == PDF else "file"
+
+
+def _decode_text(data: bytes, charset: str, declared: bool) -> str | None:
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        charset = "utf-16"
+    # A file that says it is text, and is not UTF-8, most often comes from Windows.
+    for encoding in (charset or "utf-8-sig", *(["utf-8-sig", "cp1252"] if declared else [])):
+        try:
+            text = data.decode(encoding)
+            text.encode()
+        except (ValueError, LookupError):
+            continue
+        return None if "\0" in text else text
+    return None

@@ -1,0 +1,245 @@
+"""A request body, read as the view, and written again from its own bytes wherever they still hold."""
+
+import hashlib
+import secrets
+from collections.abc import Hashable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import msgspec
+import xxhash
+
+from fairlead.sanitizers.dialects import DIALECTS
+from fairlead.sanitizers.dialects.base import Dialect
+from fairlead.sanitizers.dialects.reader import Reader
+from fairlead.sanitizers.effort import WouldBlock
+from fairlead.sanitizers.jsonio import Json, decode, encode, text_at
+from fairlead.sanitizers.memo import Memo
+from fairlead.sanitizers.parts import Attachment, Origin, Text
+from fairlead.sanitizers.profiles import DialectName
+from fairlead.sanitizers.split import Split, split, split_object
+from fairlead.sanitizers.surrogates import mend_surrogates
+from fairlead.sanitizers.view import Message
+
+# With a secret seed nobody can craft a collision, and with the tenant in it nobody shares an entry.
+_SECRET = secrets.randbits(64)
+_SMALL_FIELD = 256
+# Roughly what the objects of one message take, beyond its text.
+_MESSAGE_OVERHEAD = 2500
+_LONE_TEXT_WRAPPING = len('[{"type":"text","text":}]')
+
+
+class UnreadableRequest(ValueError):
+    """The body is not a JSON object with a history in it."""
+
+
+class Field:
+    """A top-level field, and what has been worked out about it."""
+
+    __slots__ = ("memo", "raw", "value")
+
+    def __init__(self, value: Json, raw: bytes | None = None) -> None:
+        self.value = value
+        self.raw = encode(value) if raw is None else raw
+        self.memo: dict[Hashable, Any] = {}
+
+
+class Values(Mapping[str, Json]):
+    def __init__(self, fields: Mapping[str, Field]) -> None:
+        self._fields = fields
+
+    def __getitem__(self, key: str) -> Json:
+        return self._fields[key].value
+
+    def get(self, key: str, default: Json = None) -> Json:
+        return field.value if (field := self._fields.get(key)) else default
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._fields)
+
+    def __len__(self) -> int:
+        return len(self._fields)
+
+
+messages_seen: Memo[Message] = Memo(128 << 20)
+_fields_seen: Memo[Field] = Memo(16 << 20)
+_READERS = {name: Reader(dialect) for name, dialect in DIALECTS.items()}
+
+
+@dataclass(frozen=True, slots=True)
+class Request:
+    body: bytes
+    dialect: Dialect
+    # Every top-level field but the history.
+    fields: dict[str, Field]
+    messages: list[Message]
+    seed: int
+    source: Split
+    # The objects around it, outermost first, if a counting request nests it.
+    wrappers: tuple[dict[str, msgspec.Raw], ...] = ()
+    # What held lone surrogates.
+    mended: tuple[Origin, ...] = ()
+
+    @property
+    def values(self) -> Values:
+        return Values(self.fields)
+
+    @property
+    def model(self) -> str:
+        return text_at({"model": self.values.get("model")}, "model")[:200]
+
+    @property
+    def opening(self) -> str:
+        """A hash of how the conversation starts, less its system prompt. It is alike in every process."""
+        digest = hashlib.sha256()
+        for message in self.messages:
+            if message.role != "system":
+                if "opening" not in message.memo:
+                    message.memo["opening"] = hashlib.sha256(_gist(message)).digest()
+                digest.update(message.memo["opening"])
+                break
+        return digest.hexdigest()[:16]
+
+    def wire(self, message: Message) -> bytes:
+        """The bytes of an edited message: in some dialects, several entries."""
+        if (written := message.memo.get("wire")) is None:
+            written = message.memo["wire"] = encode(self.dialect.write_message(message))[1:-1]
+        assert isinstance(written, bytes)
+        return written
+
+    def write(self, messages: list[Message], fields: dict[str, Field]) -> bytes:
+        key, chunks = self.dialect.history_key, []
+        for name in {**self.source.fields, **fields}:
+            if name == key and self.source.has_history:
+                chunks += [b",", encode(name), b":[", *self._history(messages)[1:], b"]"]
+            elif name in fields:
+                chunks += [b",", encode(name), b":", fields[name].raw]
+        body = b"".join([b"{", *chunks[1:], b"}"])
+        for name, outer in reversed(list(zip(self.dialect.wrapper, self.wrappers, strict=False))):
+            body = encode({**outer, name: msgspec.Raw(body)})
+        return body
+
+    def _history(self, messages: list[Message]) -> list[bytes | memoryview]:
+        array, starts, ends = self.source.array, self.source.starts, self.source.ends
+        chunks: list[bytes | memoryview] = []
+        for message in messages:
+            if (index := message.position) is not None:
+                chunks += (b",", array[starts[index] : ends[index]])
+            elif written := message.memo.get("wire") or self.wire(message):
+                chunks += (b",", written)
+        return chunks
+
+
+def read_request(
+    body: bytes, dialect: DialectName, tenant: str = "", quick_bytes: int | None = None
+) -> Request:
+    """Raises `WouldBlock` rather than decode more than `quick_bytes` that it has not seen before."""
+    seed = xxhash.xxh3_64_intdigest(f"{dialect} {tenant}".encode(errors="replace"), _SECRET)
+    try:
+        try:
+            return _read(body, DIALECTS[dialect], seed, quick_bytes)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            if quick_bytes is not None and len(body) > quick_bytes:
+                raise WouldBlock from None
+            if (mended := mend_surrogates(body)) == body:
+                raise
+        request = _read(mended, DIALECTS[dialect], seed, quick_bytes)
+        return replace(request, body=body, mended=_differences(body, mended, request))
+    except msgspec.ValidationError:
+        raise UnreadableRequest("the body is not a JSON object") from None
+    except msgspec.DecodeError as error:
+        raise UnreadableRequest(f"the body is not valid JSON: {error}") from None
+    except UnicodeDecodeError:
+        raise UnreadableRequest("the body is not valid UTF-8") from None
+    except RecursionError:
+        raise UnreadableRequest("the body is nested too deeply") from None
+
+
+def _read(body: bytes, dialect: Dialect, seed: int, quick_bytes: int | None) -> Request:
+    key = dialect.history_key
+    source, wrappers = split(body, key, seed, quick_bytes), []
+    if key not in source.fields and dialect.wrapper:
+        inner = body
+        for name in dialect.wrapper:
+            wrappers.append(split_object(inner))
+            inner = bytes(wrappers[-1].get(name, b"{}"))
+        source = split(inner, key, seed, quick_bytes)
+    if key not in source.fields:
+        raise UnreadableRequest(f'the body has no "{key}"')
+    fields = {
+        name: _field(raw, seed)
+        for name, raw in source.fields.items()
+        if name != key or not source.has_history
+    }
+    return Request(
+        body, dialect, fields, _messages(source, dialect, quick_bytes), seed, source, tuple(wrappers)
+    )
+
+
+def _field(raw: msgspec.Raw, seed: int) -> Field:
+    if len(raw) <= _SMALL_FIELD:
+        return Field(decode(raw), bytes(raw))
+    digest = xxhash.xxh3_128_intdigest(raw, seed)
+    if (field := _fields_seen.get(digest)) is None:
+        field = Field(decode(raw), bytes(raw))
+        _fields_seen.put(digest, field, 6 * len(raw))
+    return field
+
+
+def _messages(source: Split, dialect: Dialect, quick_bytes: int | None) -> list[Message]:
+    known = messages_seen.get_all(source.digests)
+    unseen = [index for index, message in enumerate(known) if message is None]
+    if quick_bytes is not None:
+        work = sum(source.ends[index] - source.starts[index] + _MESSAGE_OVERHEAD for index in unseen)
+        if work > quick_bytes:
+            raise WouldBlock
+    reader = _READERS[dialect.name]
+    for index in unseen:
+        raw = source.array[source.starts[index] : source.ends[index]]
+        message = known[index] = reader.message(decode(raw), f"{dialect.history_key}.{index}")
+        message.position, message.digest = index, source.digests[index]
+        message.wire_size = len(raw) - _incidental_bytes(message)
+        # A data URL's base64 is held twice: in the node, and bare.
+        copies = 2 if message.attachments and dialect.name != "anthropic" else 1
+        messages_seen.put(message.digest, message, len(raw) * copies + _MESSAGE_OVERHEAD)
+    return known  # type: ignore[return-value]
+
+
+def _incidental_bytes(message: Message) -> int:
+    """Agents move their cache marks, and write a lone text as a list only while it carries one."""
+    if not message.marks:
+        return 0
+    marks = sum(
+        len(encode({"cache_control": part.mark})) - 1 for part in message.leaves() if part.mark is not None
+    )
+    lone_text = len(message.parts) == 1 and isinstance(message.parts[0], Text)
+    return marks + lone_text * _LONE_TEXT_WRAPPING
+
+
+def _gist(message: Message) -> bytes:
+    return encode(
+        [
+            part.text
+            if isinstance(part, Text)
+            else part.fingerprint
+            if isinstance(part, Attachment)
+            else part.node
+            for part in message.parts
+        ]
+    )
+
+
+def _differences(body: bytes, mended: bytes, request: Request) -> tuple[Origin, ...]:
+    """The messages and fields in which two bodies of one length differ."""
+    source, found, position = request.source, [], 0
+    for name, field in request.fields.items():
+        raw = field.raw
+        at = mended.find(raw)
+        if body[at : at + len(raw)] != raw:
+            found.append(Origin(name, msgspec.Raw(body[at : at + len(raw)])))
+    if source.ends:
+        position = mended.find(source.array[: source.ends[-1]])
+    for message, start, end in zip(request.messages, source.starts, source.ends, strict=True):
+        if (sent := body[position + start : position + end]) != mended[position + start : position + end]:
+            found.append(Origin(message.origin.path, msgspec.Raw(sent)))
+    return tuple(found) or (Origin(""),)
