@@ -1,0 +1,180 @@
+"""Every repair, in the order in which it runs. One pass suffices, because of that order."""
+
+from fairlead.sanitizers.parts import (
+    Attachment,
+    Compaction,
+    Opaque,
+    Part,
+    Reasoning,
+    ServerTool,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from fairlead.sanitizers.profiles import DialectName
+from fairlead.sanitizers.rules import (
+    attachments,
+    cache_marks,
+    documents,
+    foreign,
+    images,
+    item_ids,
+    misplaced_media,
+    pairing,
+    pdfs,
+    reasoning,
+    refused,
+    roles,
+    server_tools,
+    signatures,
+    text,
+    tool_calls,
+    tool_ids,
+    tools,
+    turn_order,
+)
+from fairlead.sanitizers.rules.rule import HistoryRule, MessageRule, PartRule, Rule
+from fairlead.sanitizers.surrogates import mend_surrogates
+
+_Dialects = tuple[DialectName, ...]
+_ANTHROPIC: _Dialects = ("anthropic",)
+_CLAUDE: _Dialects = ("anthropic", "bedrock")
+_CHAT: _Dialects = ("chat",)
+_RESPONSES: _Dialects = ("responses",)
+_OPENAI: _Dialects = ("chat", "responses")
+_GEMINI: _Dialects = ("gemini",)
+_GOOGLE: _Dialects = ("gemini", "chat")
+_BEDROCK: _Dialects = ("bedrock",)
+_PAIRED = (ToolCall, ToolResult)
+
+# fmt: off
+PART_RULES = (
+    PartRule("foreign-key", Part, foreign.foreign_key),
+    PartRule("refused-field", Part, refused.refused_field),
+    PartRule("refused-signature", Part, signatures.refused_signature, dialects=_GOOGLE),
+    PartRule("foreign-reasoning", Reasoning, foreign.foreign_reasoning),
+    PartRule("unsigned-thinking", Reasoning, reasoning.unsigned_thinking, dialects=_ANTHROPIC),
+    PartRule("reasoning-item-shape", Reasoning, reasoning.reasoning_item_shape, dialects=_RESPONSES),
+    # What cannot be sent is replaced before anything is spent on converting it.
+    PartRule("text-file", Attachment, attachments.text_file),
+    PartRule("text-only-model", Attachment, attachments.text_only_model),
+    PartRule("pdf-as-text", Attachment, pdfs.pdf_as_text),
+    PartRule("unusable-attachment", Attachment, attachments.unusable_attachment),
+    PartRule("corrupt-image", Attachment, images.corrupt_image),
+    PartRule("verify-images", Attachment, images.verify_images,
+             on_refusal=r"(not|unable to) process (input )?image|valid image|image is not valid|image_parse_error|invalid_image|unsupported image|load image"),
+    PartRule("convert-image", Attachment, images.convert_image),
+    PartRule("broken-pdf", Attachment, pdfs.broken_pdf),
+    PartRule("encrypted-pdf", Attachment, pdfs.encrypted_pdf, on_refusal=r"password.protected|encrypted (pdf|file)"),
+    PartRule("long-pdf", Attachment, pdfs.long_pdf),
+    # The provider refused what we sent, so this comes after every conversion.
+    PartRule("refused-block", (Attachment, Opaque, Compaction, ServerTool, Reasoning), refused.refused_block),
+    PartRule("media-label", Attachment, attachments.media_label),
+    PartRule("empty-part", Opaque, text.empty_part),
+    PartRule("blank-text", Text, text.blank_text),
+    PartRule("foreign-part", (Text, Attachment, Compaction), foreign.foreign_part),
+    PartRule("foreign-tool-block", (*_PAIRED, ServerTool), foreign.foreign_tool_block),
+    PartRule("server-tool-id", ServerTool, server_tools.server_tool_id, dialects=_ANTHROPIC, on_refusal=r"pattern '\^srvtoolu_"),
+    PartRule("sealed-search-results", (ServerTool, Text), server_tools.sealed_search_results, dialects=_ANTHROPIC,
+             on_refusal=r"invalid `?encrypted_(content|index)`? in"),
+    PartRule("result-without-id", ToolResult, pairing.result_without_id, dialects=_RESPONSES,
+             on_refusal=r"missing.{0,60}call_id|call_id.{0,40}required"),
+    PartRule("tool-id", _PAIRED, tool_ids.tool_id),
+    PartRule("nine-character-ids", _PAIRED, tool_ids.nine_character_ids, on_refusal=r"with a length of 9|alphanumeric strings with length 9"),
+    PartRule("tool-name", ToolCall, tool_calls.tool_name),
+    PartRule("tool-arguments", ToolCall, tool_calls.tool_arguments),
+    PartRule("json-arguments", ToolCall, tool_calls.json_arguments, dialects=_OPENAI,
+             on_refusal=r"arguments.{0,40}json|json.{0,40}arguments|unterminated string|expecting (value|property name|'.' delimiter)|extra data: line"),
+    PartRule("long-arguments", ToolCall, tool_calls.long_arguments),
+    PartRule("result-refs", Text, tool_calls.result_refs, dialects=_GEMINI, on_refusal=r"does not match to a display_name"),
+    PartRule("result-shape", ToolResult, tool_calls.result_shape, dialects=("gemini", "bedrock")),
+    PartRule("empty-error-result", ToolResult, text.empty_error_result, dialects=_CLAUDE),
+    PartRule("nested-cache-mark", ToolResult, cache_marks.nested_cache_mark, dialects=_ANTHROPIC,
+             on_refusal=r"cache_control may not be specified within"),
+    PartRule("long-text", Text, text.long_text),
+)
+
+MESSAGE_RULES = (
+    MessageRule("foreign-message", foreign.foreign_message),
+    MessageRule("refused-message-field", refused.refused_message_field),
+    MessageRule("unknown-role", roles.unknown_role, on_refusal=r"unexpected role|valid role|\.role\b|role: unknown variant"),
+    MessageRule("developer-role", roles.developer_role, dialects=_OPENAI, on_refusal=r"\bdeveloper\b|unexpected message role"),
+    MessageRule("item-id", item_ids.item_id, dialects=_RESPONSES),
+    MessageRule("stale-item-id", item_ids.stale_item_id, dialects=_RESPONSES),
+    MessageRule("empty-message", text.empty_message),
+    MessageRule("empty-reply", text.empty_reply,
+                on_refusal=r"must not be empty|must (have|be) non-empty|either content or tool_calls|content or tool_calls must be set"),
+    MessageRule("text-beside-media", documents.text_beside_media, dialects=("bedrock", "gemini"),
+                on_refusal=r"text block must be included|must have a text parameter"),
+    MessageRule("missing-signature", signatures.missing_signature, dialects=_GOOGLE, on_refusal=r"missing a `?thought_signature"),
+    MessageRule("missing-reasoning-content", reasoning.missing_reasoning_content, dialects=_CHAT,
+                on_refusal=r"reasoning_content.{0,60}(passed back|missing)|missing `?reasoning_content"),
+    MessageRule("cache-mark-on-thinking", cache_marks.cache_mark_on_thinking, dialects=_ANTHROPIC),
+)
+
+_ORPHAN_RESULT = HistoryRule("orphan-result", pairing.orphan_result)
+_UNPAIRED_SERVER_TOOL = HistoryRule("unpaired-server-tool", server_tools.unpaired_server_tool, dialects=_CLAUDE)
+_SYSTEM_PLACEMENT = HistoryRule("system-placement", roles.system_placement, dialects=(*_CLAUDE, *_GEMINI))
+
+HISTORY_RULES = (
+    HistoryRule("repeated-item", item_ids.repeated_item, dialects=_RESPONSES),
+    HistoryRule("refused-reasoning", reasoning.refused_reasoning),
+    HistoryRule("unstored-reasoning", reasoning.unstored_reasoning, dialects=_RESPONSES),
+    HistoryRule("plain-reasoning", reasoning.plain_reasoning, dialects=_RESPONSES, on_refusal=r"array with maximum length 0"),
+    HistoryRule("missing-tool-reference", server_tools.missing_tool_reference, dialects=_ANTHROPIC,
+                on_refusal=r"not found in available tools"),
+    # Ids are made distinct, then results with no place go, then the rest move, then the gaps are filled.
+    HistoryRule("repeated-tool-id", tool_ids.repeated_tool_id),
+    HistoryRule("duplicate-result", pairing.duplicate_result),
+    _ORPHAN_RESULT,
+    HistoryRule("result-order", pairing.result_order),
+    HistoryRule("unanswered-call", pairing.unanswered_call),
+    HistoryRule("result-name", pairing.result_name, dialects=_GEMINI),
+    HistoryRule("many-images", images.many_images),
+    HistoryRule("misplaced-media", misplaced_media.misplaced_media),
+    HistoryRule("document-name", documents.document_name, dialects=_BEDROCK),
+    _SYSTEM_PLACEMENT,
+    HistoryRule("no-system-messages", roles.no_system_messages,
+                on_refusal=r"role .?system.? is not supported|unexpected role .system|system message.{0,40}(beginning|first|start)|support system messages"),
+    _UNPAIRED_SERVER_TOOL,
+    HistoryRule("lone-reasoning", reasoning.lone_reasoning, dialects=_RESPONSES, on_refusal=r"without its required following item"),
+    HistoryRule("trailing-thinking", reasoning.trailing_thinking, dialects=_ANTHROPIC),
+    HistoryRule("schema-root-union", tools.schema_root_union, on_refusal=r"(oneOf|anyOf|allOf).{0,40}at the top level"),
+    HistoryRule("schema-keywords", tools.schema_keywords, dialects=(*_CLAUDE, *_OPENAI),
+                on_refusal=r"schema is invalid|invalid schema|\bnullable\b|input_schema\.type|inputSchema\.json\.type"),
+    HistoryRule("strict-schema", tools.strict_schema, on_refusal=r"additionalProperties.{0,60}false"),
+    HistoryRule("json-schema-field", tools.json_schema_field, dialects=_GEMINI, on_refusal=r"function_declarations\[\d+\]\.parameters"),
+    HistoryRule("repeated-tool", tools.repeated_tool, on_refusal=r"tool names must be unique|duplicate function|already defined at toolConfig"),
+)
+
+# A cut can part a late result from its call, or leave a system message out of place.
+RULES_AFTER_A_SHRINK = (_ORPHAN_RESULT, _UNPAIRED_SERVER_TOOL, _SYSTEM_PLACEMENT)
+
+# These judge the request as it will be sent, so they run after the ladder.
+FINAL_RULES = (
+    HistoryRule("missing-tool-config", tools.missing_tool_config, dialects=_BEDROCK),
+    HistoryRule("call-follows-user", turn_order.call_follows_user, dialects=_GEMINI),
+    HistoryRule("opening-turn", turn_order.opening_turn,
+                on_refusal=r"must start with a user|first message must|roles must alternate|no user query found"),
+    HistoryRule("reply-after-results", turn_order.reply_after_results,
+                on_refusal=r"role 'user' after role 'tool'|cannot be provided in the same turn"),
+    HistoryRule("alternate-roles", turn_order.alternate_roles, dialects=(*_CLAUDE, *_GOOGLE), on_refusal=r"alternate|successive user or assistant"),
+    HistoryRule("prefill-whitespace", turn_order.prefill_whitespace, dialects=_CLAUDE),
+    HistoryRule("no-prefill", turn_order.no_prefill,
+                on_refusal=r"message prefill|ending with a model turn|expected last role|must end with a user|last message.{0,30}must be|prefill is incompatible"),
+    HistoryRule("top-level-cache-mark", cache_marks.top_level_cache_mark, dialects=_ANTHROPIC,
+                on_refusal=r"(?<![.\w])cache_control: extra inputs"),
+    HistoryRule("cache-mark-count", cache_marks.cache_mark_count),
+    HistoryRule("cache-mark-order", cache_marks.cache_mark_order, dialects=_CLAUDE),
+)
+# fmt: on
+
+# It works on bytes, before the request can be read, so it is no rule of the three kinds.
+LONE_SURROGATE = "lone-surrogate"
+
+RULES: tuple[Rule, ...] = (*PART_RULES, *MESSAGE_RULES, *HISTORY_RULES, *FINAL_RULES)
+RULE_DOCS = {
+    LONE_SURROGATE: mend_surrogates.__doc__ or "",
+    **{rule.name: rule.fix.__doc__ or "" for rule in RULES},
+}
+RULE_NAMES = tuple(RULE_DOCS)

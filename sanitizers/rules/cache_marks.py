@@ -1,0 +1,151 @@
+"""Prompt-cache marks that are too many, out of order or in the wrong place."""
+
+from typing import NamedTuple
+
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.jsonio import Json, object_at, text_at, without
+from fairlead.sanitizers.parts import Origin, Part, Reasoning, ToolResult
+from fairlead.sanitizers.rules.rule import Context, Edit, Spot, dropped, repaired
+from fairlead.sanitizers.view import Message
+
+# In the order in which the provider reads them.
+_FIELDS = ("tools", "toolConfig", "system")
+_MARK_KEYS = ("cache_control", "cachePoint")
+
+
+class _Mark(NamedTuple):
+    value: Json
+    # A part, or an index in a top-level field.
+    holder: Part | tuple[str, int]
+
+
+def cache_mark_count(messages: list[Message], context: Context) -> list[Message]:
+    """Removes the oldest cache marks in the history that are over the limit. The newest one, and those on
+    the tools and the system prompt, save the most.
+
+    > A maximum of 4 blocks with cache_control may be provided. Found 5.
+    """
+    if (limit := context.profile.max_cache_marks) is None:
+        return messages
+    marks = _marks(messages, context)
+    excess = len(marks) + bool(context.values.get("cache_control")) - limit
+    if excess <= 0:
+        return messages
+    expendable = [*sorted(marks[:-1], key=lambda mark: not isinstance(mark.holder, Part)), *marks[-1:]]
+    return _set(
+        messages, context, {mark.holder: None for mark in expendable[:excess]}, "too many cache marks"
+    )
+
+
+def cache_mark_order(messages: list[Message], context: Context) -> list[Message]:
+    """Shortens a one-hour cache mark that comes after a five-minute one.
+
+    > a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block
+    """
+    why, shorter, seen_short = "a long cache mark came after a short one", {}, False
+    for mark in _marks(messages, context):
+        if text_at(mark.value, "ttl") != "1h":
+            seen_short = True
+        elif seen_short:
+            shorter[mark.holder] = without(mark.value, "ttl")
+    if seen_short and text_at(automatic := context.values.get("cache_control"), "ttl") == "1h":
+        context.set_field("cache_control", without(automatic, "ttl"), why)
+    return _set(messages, context, shorter, why)
+
+
+def cache_mark_on_thinking(message: Message, spot: Spot) -> Edit | None:
+    """Moves a cache mark from a thinking block, which takes none, to the end of its message.
+
+    > thinking.cache_control: Extra inputs are not permitted
+    """
+    if not message.marks or all(part.mark is None for part in message.reasoning):
+        return None
+    parts = [part.with_mark(None) if isinstance(part, Reasoning) else part for part in message.parts]
+    return Edit(
+        [message.with_parts(notes.keep_marks(message.parts, parts))],
+        "thinking takes no cache mark",
+        action="moved",
+    )
+
+
+def nested_cache_mark(part: ToolResult, spot: Spot) -> Edit | None:
+    """Moves a cache mark from inside a tool result onto the result.
+
+    > cache_control may not be specified within `tool_result.content`
+    """
+    marks = [inner.mark for inner in part.parts if inner.mark is not None]
+    if not marks:
+        return None
+    lifted = part.edit(
+        parts=tuple(inner.with_mark(None) for inner in part.parts), mark=part.mark or marks[-1]
+    )
+    return Edit([lifted], "a cache mark cannot be inside a result", action="moved")
+
+
+def top_level_cache_mark(messages: list[Message], context: Context) -> list[Message]:
+    """Moves the request's own cache mark onto its last block, for hosts that take none at the top level.
+
+    > cache_control: Extra inputs are not permitted
+    """
+    mark = context.values.get("cache_control")
+    if mark is None or not messages:
+        return messages
+    context.make(
+        Origin("cache_control", mark), Edit([], "this host takes no top-level cache mark", action="moved")
+    )
+    context.fields = without(context.fields, "cache_control")
+    last = messages[-1]
+    return [*messages[:-1], last.with_parts(notes.keep_marks((Part(mark=mark),), list(last.parts)))]
+
+
+def _marks(messages: list[Message], context: Context) -> list[_Mark]:
+    marks: list[_Mark] = []
+    for name in _FIELDS:
+        if field := context.fields.get(name):
+            if "marks" not in field.memo:
+                found = (
+                    (object_at(block, *_MARK_KEYS), index) for index, block in enumerate(_blocks(field.value))
+                )
+                field.memo["marks"] = [_Mark(value, (name, index)) for value, index in found if value]
+            marks += field.memo["marks"]
+    for message in [message for message in messages if message.marks]:
+        marks += [_Mark(part.mark, part) for part in message.leaves() if part.mark is not None]
+    return marks
+
+
+def _blocks(value: Json) -> list[Json]:
+    blocks = value.get("tools") if isinstance(value, dict) else value
+    return blocks if isinstance(blocks, list) else []
+
+
+def _set(
+    messages: list[Message], context: Context, new: dict[Part | tuple[str, int], Json], why: str
+) -> list[Message]:
+    for name in _FIELDS:
+        if edits := {
+            holder[1]: mark for holder, mark in new.items() if isinstance(holder, tuple) and holder[0] == name
+        }:
+            value = context.values[name]
+            blocks = [
+                _with_mark(block, edits[i]) if i in edits else block for i, block in enumerate(_blocks(value))
+            ]
+            blocks = [block for block in blocks if block != {}]
+            context.set_field(name, {**value, "tools": blocks} if isinstance(value, dict) else blocks, why)
+    swaps = {holder: holder.with_mark(mark) for holder, mark in new.items() if isinstance(holder, Part)}
+    for part, changed in swaps.items():
+        origin = Origin(f"{part.origin.path}.cache_control", part.mark)
+        context.make(
+            origin,
+            dropped(why, lossy=False) if changed.mark is None else repaired(Part(node=changed.mark), why),
+        )
+    if not swaps:
+        return messages
+    return [
+        message.replacing(swaps) if any(part in swaps for part in message.leaves()) else message
+        for message in messages
+    ]
+
+
+def _with_mark(block: Json, mark: Json) -> Json:
+    key = "cachePoint" if "cachePoint" in block else "cache_control"
+    return without(block, key) if mark is None else {**block, key: mark}

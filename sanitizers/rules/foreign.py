@@ -1,0 +1,118 @@
+"""Parts, keys and messages that come from another API, or from an agent's own storage."""
+
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.jsonio import to_text, without
+from fairlead.sanitizers.parts import (
+    Attachment,
+    Compaction,
+    Part,
+    Reasoning,
+    ServerTool,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from fairlead.sanitizers.rules.attachments import is_sendable
+from fairlead.sanitizers.rules.rule import Edit, Spot, dropped, repaired
+from fairlead.sanitizers.view import Message
+
+# Agents' and libraries' own bookkeeping, which no API has on a block or a message.
+_BOOKKEEPING = frozenset(
+    {"sessionID", "messageID", "providerOptions", "providerMetadata", "synthetic", "_meta"}
+)
+_ON_TEXT = {"anthropic": {"id", "annotations", "time"}, "chat": {"time"}, "responses": {"citations", "time"}}
+_ON_MESSAGES = {
+    "anthropic": {"tool_calls", "tool_call_id", "function_call", "refusal", "reasoning_content", "name"}
+}
+
+
+def foreign_part(part: Text | Attachment | Compaction, spot: Spot) -> Edit | None:
+    """Rewrites another API's or an agent's text, image or document part as the target's own. None of its
+    keys or ids reach the provider.
+
+    > Input tag 'file' found using 'type' does not match any of the expected tags
+    > Invalid value: 'input_text'. Supported values are: 'output_text' and 'refusal'.
+    > Invalid JSON payload received. Unknown name "type"
+    """
+    if not part.foreign or part.edited:
+        return None
+    if isinstance(part, Compaction):
+        return repaired(part.as_text(part.summary), "a foreign summary became text") if part.summary else None
+    if isinstance(part, Text):
+        return repaired(part.edit(), "foreign text part")
+    return (
+        repaired(part.edit(stored=False), f"foreign {part.noun} part")
+        if is_sendable(part, spot.profile)
+        else None
+    )
+
+
+def foreign_tool_block(part: ToolCall | ToolResult | ServerTool, spot: Spot) -> Edit | None:
+    """Rewrites a tool call or result that is in another API's shape. One that cannot be a call or a result
+    where it stands becomes fenced text.
+
+    > Input tag 'tool-call' found using 'type' does not match any of the expected tags
+    > `tool_use` blocks can only be in `assistant` messages
+    """
+    misplaced = spot.in_result or (isinstance(part, ToolCall) and spot.role != "assistant")
+    if misplaced or (part.foreign and isinstance(part, ServerTool)):
+        return repaired(tool_block_as_text(part), "a tool block that cannot stand here became text")
+    return repaired(part.edit(), "foreign tool block") if part.foreign and not part.edited else None
+
+
+def tool_block_as_text(part: Part) -> Text:
+    return part.as_text(notes.fenced("record of a tool's use; not the user's words", to_text(part.node)))
+
+
+def foreign_reasoning(part: Reasoning, spot: Spot) -> Edit | None:
+    """Drops reasoning that is in another API's shape, which the target could not verify.
+
+    > Input tag 'reasoning' found using 'type' does not match any of the expected tags
+    """
+    return dropped("reasoning from another API") if part.foreign else None
+
+
+def foreign_key(part: Part, spot: Spot) -> Edit | None:
+    """Removes an agent's bookkeeping, or another API's keys, from a block of the target's own. A key that
+    we don't know is forwarded.
+
+    > Extra inputs are not permitted
+    > Unknown parameter: 'input[0].content[0].cache_control'.
+    """
+    node = part.node
+    if (
+        not isinstance(node, dict)
+        or len(node) < 2
+        or part.foreign
+        or (isinstance(part, Text) and part.is_data)
+    ):
+        return None
+    keys = node.keys() & _BOOKKEEPING
+    if "cache_control" in node and spot.dialect.mark_key != "cache_control":
+        keys.add("cache_control")
+    if isinstance(part, Text | Attachment) and len(node) > 2:
+        keys |= node.keys() & _ON_TEXT.get(spot.dialect.name, ())
+        if str(node.get("id")).startswith("prt_"):
+            keys.add("id")
+    if not keys:
+        return None
+    return repaired(part.with_node(without(node, *keys)), f"foreign keys: {', '.join(sorted(keys))}")
+
+
+def foreign_message(message: Message, spot: Spot) -> Edit | None:
+    """Rewrites a message that is in another API's shape, carries its keys, or has another name for its role.
+
+    > Unexpected role "tool". Allowed roles are "user" or "assistant"
+    > Please use a valid role: user, model.
+    """
+    if message.foreign:
+        return repaired(message.with_parts(message.parts), "foreign message shape or role")
+    if not isinstance(message.node, dict) or len(message.node) < 3:
+        return None
+    keys = message.node.keys() & {*_BOOKKEEPING, *_ON_MESSAGES.get(spot.dialect.name, ())}
+    if not keys or any(part.origin is message.origin for part in message.parts):
+        return None
+    lossy = any(message.node[key] for key in keys - _BOOKKEEPING)
+    return repaired(
+        message.with_node(without(message.node, *keys)), f"foreign keys: {', '.join(sorted(keys))}", lossy
+    )

@@ -1,0 +1,95 @@
+"""Images that are damaged, too large, or of a type that the target does not take."""
+
+import pybase64
+
+from fairlead.sanitizers.media.attachments import bytes_of
+from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
+from fairlead.sanitizers.parts import Attachment
+from fairlead.sanitizers.rules.rule import Context, Edit, Spot, omitted, repaired
+from fairlead.sanitizers.view import Message
+
+
+def corrupt_image(part: Attachment, spot: Spot) -> Edit | None:
+    """Decodes an image that looks cut off or damaged, and puts a placeholder there if it is.
+
+    > Could not process image
+    > Unable to process input image.
+    """
+    return verify_images(part, spot) if part.suspect else None
+
+
+def verify_images(part: Attachment, spot: Spot) -> Edit | None:
+    """Decodes every image, to find the damaged one that a refusal did not name.
+
+    > Could not process image
+    > The image data you provided does not represent a valid image.
+    > Provided image is not valid
+    """
+    if part.kind != "image" or not part.data or part.problem:
+        return None
+    fault = spot.media.check_image(bytes_of(part))
+    return omitted(part, "image", fault.why) if fault and not fault.our_fault else None
+
+
+def convert_image(part: Attachment, spot: Spot) -> Edit | None:
+    """Converts an image to a type that the target takes, and scales down one with too many bytes or pixels.
+
+    > Input should be 'image/jpeg', 'image/png', 'image/gif' or 'image/webp'
+    > image exceeds 10 MB maximum
+    > At least one of the image dimensions exceed max allowed size: 8000 pixels
+    > You uploaded an unsupported image.
+    > The image you provided requires N patches after processing, exceeding the limit of 30000.
+    """
+    return _fit(part, spot, spot.profile.max_image_side)
+
+
+def many_images(messages: list[Message], context: Context) -> list[Message]:
+    """Scales images down to the tighter limit that holds when a request has many of them.
+
+    > At least one of the image dimensions exceed max allowed size for many-image requests: 3000 pixels
+    """
+    profile = context.profile
+    if not (side := profile.many_images_side):
+        return messages
+    images = [part for message in messages for part in message.attachments if part.kind == "image"]
+    if len(images) <= profile.many_images or all(max(part.width, part.height) <= side for part in images):
+        return messages
+    return [_fit_all(message, context, side) if message.attachments else message for message in messages]
+
+
+def _fit_all(message: Message, context: Context, side: int) -> Message:
+    profile = context.profile
+    key = ("many-images", side, profile.image_types, profile.max_image_bytes, context.lossless)
+    if key not in message.memo:
+        edits = {part: _fit(part, context.spot, side) for part in message.attachments}
+        made = {part: edit for part, edit in edits.items() if edit and not (edit.lossy and context.lossless)}
+        message.memo[key] = (
+            made,
+            made and message.replacing({part: edit.new[0] for part, edit in made.items()}),
+        )
+    made, fitted = message.memo[key]
+    for part, edit in made.items():
+        context.make(part.origin, edit)
+    return fitted or message
+
+
+def _fit(part: Attachment, spot: Spot, max_side: int | None) -> Edit | None:
+    profile = spot.profile
+    if part.kind != "image" or not part.data or part.problem:
+        return None
+    if part.mime not in profile.image_types:
+        why = f"this provider takes no {part.mime}"
+    elif max_side and max(part.width, part.height) > max_side:
+        why = f"a side was over {max_side} pixels"
+    elif profile.max_image_bytes and len(part.data) > profile.max_image_bytes:
+        why = f"it was over {profile.max_image_bytes} bytes of base64"
+    else:
+        return None
+    picture = spot.media.fit_image(
+        bytes_of(part), ImageLimits(profile.image_types, max_side, profile.max_image_bytes)
+    )
+    if isinstance(picture, Unusable):
+        return omitted(part, "image", f"{why}, and {picture.why}")
+    data = pybase64.b64encode_as_string(picture.data)
+    new = part.edit(data=data, mime=picture.mime, width=picture.width, height=picture.height, suspect=False)
+    return repaired(new, f"{why}; now {picture.mime}, {picture.width}×{picture.height}", picture.lossy)

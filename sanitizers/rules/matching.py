@@ -1,0 +1,131 @@
+"""Works out which result answers which call. The pairing rules share it."""
+
+from dataclasses import dataclass, field
+
+from fairlead.sanitizers.parts import ToolCall, ToolResult
+from fairlead.sanitizers.rules.rule import Context
+from fairlead.sanitizers.view import Message
+
+
+@dataclass(eq=False)
+class Step:
+    """The calls of one reply, which ends with message `last`."""
+
+    last: int
+    calls: list[ToolCall] = field(default_factory=list)
+
+
+@dataclass
+class Matching:
+    steps: list[Step] = field(default_factory=list)
+    answers: dict[ToolCall, ToolResult] = field(default_factory=dict)
+    # The index of the message that holds each result.
+    places: dict[ToolResult, int] = field(default_factory=dict)
+    orphans: list[ToolResult] = field(default_factory=list)
+    # Each with the result that it repeats.
+    duplicates: dict[ToolResult, ToolResult] = field(default_factory=dict)
+
+
+def match(messages: list[Message], context: Context) -> Matching | None:
+    """None for a history that is plainly sound."""
+    seen = context.scratch.get("matching")
+    if seen is None or seen[0] is not messages:
+        found = None if _is_plainly_sound(messages, context) else _match(messages, context)
+        seen = context.scratch["matching"] = messages, found
+    return seen[1]
+
+
+def _is_plainly_sound(messages: list[Message], context: Context) -> bool:
+    merges, together = context.spot.dialect.merges_neighbours, context.profile.results_by_position
+    pending: list[str | None] = []
+    answering = False
+    for message in messages:
+        if results := message.results:
+            for result in results:
+                if result.call_id not in pending:
+                    return False
+                pending.remove(result.call_id)
+            is_mixed = len(results) != len(message.parts)
+            if message.role != "user" or (pending and (together or is_mixed)):
+                return False
+            if is_mixed and message.parts[: len(results)] != results:
+                return False
+            answering = True
+        elif pending and (answering or not merges or message.role != "assistant"):
+            return False
+        elif message.calls:
+            answering = False
+            pending += [call.id for call in message.calls]
+    return not pending
+
+
+def _match(messages: list[Message], context: Context) -> Matching:
+    found = Matching(_steps(messages, context.spot.dialect.merges_neighbours))
+    by_position = context.profile.results_by_position
+    if by_position:
+        for step in found.steps:
+            results = messages[step.last + 1].results if step.last + 1 < len(messages) else ()
+            if len(results) == len(step.calls):
+                found.answers.update(zip(step.calls, results, strict=True))
+    taken = set(found.answers.values())
+
+    # By id, or where there is none by name: the calls of the latest message to use it.
+    calls: dict[str, list[ToolCall]] = {}
+    has_replied = False
+    for index, message in enumerate(messages):
+        has_replied |= message.role == "assistant"
+        fresh: dict[str, list[ToolCall]] = {}
+        for call in message.calls:
+            for key in (call.id, f"\n{call.name}") if by_position else (call.id,):
+                fresh.setdefault(key, []).append(call)
+        for key, made in fresh.items():
+            calls[key] = made + [call for call in calls.get(key, ()) if call not in found.answers]
+        for result in message.results:
+            found.places[result] = index
+            if result in taken or result.call_id is None:
+                continue
+            candidates = calls.get(result.call_id) if result.call_id or not by_position else None
+            if candidates is None and by_position:
+                candidates = [
+                    call for call in calls.get(f"\n{result.name}", ()) if not (call.id and result.call_id)
+                ]
+            if candidates:
+                _answer(found, candidates, result)
+            elif not context.stateful or (has_replied and context.profile.adjacent_results):
+                found.orphans.append(result)
+    _adopt_early_results(found)
+    return found
+
+
+def _answer(found: Matching, candidates: list[ToolCall], result: ToolResult) -> None:
+    if call := next((call for call in candidates if call not in found.answers), None):
+        found.answers[call] = result
+    elif not result.call_id and result.parts:
+        # With no id there is no telling that it repeats anything.
+        found.orphans.append(result)
+    elif not (first := found.answers[candidates[0]]).running:
+        found.duplicates[result] = first
+
+
+def _adopt_early_results(found: Matching) -> None:
+    """A result that was saved ahead of its call is no orphan."""
+    unanswered = {
+        call.id: call for step in found.steps for call in step.calls if call.id and call not in found.answers
+    }
+    for result in list(found.orphans) if unanswered else ():
+        if call := unanswered.pop(result.call_id or "", None):
+            found.answers[call] = result
+            found.orphans.remove(result)
+
+
+def _steps(messages: list[Message], merges: bool) -> list[Step]:
+    steps: list[Step] = []
+    for index, message in enumerate(messages):
+        if message.role != "assistant":
+            continue
+        if merges and steps and steps[-1].last == index - 1 and not messages[index - 1].results:
+            steps[-1].last = index
+            steps[-1].calls += message.calls
+        elif message.calls:
+            steps.append(Step(index, list(message.calls)))
+    return steps

@@ -1,0 +1,113 @@
+"""Blocks and fields that no other rule foresaw, and that a refusal pointed at."""
+
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.jsonio import Json, text_at, without
+from fairlead.sanitizers.parts import PDF, Attachment, Compaction, Opaque, Part, Reasoning, ServerTool, Text
+from fairlead.sanitizers.rules.attachments import as_text
+from fairlead.sanitizers.rules.foreign import tool_block_as_text
+from fairlead.sanitizers.rules.pdfs import extracted
+from fairlead.sanitizers.rules.rule import Edit, Spot, dropped, omitted, repaired
+from fairlead.sanitizers.view import Message
+
+_WHY = "the provider refused it"
+
+
+def refused_block(part: Attachment | Opaque | Compaction | ServerTool | Reasoning, spot: Spot) -> Edit | None:
+    """Puts a placeholder where the provider has refused a block, or every block of its type. Whatever text
+    it holds is kept.
+
+    > Input tag 'hologram' found using 'type' does not match any of the expected tags
+    > Unable to download the file.
+    """
+    profile = spot.profile
+    by_type = bool(profile.refused_types) and tag_of(part.node) in profile.refused_types
+    if isinstance(part, Reasoning):
+        return dropped(_WHY) if by_type else None
+    if not by_type and not (profile.refused_blocks and part.fingerprint in profile.refused_blocks):
+        return None
+    if isinstance(part, Attachment):
+        if part.text is not None:
+            return as_text(part, part.text, _WHY)
+        return (
+            extracted(part, spot, _WHY) if part.mime == PDF and part.data else omitted(part, part.noun, _WHY)
+        )
+    if isinstance(part, ServerTool) or tag_of(part.node) == "search_result":
+        return repaired(tool_block_as_text(part), _WHY)
+    edit = omitted(part, f"{notes.name(tag_of(part.node))} block", _WHY)
+    text = part.summary if isinstance(part, Compaction) else text_at(part.node, "text", "content", "refusal")
+    if text.strip():
+        is_a_tools = part.origin.value is not None and tag_of(part.node).endswith(("_output", "result"))
+        return repaired(tool_block_as_text(part) if is_a_tools else part.as_text(text), _WHY, lossy=True)
+    return edit
+
+
+def refused_field(part: Part, spot: Spot) -> Edit | None:
+    """Removes a field that the provider has refused from every block of that type.
+
+    > messages.0.content.1.text.tone: Extra inputs are not permitted
+    > Unknown parameter: 'input[3].status'.
+    > Invalid JSON payload received. Unknown name "id" at 'contents[1].parts[0].function_call': Cannot find field.
+    """
+    fields = spot.profile.refused_fields
+    if (
+        not fields
+        or not isinstance(part.node, dict)
+        or part.foreign
+        or (isinstance(part, Text) and part.is_data)
+    ):
+        return None
+    if isinstance(part, Reasoning) and part.is_field:
+        return dropped(_WHY) if _without_refused(part.node, "message", fields) != part.node else None
+    tag = tag_of(part.node)
+    unmarked = part.mark is not None and f"{tag}/{plain(spot.dialect.mark_key or 'cachePoint')}" in fields
+    node = _without_refused(part.node, tag, fields)
+    if node == part.node and not unmarked:
+        return None
+    new = part.with_node(node).with_mark(None if unmarked else part.mark)
+    return repaired(new, "the provider refused one of its fields", lossy=node != part.node)
+
+
+def refused_message_field(message: Message, spot: Spot) -> Edit | None:
+    """Removes a field that the provider has refused from every message.
+
+    > messages.1.id: Extra inputs are not permitted
+    > property 'reasoning_content' is unsupported
+    """
+    fields, node = spot.profile.refused_fields, message.node
+    if (
+        not fields
+        or not isinstance(node, dict)
+        or any(part.origin is message.origin for part in message.parts)
+    ):
+        return None
+    mended = _without_refused(node, "message", fields)
+    return (
+        None
+        if mended == node
+        else repaired(message.with_node(mended), "the provider refused one of its fields", True)
+    )
+
+
+def tag_of(node: Json) -> str:
+    """A block's type. Where blocks have none, it is their first key; for a tool message, its role."""
+    return text_at(node, "type", "role") or (next(iter(node), "") if isinstance(node, dict) else "")
+
+
+def plain(key: str) -> str:
+    """Errors may spell a key in snake_case where the request has camelCase."""
+    return key.replace("_", "").lower()
+
+
+def _without_refused(node: Json, tag: str, fields: frozenset[str]) -> Json:
+    for field in sorted(fields):
+        owner, *keys = field.split("/")
+        if owner in (tag, "*"):
+            node = _remove(node, keys)
+    return node
+
+
+def _remove(node: Json, keys: list[str]) -> Json:
+    key = next((key for key in node if plain(key) == keys[0]), None) if isinstance(node, dict) else None
+    if key is None:
+        return node
+    return without(node, key) if len(keys) == 1 else {**node, key: _remove(node[key], keys[1:])}

@@ -1,0 +1,149 @@
+"""What a rule is, and what it is given.
+
+A rule is a plain function, and its docstring is its entry in the reference. There are three kinds. A
+part rule and a message rule see only their subject and a `Spot`, so their work on a message is done once
+and remembered. A history rule sees every message on every request, so it must pass quickly over a sound
+history.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.changes import Action, Change
+from fairlead.sanitizers.dialects.base import Dialect
+from fairlead.sanitizers.jsonio import Json, encode
+from fairlead.sanitizers.media.jobs import Converter
+from fairlead.sanitizers.parts import Attachment, Origin, Part, Text, ToolCall, ToolResult
+from fairlead.sanitizers.profiles import DialectName, Profile
+from fairlead.sanitizers.request import Field, Values
+from fairlead.sanitizers.view import Message, Role
+
+_SHOWN_CHARS = 4000
+
+
+class Spot(NamedTuple):
+    dialect: Dialect
+    profile: Profile
+    media: Converter
+    role: Role = "user"
+    in_result: bool = False
+
+
+class Edit(NamedTuple):
+    """What takes the subject's place. With no reason it only adds to what is known, and is not recorded."""
+
+    new: Sequence[Any]
+    reason: str
+    lossy: bool = False
+    action: Action = "repaired"
+
+    def change(self, rule: str, origin: Origin) -> Change:
+        size = sum(len(encode(each.value)) if isinstance(each, Field) else each.size for each in self.new)
+        shown = "\n".join(map(_show, self.new))[:_SHOWN_CHARS]
+        return origin.original.change(rule, self.action, self.lossy, origin.path, self.reason, size, shown)
+
+
+def repaired(new: Part | Message | Field, reason: str, lossy: bool = False) -> Edit:
+    return Edit([new], reason, lossy)
+
+
+def dropped(reason: str, lossy: bool = True) -> Edit:
+    return Edit([], reason, lossy, "dropped")
+
+
+def omitted(part: Part, noun: str, why: str) -> Edit:
+    """A placeholder that tells the model what it is not seeing, and why."""
+    return Edit([notes.placeholder(part, f"{noun} omitted: {why}")], why, True, "cleared")
+
+
+@dataclass(slots=True)
+class Context:
+    """A history rule's workbench. If the rule raises, all that it did here is thrown away."""
+
+    spot: Spot
+    fields: dict[str, Field]
+    # The provider holds the start of this history.
+    stateful: bool
+    lossless: bool
+    rule: str = ""
+    changes: list[Change] = field(default_factory=list)
+    # For rules that share a piece of work.
+    scratch: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def profile(self) -> Profile:
+        return self.spot.profile
+
+    @property
+    def values(self) -> Values:
+        return Values(self.fields)
+
+    def make(self, origin: Origin, edit: Edit) -> bool:
+        """Record an edit. False means that the mode forbids it, and the rule must leave its subject."""
+        if edit.lossy and self.lossless:
+            return False
+        self.changes.append(edit.change(self.rule, origin))
+        return True
+
+    def insert(self, near: Origin, new: Part | Message | Field, reason: str) -> None:
+        self.make(Origin(near.path), Edit([new], reason, action="inserted"))
+
+    def set_field(self, name: str, value: Json, reason: str, lossy: bool = False) -> None:
+        new = Field(value)
+        if self.make(Origin(name, self.values.get(name)), repaired(new, reason, lossy)):
+            self.fields = {**self.fields, name: new}
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class _Named:
+    # Empty for every dialect.
+    dialects: tuple[DialectName, ...] = ()
+    # If set, the rule waits for a refusal that matches this pattern, or for the operator.
+    on_refusal: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class PartRule(_Named):
+    name: str
+    subject: type[Part] | tuple[type[Part], ...]
+    fix: Callable[[Any, Spot], Edit | None]
+
+
+@dataclass(frozen=True, slots=True)
+class MessageRule(_Named):
+    name: str
+    fix: Callable[[Message, Spot], Edit | None]
+
+
+@dataclass(frozen=True, slots=True)
+class HistoryRule(_Named):
+    """Its function returns the very list that it was given, unless it changes a message."""
+
+    name: str
+    fix: Callable[[list[Message], Context], list[Message]]
+
+
+Rule = PartRule | MessageRule | HistoryRule
+
+
+def user_note(words: str, near: Origin, role: Role = "user") -> Message:
+    return Message(role, [notes.made(notes.note(words))], Origin(near.path))
+
+
+def _show(new: Part | Message | Field) -> str:
+    match new:
+        case Text():
+            return new.text[:_SHOWN_CHARS]
+        case Attachment():
+            return f"({new.mime or new.kind}{f', {new.width}×{new.height}' if new.width else ''})"
+        case ToolCall():
+            return f"(call {new.id} to {new.name}) {new.input_text[:_SHOWN_CHARS]}"
+        case ToolResult():
+            return "\n".join([f"(result of {new.call_id})", *map(_show, new.parts)])
+        case Message():
+            return "\n".join([f"({new.role})", *map(_show, new.parts)])
+        case Field():
+            return new.raw[:_SHOWN_CHARS].decode(errors="ignore")
+    return encode(new.node)[:_SHOWN_CHARS].decode(errors="ignore")

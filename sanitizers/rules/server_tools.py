@@ -1,0 +1,115 @@
+"""Tools that the provider runs itself, and references to tools."""
+
+import re
+
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.jsonio import Json, text_at, to_text, without
+from fairlead.sanitizers.parts import Opaque, Part, ServerTool, Text
+from fairlead.sanitizers.rules.foreign import tool_block_as_text
+from fairlead.sanitizers.rules.rule import Context, Edit, Spot, omitted, repaired
+from fairlead.sanitizers.view import Message, exchange
+
+_SERVER_ID = re.compile("srvtoolu_[a-zA-Z0-9_]+")
+
+
+def unpaired_server_tool(messages: list[Message], context: Context) -> list[Message]:
+    """Turns a server tool's call with no result, or its result with no call, into text. A call that the
+    provider has yet to finish is left alone.
+
+    > was found without a corresponding `web_search_tool_result` block
+    > unexpected `tool_use_id` found in `web_search_tool_result` blocks
+    """
+    blocks = [
+        (index, part)
+        for index, message in enumerate(messages)
+        if message.server_tools
+        for part in message.server_tools
+    ]
+    if not blocks:
+        return messages
+    calls = {part.id for _, part in blocks if not part.is_result}
+    results = {part.id for _, part in blocks if part.is_result}
+    # A call stays open until the user says something other than a tool's result.
+    prompts = (
+        i
+        for i, message in enumerate(messages)
+        if message.role == "user" and len(message.results) < len(message.parts)
+    )
+    last_prompt = max(prompts, default=-1)
+    swaps: dict[Part, list[Part]] = {}
+    for index, part in blocks:
+        if (part.id not in calls and not context.stateful) or (
+            part.id not in results and index < last_prompt
+        ):
+            swaps[part] = [_readable(part)]
+            if not context.make(
+                part.origin, Edit(swaps[part], "its other half is missing", _is_sealed(part))
+            ):
+                del swaps[part]
+    return exchange(messages, swaps)
+
+
+def server_tool_id(part: ServerTool, spot: Spot) -> Edit | None:
+    """Turns another host's server tool blocks, known by their ids, into text.
+
+    > server_tool_use.id: String should match pattern '^srvtoolu_[a-zA-Z0-9_]+$'
+    """
+    if _SERVER_ID.fullmatch(part.id) or text_at(part.node, "type").startswith("mcp_"):
+        return None
+    return repaired(_readable(part), "another host ran this tool", _is_sealed(part))
+
+
+def sealed_search_results(part: ServerTool | Text, spot: Spot) -> Edit | None:
+    """Turns search results that another account's key encrypted into text, and removes citations of them.
+
+    > Invalid encrypted_content in search_result block
+    > Invalid encrypted_index in text block
+    """
+    if isinstance(part, ServerTool):
+        return repaired(_readable(part), "the provider cannot decrypt this tool's results", _is_sealed(part))
+    if not isinstance(part.node, dict) or "encrypted_index" not in to_text(part.node.get("citations")):
+        return None
+    return repaired(
+        part.with_node(without(part.node, "citations")), "the provider cannot decrypt its citations", True
+    )
+
+
+def _is_sealed(part: Part) -> bool:
+    return '"encrypted_' in to_text(part.node)
+
+
+def _readable(part: Part) -> Text:
+    return tool_block_as_text(part.with_node(_unsealed(part.node)))
+
+
+def _unsealed(value: Json) -> Json:
+    if isinstance(value, dict):
+        return {key: _unsealed(inner) for key, inner in value.items() if not key.startswith("encrypted_")}
+    return [_unsealed(inner) for inner in value] if isinstance(value, list) else value
+
+
+def missing_tool_reference(messages: list[Message], context: Context) -> list[Message]:
+    """Puts a placeholder where a result refers to a tool that is no longer declared.
+
+    > Tool reference 'x' not found in available tools
+    """
+    tools = context.values.get("tools")
+    declared = {text_at(tool, "name") for tool in tools} if isinstance(tools, list) else set()
+    mended = []
+    for message in messages:
+        swaps: dict[Part, Part] = {}
+        for part in message.leaves():
+            if isinstance(part, Opaque | ServerTool):
+                for name in _references(part.node) - declared:
+                    edit = omitted(part, f"reference to tool {notes.name(name)}", "it is no longer available")
+                    if part not in swaps and context.make(part.origin, edit):
+                        swaps[part] = edit.new[0]
+        mended.append(message.replacing(swaps) if swaps else message)
+    return messages if mended == messages else mended
+
+
+def _references(value: Json) -> set[str]:
+    if text_at(value, "type") == "tool_reference":
+        return {text_at(value, "tool_name")}
+    inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+    return {name for each in inner for name in _references(each)}

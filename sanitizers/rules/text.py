@@ -1,0 +1,112 @@
+"""Text that is empty, blank or too long."""
+
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.dialects.gemini import SIGNATURE_KEYS
+from fairlead.sanitizers.jsonio import text_at
+from fairlead.sanitizers.parts import Opaque, Text, ToolResult
+from fairlead.sanitizers.rules.rule import Edit, Spot, dropped, repaired
+from fairlead.sanitizers.view import Message
+
+_ROOM_FOR_A_NOTE = 100
+
+
+def blank_text(part: Text, spot: Spot) -> Edit | None:
+    """Drops a text block that is empty or only whitespace.
+
+    > text content blocks must be non-empty
+    > text content blocks must contain non-whitespace text
+    > The text field in the ContentBlock object at messages.1.content.0 is blank.
+    > cache_control cannot be set for empty text blocks
+    """
+    if (
+        spot.profile.blank_text
+        or (part.text and not part.text.isspace())
+        or text_at(part.node, *SIGNATURE_KEYS)
+    ):
+        return None
+    if spot.in_result and spot.dialect.name != "anthropic":
+        return None
+    return dropped("blank text", lossy=False)
+
+
+def empty_part(part: Opaque, spot: Spot) -> Edit | None:
+    """Drops a block with nothing in it, which is what some agents make of a block that they don't know.
+
+    > required oneof field 'data' must have one initialized field
+    """
+    return dropped("empty block", lossy=False) if part.node is None or part.node == {} else None
+
+
+def long_text(part: Text, spot: Spot) -> Edit | None:
+    """Keeps the head and the tail of a string that is over the API's length limit.
+
+    > string too long. Expected a string with maximum length 10485760
+    """
+    limit = spot.profile.max_text_chars
+    if limit is None or len(part.text) <= limit:
+        return None
+    text = notes.head_and_tail(part.text, max(0, limit - _ROOM_FOR_A_NOTE), part.origin.original.ref)
+    return Edit([part.edit(text=text)], f"over {limit} characters", True, "trimmed")
+
+
+def empty_error_result(part: ToolResult, spot: Spot) -> Edit | None:
+    """Gives an error result with no content a line of text.
+
+    > content cannot be empty if `is_error` is true
+    > cannot be empty when status value is error.
+    """
+    if part.parts or not part.is_error:
+        return None
+    words = notes.made(notes.note("the tool failed and gave no output"))
+    return repaired(part.edit(parts=(words,)), "empty error result")
+
+
+def empty_message(message: Message, spot: Spot) -> Edit | None:
+    """Drops an empty reply, fills an empty user message with a placeholder, and mends a null or an empty
+    list where the API wants something else.
+
+    > user messages must have non-empty content
+    > contents.parts must not be empty.
+    > Invalid value for 'content': expected a string, got null.
+    > Invalid 'messages[1].tool_calls': empty array.
+    """
+    dialect, node = spot.dialect.name, message.node
+    if dialect == "chat":
+        return _empty_in_chat(message) if isinstance(node, dict) and message.role != "other" else None
+    if message.parts or dialect == "responses":
+        return None
+    if message.role == "user":
+        return repaired(message.with_parts([notes.made(notes.note("empty message"))]), "empty message")
+    return None if dialect == "anthropic" else dropped("empty message", lossy=False)
+
+
+def _empty_in_chat(message: Message) -> Edit | None:
+    node = message.node
+    stands_alone = message.calls or any(node.get(key) for key in ("function_call", "audio", "refusal"))
+    if not message.foreign and (
+        node.get("content") == [] or (node.get("content") is None and not stands_alone)
+    ):
+        if not message.parts and message.role != "user" and not stands_alone:
+            return dropped("empty message", lossy=False)
+        parts = [
+            part.edit(node={**node, "content": ""}) if part.node is node else part for part in message.parts
+        ]
+        return repaired(message.with_node({**node, "content": ""}).with_parts(parts), "null or empty content")
+    if node.get("tool_calls") == []:
+        return repaired(message.with_parts(message.parts), "empty list of tool calls")
+    return None
+
+
+def empty_reply(message: Message, spot: Spot) -> Edit | None:
+    """Drops replies with no text and no call, which an aborted turn leaves behind.
+
+    > the message at position 29 with role 'assistant' must not be empty
+    > all messages must have non-empty content except for the optional final assistant message
+    > Assistant message must have either content or tool_calls, but not none.
+    """
+    if message.role != "assistant" or message.marks:
+        return None
+    others = [part for part in message.parts if not isinstance(part, Text) or part.text.strip()]
+    if not others or (spot.dialect.name == "chat" and len(others) == len(message.reasoning)):
+        return dropped("empty reply", lossy=bool(others))
+    return None

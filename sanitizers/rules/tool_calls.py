@@ -1,0 +1,104 @@
+"""The names and arguments of past tool calls, and the shape of what they returned."""
+
+import re
+
+from fairlead.sanitizers.arguments import parse_object, trim_input
+from fairlead.sanitizers.jsonio import to_text
+from fairlead.sanitizers.parts import Text, ToolCall, ToolResult
+from fairlead.sanitizers.rules.rule import Edit, Spot, repaired
+
+
+def tool_name(part: ToolCall, spot: Spot) -> Edit | None:
+    """Rewrites the name in a past call, where a model made up one that the API refuses.
+
+    > Invalid 'input[3].name': string does not match pattern. Expected a string that matches the pattern '^[a-zA-Z0-9_-]+$'.
+    > tool_use.name: String should have at most 200 characters
+    """
+    profile, name = spot.profile, part.name
+    if profile.tool_name_characters:
+        name = re.sub(f"[^{profile.tool_name_characters}]", "_", name)
+    name = name[: profile.max_tool_name_chars] or "unnamed"
+    return (
+        None if name == part.name else repaired(part.edit(name=name), "the provider refuses this tool name")
+    )
+
+
+def tool_arguments(part: ToolCall, spot: Spot) -> Edit | None:
+    """Gives a call's arguments the type that the API wants: an object, or a string of JSON. A value that
+    is no object is wrapped in one.
+
+    > tool_use.input: Input should be an object
+    > Invalid type for 'messages[1].tool_calls[0].function.arguments': expected a string.
+    """
+    value = part.input
+    if spot.dialect.name in ("chat", "responses"):
+        if isinstance(value, str) or part.kind == "builtin":
+            return None
+        return repaired(
+            part.edit(input=to_text({} if value is None else value)), "arguments must be a string"
+        )
+    return (
+        None
+        if isinstance(value, dict)
+        else repaired(part.edit(input=_as_object(value)), "arguments must be an object")
+    )
+
+
+def json_arguments(part: ToolCall, spot: Spot) -> Edit | None:
+    """Wraps arguments that are not a JSON object, for servers that parse them.
+
+    > Failed to parse tool call arguments as JSON
+    > Unterminated string starting at
+    """
+    if part.kind != "function" or not isinstance(part.input, str) or parse_object(part.input) is not None:
+        return None
+    return repaired(part.edit(input=to_text(_as_object(part.input))), "arguments were not a JSON object")
+
+
+def _as_object(value: object) -> dict[str, object]:
+    if value is None or value == "":
+        return {}
+    parsed = parse_object(value) if isinstance(value, str) else None
+    return {"input": value} if parsed is None else parsed
+
+
+def long_arguments(part: ToolCall, spot: Spot) -> Edit | None:
+    """Trims arguments that are over the API's length limit, largest strings first.
+
+    > Invalid 'input[3].arguments': string too long. Expected a string with maximum length 1048576
+    """
+    limit = spot.profile.max_arguments_chars
+    if limit is None or part.kind != "function" or len(part.input_text) <= limit:
+        return None
+    return Edit([trim_input(part, limit, at_any_cost=True)], f"over {limit} characters", True, "trimmed")
+
+
+def result_shape(part: ToolResult, spot: Spot) -> Edit | None:
+    """Wraps a tool's JSON in an object, or makes it text, where the API takes only objects.
+
+    > Invalid value at 'contents[2].parts[0].function_response.response' (type.googleapis.com/google.protobuf.Struct)
+    > Provide a json object for the field and try again.
+    """
+    if spot.dialect.name == "gemini":
+        answer = part.node.get("functionResponse") or part.node.get("function_response") or {}
+        sound = part.foreign or isinstance(answer.get("response"), dict)
+        return None if sound else repaired(part.edit(), "a response must be an object")
+    bare = {
+        each
+        for each in part.parts
+        if isinstance(each, Text) and each.is_data and not each.text.startswith("{")
+    }
+    if not bare:
+        return None
+    parts = tuple(each.edit() if each in bare else each for each in part.parts)
+    return repaired(part.edit(parts=parts), "a json block must hold an object")
+
+
+def result_refs(part: Text, spot: Spot) -> Edit | None:
+    """Sends a tool's JSON as a string when it has a `$ref` key, which Gemini takes for a link to an attachment.
+
+    > The referenced name `X` in function_response.response does not match to a display_name
+    """
+    if not part.is_data or part.edited or '"$ref"' not in part.text:
+        return None
+    return repaired(part.edit(), "the response has a $ref key")

@@ -1,0 +1,121 @@
+"""Orders of roles that the target refuses. These run after the ladder, whose cuts change the order."""
+
+from fairlead.sanitizers.parts import Text
+from fairlead.sanitizers.rules.rule import Context, Edit, repaired, user_note
+from fairlead.sanitizers.view import Message, Role
+
+
+def call_follows_user(messages: list[Message], context: Context) -> list[Message]:
+    """Puts a user turn before a call that opens the history or follows another of the model's turns.
+
+    > Please ensure that function call turn comes immediately after a user turn or after a function response turn.
+    """
+    gaps = [
+        index
+        for index, message in enumerate(messages)
+        if message.calls and (messages[index - 1].role == "assistant" if index else not context.stateful)
+    ]
+    return _insert(messages, gaps, "user", "continue", "a call must follow a user's turn", context)
+
+
+def opening_turn(messages: list[Message], context: Context) -> list[Message]:
+    """Puts a user turn before a history that opens with a reply.
+
+    > A conversation must start with a user message.
+    """
+    first = next((index for index, message in enumerate(messages) if message.role != "system"), None)
+    gaps = [first] if first is not None and messages[first].role == "assistant" else []
+    return _insert(messages, gaps, "user", "the conversation starts here", "a user must speak first", context)
+
+
+def reply_after_results(messages: list[Message], context: Context) -> list[Message]:
+    """Puts a short reply between tool results and the user's next words.
+
+    > Unexpected role 'user' after role 'tool'
+    > Conversation blocks and tool result blocks cannot be provided in the same turn.
+    """
+    apart: list[Message] = []
+    for message in messages:
+        if message.results and len(message.results) < len(message.parts):
+            rest = [part for part in message.parts if part not in message.results]
+            apart += [message.with_parts(message.results), Message("user", rest, message.origin)]
+        else:
+            apart.append(message)
+    gaps = [
+        i
+        for i, message in enumerate(apart)
+        if i and apart[i - 1].results and message.role == "user" and not message.results
+    ]
+    if not gaps:
+        return messages
+    return _insert(
+        apart, gaps, "assistant", "tool results received", "a reply must follow tool results", context
+    )
+
+
+def alternate_roles(messages: list[Message], context: Context) -> list[Message]:
+    """Joins neighbouring messages of one role, for models whose roles must alternate.
+
+    > A conversation must alternate between user and assistant roles.
+    > Conversation roles must alternate user/assistant/user/assistant/...
+    """
+    # There a result is a message with a role of its own.
+    keeps_results_apart = context.spot.dialect.name == "chat"
+    joined: list[Message] = []
+    for message in messages:
+        last = joined[-1] if joined else None
+        if (
+            last is None
+            or last.role != message.role
+            or last.role == "other"
+            or (keeps_results_apart and (last.results or message.results))
+        ):
+            joined.append(message)
+        else:
+            joined[-1] = last.with_parts([*last.parts, *message.parts])
+            context.make(message.origin, Edit([message], "joined to the message before it", action="moved"))
+    return messages if len(joined) == len(messages) else joined
+
+
+def no_prefill(messages: list[Message], context: Context) -> list[Message]:
+    """Adds a user turn after a history that ends with a reply, for models that take no prefill.
+
+    > This model does not support assistant message prefill. The conversation must end with a user message.
+    > Requests ending with a model turn are not supported.
+    > Expected last role User or Tool (or Assistant with prefix True) for serving but got assistant
+    """
+    if messages and messages[-1].results and isinstance(messages[-1].parts[-1], Text):
+        # Vertex reads text after a function's response as the model's turn.
+        return reply_after_results(messages, context) if context.spot.dialect.name == "gemini" else messages
+    gaps = [len(messages)] if messages and messages[-1].role == "assistant" else []
+    return _insert(messages, gaps, "user", "continue", "this model takes no prefill", context)
+
+
+def prefill_whitespace(messages: list[Message], context: Context) -> list[Message]:
+    """Removes the whitespace that a prefill ends with.
+
+    > final assistant content cannot end with trailing whitespace
+    """
+    if not messages or messages[-1].role != "assistant" or not messages[-1].parts:
+        return messages
+    last = messages[-1].parts[-1]
+    if not isinstance(last, Text) or not last.text[-1:].isspace():
+        return messages
+    stripped = last.edit(text=last.text.rstrip())
+    context.make(last.origin, repaired(stripped, "a prefill cannot end with whitespace"))
+    return [*messages[:-1], messages[-1].replacing({last: stripped})]
+
+
+def _insert(
+    messages: list[Message], gaps: list[int], role: Role, words: str, why: str, context: Context
+) -> list[Message]:
+    """With a note before each of the messages at these indexes."""
+    if not gaps:
+        return messages
+    mended, start = [], 0
+    for index in gaps:
+        near = messages[min(index, len(messages) - 1)].origin
+        mended += [*messages[start:index], note := user_note(words, near, role)]
+        context.insert(near, note, why)
+        start = index
+    return mended + messages[start:]
