@@ -1,0 +1,74 @@
+"""A history while the ladder works on it, with its running cost and the account of what was cut."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Literal, NamedTuple
+
+from fairlead.budget.cost import Cost
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.changes import Change
+from fairlead.sanitizers.parts import Text
+from fairlead.sanitizers.view import Message
+
+Kind = Literal["prompt", "system", "marker", "step-marker", "other"]
+# Agents write these in the user's role, but no user typed them.
+_AGENTS_OWN = ("<system-reminder>", "Attached image(s) from tool result", "Attached media from tool result")
+
+
+class Entry(NamedTuple):
+    message: Message
+    cost: Cost
+    # Its place in the history before any cut. A marker has that of the first message it stands for.
+    place: int
+    kind: Kind
+    # The message before any cut.
+    source: Message
+
+
+class Saving(NamedTuple):
+    rung: str
+    change: Change
+    cost: Cost
+
+
+class Past(NamedTuple):
+    """What the marker remembers of the turns that are gone."""
+
+    prompts: tuple[str, ...] = ()
+    summary: str = ""
+
+
+@dataclass(slots=True)
+class Draft:
+    entries: list[Entry]
+    # Of the entries, and of what stands outside them: the system prompt and the tools.
+    total: Cost
+    past: Past = field(default_factory=Past)
+    savings: list[Saving] = field(default_factory=list)
+
+    def copy(self) -> "Draft":
+        return replace(self, entries=list(self.entries), savings=list(self.savings))
+
+    def save(self, rung: str, change: Change, cost: Cost) -> None:
+        self.savings.append(Saving(rung, change, cost))
+        self.total = self.total.minus(cost)
+
+    def update(self, index: int, message: Message, saved: Cost) -> None:
+        old = self.entries[index]
+        self.entries[index] = Entry(message, old.cost.minus(saved), old.place, old.kind, old.source)
+
+
+def users_texts(message: Message) -> Iterable[Text]:
+    for part in message.parts if message.role == "user" else ():
+        if isinstance(part, Text) and not notes.is_ours(part.text) and not part.text.startswith(_AGENTS_OWN):
+            yield part
+
+
+def kind_of(message: Message, before: Message | None) -> Kind:
+    """A turn starts at a prompt: never at results, at attachments moved out of them, or at our notes."""
+    if message.role != "user" or message.results:
+        return "system" if message.role == "system" else "other"
+    if any(users_texts(message)):
+        return "prompt"
+    has_text = any(isinstance(part, Text) for part in message.parts)
+    return "prompt" if message.attachments and not has_text and not (before and before.results) else "other"

@@ -1,0 +1,133 @@
+"""The turns and steps of a draft: what may be dropped, in which order, and what is spared."""
+
+from itertools import pairwise
+
+from fairlead.budget.cost import Cost, total
+from fairlead.budget.draft import Entry, users_texts
+from fairlead.budget.meter import Meter
+from fairlead.sanitizers.parts import Text
+
+# The indexes of entries that go together or not at all.
+Unit = list[int]
+
+_PROTECTED_TURNS = 3
+
+
+class Layout:
+    def __init__(self, entries: list[Entry], first_reply: int, budget: int, meter: Meter) -> None:
+        """`first_reply` is the place of the conversation's first reply."""
+        self._entries = entries
+        prompts, replies = _starts(entries)
+        self.prompt = prompts[-1] if prompts else None
+        turn = self.prompt or 0
+        # The newest exchange: the last reply and its results, or the last prompt if none follows it.
+        self.newest = max(turn, replies[-1] if replies else 0)
+        if len(prompts) > 1:
+            self.protected = prompts[-_PROTECTED_TURNS if len(prompts) > _PROTECTED_TURNS else -1]
+        else:
+            self.protected = self.newest
+        self.has_protection = len(prompts) > 1
+
+        self.standing = _standing(entries[:turn], first_reply, budget // 4, meter)
+        self.systems = [index for index, entry in enumerate(entries) if entry.kind == "system"]
+        self.markers = [
+            index for index, entry in enumerate(entries) if entry.kind in ("marker", "step-marker")
+        ]
+        self._excess_systems = _oldest_beyond(
+            entries, [i for i in self.systems if i < self.protected], budget // 2
+        )
+        self._kept = {
+            *self.standing,
+            *self.systems,
+            *(i for i in self.markers if entries[i].kind == "marker" or i > turn),
+        }
+        self.turns = self._units([0, *prompts])
+        # A step in which the user spoke, beside a tool's result, may hold the real instruction.
+        steps = self._units([index for index in replies if index >= turn])
+        spoken = [step for step in steps if any(any(users_texts(entries[index].source)) for index in step)][
+            -1:
+        ]
+        self.steps = [step for step in steps if step not in spoken] + spoken
+
+    def unprotected(self) -> list[Unit]:
+        turns = [turn for turn in self.turns if turn[0] < self.protected]
+        return [*self._excess_systems, *turns, *([] if self.has_protection else self.steps)]
+
+    def lifted(self) -> list[Unit]:
+        return [*self._excess_systems, *self.turns, *self.steps]
+
+    def last_resorts(self) -> list[Unit]:
+        """What goes only when the request would otherwise be unfittable."""
+        start = self.newest if self.prompt is None else self.prompt + 1
+        newest = [index for index in range(start, len(self._entries)) if index not in self._kept]
+        return [unit for unit in (self.standing, *([index] for index in self.systems), newest) if unit]
+
+    def floor(self, meter: Meter) -> Cost:
+        """What is left when all is dropped that may be, with the newest exchange as it is."""
+        entries, dropped = self._entries, {unit[0] for unit in self._excess_systems}
+        texts = {*self.standing, self.prompt} - {None}
+        costs = [entry.cost for entry in entries[self.newest :]]
+        costs += [
+            entries[index].cost for index in self.systems if index < self.newest and index not in dropped
+        ]
+        costs += [
+            text_cost(entries[index], meter) for index in texts if index is not None and index < self.newest
+        ]
+        return total(costs)
+
+    def _units(self, starts: list[int]) -> list[Unit]:
+        units = ([i for i in range(start, end) if i not in self._kept] for start, end in pairwise(starts))
+        return [unit for unit in units if unit]
+
+
+def text_cost(entry: Entry, meter: Meter) -> Cost:
+    """What a message costs with no more than its text."""
+    return entry.cost.minus(
+        total(meter.part(part) for part in entry.message.parts if not isinstance(part, Text))
+    )
+
+
+def _starts(entries: list[Entry]) -> tuple[list[int], list[int]]:
+    """Where prompts and replies start. Neither does while a call awaits its result."""
+    prompts, replies, waiting, role = [], [], set[str | None](), ""
+    for index, entry in enumerate(entries):
+        message = entry.message
+        if not waiting:
+            if entry.kind == "prompt":
+                prompts.append(index)
+            elif message.role == "assistant" and role != "assistant":
+                replies.append(index)
+        role = message.role
+        if message.calls:
+            waiting.update(call.id for call in message.calls)
+        elif message.results:
+            # Where results go by position their ids may be missing, and they all come at once.
+            ids = {result.call_id for result in message.results}
+            waiting = waiting - ids if ids <= waiting or None in ids else set()
+    return prompts, replies
+
+
+def _standing(entries: list[Entry], first_reply: int, most: int, meter: Meter) -> Unit:
+    """The text before the first reply, where agents put a project's instructions, as far as it fits."""
+    standing, tokens = [], 0
+    for index, entry in enumerate(entries):
+        if entry.place >= first_reply or entry.kind == "marker":
+            break
+        if entry.kind != "system":
+            tokens += text_cost(entry, meter).tokens
+            # Results this early answer calls that the provider holds, and it will ask for them.
+            if tokens >= most and not entry.message.results:
+                break
+            standing.append(index)
+    return standing
+
+
+def _oldest_beyond(entries: list[Entry], indexes: list[int], most: int) -> list[Unit]:
+    """System messages stay, but an endless run of reminders must not crowd out the conversation."""
+    excess, units = sum(entries[index].cost.tokens for index in indexes) - most, []
+    for index in indexes:
+        if excess <= 0:
+            break
+        excess -= entries[index].cost.tokens
+        units.append([index])
+    return units

@@ -1,0 +1,40 @@
+"""What each family of models charges for an image. The provider scales it first, and bills what is left."""
+
+from math import ceil, sqrt
+
+from fairlead.sanitizers.profiles import ImagePricing
+
+# For an image that we know only by a link or an id: a laptop's screen.
+_TYPICAL = 1440, 900
+
+
+def image_tokens(width: int, height: int, pricing: ImagePricing, detail: str = "") -> int:
+    if not (width and height):
+        width, height = _TYPICAL
+    match pricing:
+        case "claude":
+            return _patches(width, height, patch=28, longest=1568, most=1568)
+        case "claude-large":
+            return _patches(width, height, patch=28, longest=2576, most=4784)
+        case "openai-patches":
+            longest, most = {"low": (512, 256), "high": (2048, 2500)}.get(detail, (6000, 10_000))
+            return ceil(1.2 * _patches(width, height, patch=32, longest=longest, most=most))
+        case "openai-tiles":
+            scale = min(1, 2048 / max(width, height), 768 / min(width, height))
+            return (
+                85 if detail == "low" else 85 + 170 * ceil(width * scale / 512) * ceil(height * scale / 512)
+            )
+        case "gemini-tiles":
+            return 258 * min(ceil(width / 768), 4) * min(ceil(height / 768), 4)
+        case "gemini":
+            return 1120
+
+
+def page_tokens(pricing: ImagePricing) -> int:
+    """Gemini charges a page as a picture. The others read its text and look at it too."""
+    return {"gemini": 560, "gemini-tiles": 258, "claude": 2300, "claude-large": 3000}.get(pricing, 1200)
+
+
+def _patches(width: int, height: int, patch: int, longest: int, most: int) -> int:
+    scale = min(1, longest / max(width, height), sqrt(most * patch * patch / (width * height)))
+    return min(most, ceil(width * scale / patch) * ceil(height * scale / patch))

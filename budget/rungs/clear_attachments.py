@@ -1,0 +1,26 @@
+"""Rung 3: images, documents and blocks that we don't know, also inside tool results."""
+
+from fairlead.budget.rungs.rung import Replacement, Rung
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.parts import Attachment, Opaque, Part
+from fairlead.sanitizers.view import Message
+
+
+def _targets(message: Message) -> list[Part]:
+    if message.role != "user":
+        return list(message.attachments)
+    # An unknown block in a reply, or an unknown item, may be tied to its neighbours. It goes with its turn.
+    return [
+        part
+        for part in message.leaves()
+        if isinstance(part, Attachment | Opaque) and part.origin is not message.origin
+    ]
+
+
+def _clear(part: Attachment | Opaque) -> Replacement:
+    noun = part.noun if isinstance(part, Attachment) else "attachment"
+    new = notes.placeholder(part, f"{noun} cleared to make room")
+    return Replacement(new, f"old {noun}", new.text)
+
+
+CLEAR_ATTACHMENTS = Rung("clear-attachments", "cleared", _targets, _clear)

@@ -1,0 +1,40 @@
+"""Rung 2: the text of tool results. The call id, the error flag and any attachments stay."""
+
+from fairlead.budget.rungs.rung import Replacement, Rung
+from fairlead.sanitizers import notes
+from fairlead.sanitizers.parts import Part, Text, ToolResult
+from fairlead.sanitizers.view import Message
+
+# Less than this saves nothing, once the placeholder is paid for.
+_WORTH_CLEARING = 80
+
+
+def _targets(message: Message) -> list[Part]:
+    return [result for result in message.results if output_length(result) > _WORTH_CLEARING]
+
+
+def output_texts(result: ToolResult) -> list[Text]:
+    return [part for part in result.parts if isinstance(part, Text) and not notes.is_placeholder(part.text)]
+
+
+def output_length(result: ToolResult) -> int:
+    return sum([len(part.text) for part in output_texts(result)])
+
+
+def with_output(result: ToolResult, text: str) -> ToolResult:
+    """With one text in the place of all its output."""
+    first, *others = texts = output_texts(result)
+    mark = next((part.mark for part in reversed(texts) if part.mark is not None), None)
+    new = first.as_text(text).with_mark(mark)
+    return result.edit(
+        parts=tuple(new if part is first else part for part in result.parts if part not in others)
+    )
+
+
+def _clear(result: ToolResult) -> Replacement:
+    words = f"{output_length(result)} characters of output cleared; ref {result.origin.original.ref}"
+    text = notes.note(words)
+    return Replacement(with_output(result, text), "old tool output", text)
+
+
+CLEAR_OUTPUTS = Rung("clear-outputs", "cleared", _targets, _clear)
