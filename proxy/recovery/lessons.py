@@ -53,6 +53,16 @@ class LessonBook:
     def __init__(self) -> None:
         self.store: LessonStore | None = None
         self._scopes: dict[Scope, dict[tuple[str, str], tuple[Lesson, float]]] = {}
+        self._accepted: dict[Scope, int] = {}
+
+    def note_accepted(self, scope: Scope, tokens: int) -> None:
+        """The best clue to a limit that the provider will not state."""
+        self._accepted[scope] = max(tokens, self._accepted.pop(scope, 0))
+        if len(self._accepted) > _MAX_SCOPES:
+            del self._accepted[next(iter(self._accepted))]
+
+    def largest_accepted(self, scope: Scope) -> int:
+        return self._accepted.get(scope, 0)
 
     def recall(self, scope: Scope) -> list[Lesson]:
         """The live lessons of exactly this scope."""

@@ -3,6 +3,7 @@
 import re
 
 from fairlead.proxy.records.record import RequestRecord
+from fairlead.proxy.recovery.mender import Mender, Refusal
 from fairlead.proxy.server.body import Body, arriving, read_body
 from fairlead.proxy.server.credentials import is_aws_signed
 from fairlead.proxy.server.endpoints import Endpoint
@@ -10,11 +11,6 @@ from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.services import Services
-
-try:
-    from fairlead.proxy.recovery.mender import Mender, Refusal
-except ImportError:
-    Mender = None
 
 # Auth, quota, rate limit and overload: troubles of the moment, which say nothing about the history.
 _PASSING_STATUSES = frozenset({401, 402, 403, 408, 409, 429})
@@ -33,7 +29,7 @@ async def obtain_reply(services: Services, exchange: Exchange, to: Destination) 
         return await services.upstream.send(exchange, to, passing)
     try:
         body = await read_body(exchange, settings, services.capacity)
-        if Mender and endpoint and _may_edit(exchange, to, endpoint, body):
+        if endpoint and _may_edit(exchange, to, endpoint, body):
             return await _send_mended(services, exchange, to, endpoint, body)
         return await services.upstream.send(exchange, to, body.raw)
     finally:
