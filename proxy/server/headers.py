@@ -26,6 +26,12 @@ def reply_headers(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
     return _without(received, _NOT_RELAYED)
 
 
+def spelt_alike(headers: CIMultiDict[str]) -> CIMultiDict[str]:
+    """Of a header that is repeated in another letter case, aiohttp's client would send only the last."""
+    first: dict[str, str] = {}
+    return CIMultiDict([(first.setdefault(name.lower(), name), value) for name, value in headers.items()])
+
+
 def _without(received: CIMultiDictProxy[str], names: tuple[str, ...]) -> CIMultiDict[str]:
     headers = received.copy()
     for listed in received.getall("connection", ()):

@@ -17,7 +17,7 @@ from fairlead.proxy.records.record import Attempt
 from fairlead.proxy.server.credentials import is_aws_signed, key_header, remove_keys
 from fairlead.proxy.server.errors import Rejection
 from fairlead.proxy.server.exchange import Exchange
-from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_ACCOUNT, OF_THE_BODY
+from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_ACCOUNT, OF_THE_BODY, spelt_alike
 from fairlead.proxy.server.network import CONNECT_SECONDS, OutboundProxies, trusted_authorities, unreachable
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
@@ -127,7 +127,7 @@ class Upstream:
             headers.update(await _signature(route.signer, exchange.record.method, url, headers, body))
         if route.holds_credential:
             exchange.secret = route.api_key or headers.get("x-amz-security-token", "")
-        return url, headers
+        return url, spelt_alike(headers)
 
 
 def _may_keep_host(exchange: Exchange, to: Destination) -> bool:

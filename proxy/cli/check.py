@@ -1,0 +1,89 @@
+"""`fairlead check`: the proxy's repairs, offline, on a saved request."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, get_args
+
+from fairlead.proxy.cli.options import add_policy_options, settings_from
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.files import read_text
+from fairlead.sanitizers.profiles import DialectName, Provider
+
+if TYPE_CHECKING:
+    from fairlead.proxy import Result
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE", help="a request's JSON body, or - for standard input")
+    parser.add_argument("--dialect", choices=get_args(DialectName), help="its API (default: guessed)")
+    parser.add_argument("--provider", choices=get_args(Provider), help="whose limits apply")
+    parser.add_argument("--model", help="for the APIs that name the model in the path")
+    add_policy_options(parser)
+    parser.add_argument("--json", action="store_true", help="print the report as JSON")
+    parser.add_argument("--output", metavar="FILE", help="write the repaired copy here; - for standard output")
+
+
+def run(args: argparse.Namespace) -> int:
+    from fairlead.proxy import Unfittable
+    from fairlead.proxy.cli.report import as_json, as_text
+
+    _refuse_overwrite(args.file, args.output)
+    try:
+        result = _repair(read_text(args.file), args)
+    except Unfittable as error:
+        print(f"fairlead: {args.file} cannot be made to fit: {error}.", file=sys.stderr)
+        return 1
+    if args.output:
+        _write(args.output, result.body)
+    report = json.dumps(as_json(result), indent=2) if args.json else as_text(result, args.file, args.output)
+    print(report, file=sys.stderr if args.output == "-" else sys.stdout)
+    return 0
+
+
+def _repair(text: str, args: argparse.Namespace) -> "Result":
+    from fairlead.proxy import UnreadableRequest, repair
+
+    settings = settings_from(args)
+    try:
+        return repair(
+            text.encode(),
+            args.dialect,
+            budget_tokens=settings.budget_tokens,
+            mode=settings.mode,
+            model=args.model,
+            provider=settings.provider,
+        )
+    except UnreadableRequest as error:
+        raise UserError(f"{args.file}: {_syntax_error(text) or error}") from None
+
+
+def _syntax_error(text: str) -> str | None:
+    """The standard library's parser is the one that gives line and column."""
+    if not text.strip():
+        return "the file is empty"
+    try:
+        json.loads(text)
+    except json.JSONDecodeError as error:
+        cause = error.msg.removesuffix(" at").removesuffix(" starting")
+        return f"line {error.lineno}, column {error.colno}: not valid JSON ({cause[0].lower()}{cause[1:]})"
+    except (ValueError, RecursionError):
+        pass
+    return None
+
+
+def _refuse_overwrite(file: str, output: str | None) -> None:
+    if output and os.path.exists(file) and os.path.exists(output) and os.path.samefile(file, output):
+        raise UserError(f"--output would overwrite {file}. Name another file.")
+
+
+def _write(output: str, body: bytes) -> None:
+    if output == "-":
+        sys.stdout.buffer.write(body)
+        return
+    try:
+        Path(output).write_bytes(body)
+    except OSError as error:
+        raise UserError(f"cannot write {output}: {error.strerror}") from None

@@ -1,0 +1,1 @@
+from tests.proxy.server.conftest import plain_environment  # noqa: F401

@@ -1,0 +1,173 @@
+import codecs
+import re
+import tomllib
+from pathlib import Path
+
+import jsonschema
+import pytest
+
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.loading import load_settings
+from fairlead.proxy.config.routes import build_routes
+from fairlead.proxy.config.settings import ProfileSettings, RouteSettings, Settings, json_schema
+from fairlead.proxy.policy import limits_for
+from fairlead.sanitizers.profiles import OVERRIDABLE
+from fairlead.sanitizers.rules import RULE_NAMES
+
+ROOT = Path(__file__).parents[3]
+ROUTE = '[routes.r]\nupstream = "http://up.test"\n'
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **flags):
+        (file := tmp_path / "f.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_settings(file, **flags)
+
+    return load
+
+
+@pytest.fixture
+def problem(load):
+    def problem(text, **flags):
+        with pytest.raises(UserError) as caught:
+            build_routes(load(text, **flags))
+        return str(caught.value)
+
+    return problem
+
+
+def test_flags_beat_variables_beat_the_file(load, monkeypatch):
+    monkeypatch.setenv("FAIRLEAD_PORT", "2")
+    monkeypatch.setenv("FAIRLEAD_BUDGET_TOKENS", "20")
+    monkeypatch.setenv("FAIRLEAD_MODE", "")
+    settings = load('port = 1\nbudget_tokens = 10\nmode = "report"', port="3", budget_tokens=None)
+    assert (settings.port, settings.budget_tokens, settings.mode) == (3, 20, "report")
+
+
+def test_variable_may_name_the_file(tmp_path, monkeypatch):
+    (tmp_path / "f.toml").write_text("port = 5")
+    monkeypatch.setenv("FAIRLEAD_CONFIG", str(tmp_path / "f.toml"))
+    assert load_settings().port == 5
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("budget-tokens = 5", "f.toml: budget-tokens: unknown key. Did you mean 'budget_tokens'?"),
+        ("Port = 5", "Did you mean 'port'?"),
+        ('_env_file = ".env"', "_env_file: unknown key"),
+        ('mode = "reprot"', "not 'reprot'. Did you mean 'report'?"),
+        ("port = 70000", "port: it must be less than or equal to 65535, not 70000"),
+        ("budget_tokens = true", "budget_tokens: it must be a number"),
+        ("budget_tokens = 0", "budget_tokens: it must be greater than 0"),
+        ("hold_seconds = nan", "hold_seconds: it must be a finite number"),
+        ('max_body_bytes = "1,5 MB"', 'a size such as "20MB"'),
+        ('upstream = "localhost:8080"', "upstream: it must be a URL that starts with https://"),
+        ('upstream = "http://up.test:port"', "upstream: "),
+        ('upstream = "http://localhost:8787/v1"', "Fairlead's own address"),
+        ("routes = 3", "routes: it must be a table"),
+        ("[routes.r]", "routes.r.upstream: this key is required"),
+        ('[routes.v1]\nupstream = "http://up.test"', "routes.v1: this name is reserved"),
+        ('[routes."a/b"]\nupstream = "http://up.test"', "only letters"),
+        (ROUTE + "port = 1", "routes.r.port: unknown key. It belongs at the top of the file"),
+        (ROUTE + "max_images = 1", "It belongs under [routes.NAME.profile]"),
+        (ROUTE + 'models."a*".profile.max_imgs = 1', "Did you mean 'max_images'?"),
+        (ROUTE + f"rules.{RULE_NAMES[0]}x = false", f"no such rule. Did you mean '{RULE_NAMES[0]}'?"),
+        (ROUTE + 'api_key_env = "A"\naws_sign = true', "api_key_env and aws_sign exclude each other"),
+        (ROUTE + 'api_key_env = "NOT_SET_ANYWHERE"', "the variable NOT_SET_ANYWHERE is empty or not set"),
+        (ROUTE + 'api_key_file = "absent"', "absent: No such file"),
+        (ROUTE + "aws_sign = true", "routes.r.aws_region is required"),
+        ("port = 1\nmode = report", "at line 2, column 8"),
+        (b"port = 1\n# caf\xe9\n", "line 2, column 6: byte 0xe9 is not valid UTF-8"),
+    ],
+)
+def test_mistake_is_named(problem, text, words):
+    assert words in problem(text)
+
+
+def test_mistake_names_its_flag_or_variable(problem, monkeypatch):
+    assert problem("", budget_tokens="lots").startswith("--budget-tokens: ")
+    monkeypatch.setenv("FAIRLEAD_PORT", "high")
+    assert problem("").startswith("FAIRLEAD_PORT: ")
+    monkeypatch.setenv("FAIRLEAD_ROUTES", "{")
+    assert "routes" in problem("")
+
+
+def test_only_a_near_miss_of_a_variable_is_a_mistake(load, problem, monkeypatch):
+    monkeypatch.setenv("FAIRLEAD_SERVICE_HOST", "set by Kubernetes")
+    assert load("").host == "127.0.0.1"
+    monkeypatch.setenv("FAIRLEAD_BUDGET_TOKEN", "5")
+    assert "Did you mean FAIRLEAD_BUDGET_TOKENS?" in problem("")
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        'upstream = "https://me:SECRET@up.test"',
+        'upstream = "https://up.test?key=SECRET"',
+        ROUTE + 'api_key = "SECRET"',
+        ROUTE + 'api_key_env = "sk-SECRET"',
+    ],
+)
+def test_no_message_quotes_a_secret(problem, text):
+    assert "SECRET" not in problem(text)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32"])
+@pytest.mark.parametrize("newline", ["\r\n", "\r"])
+def test_file_as_editors_save_it(load, encoding, newline):
+    settings = load('port = 5\n[models."é*"]\nbudget_tokens = 7\n'.replace("\n", newline).encode(encoding))
+    assert (settings.port, settings.models["é*"].budget_tokens) == (5, 7)
+
+
+def test_key_file_is_found_beside_the_config_and_trimmed(load, tmp_path):
+    (tmp_path / "key").write_bytes(codecs.BOM_UTF8 + b"sk-made-up\r\n")
+    assert build_routes(load(ROUTE + 'api_key_file = "key"')).named["r"].api_key == "sk-made-up"
+
+
+def test_region_comes_from_the_host(load):
+    text = '[routes.r]\nupstream = "https://bedrock-runtime.us-gov-west-1.amazonaws.com"\naws_sign = true'
+    assert build_routes(load(text)).named["r"].signer.region == "us-gov-west-1"
+
+
+def test_route_inherits_what_it_does_not_set(load):
+    first, second = RULE_NAMES[:2]
+    text = f"""
+        mode = "lossless"
+        budget_tokens = 100
+        profile = {{ max_images = 1, max_image_bytes = "5MiB" }}
+        rules = {{ {first} = false, {second} = false }}
+        models."*-mini".budget_tokens = 200
+        {ROUTE}
+        mode = "enforce"
+        profile.max_images = 0
+        rules.{second} = true
+        models."big-*" = {{ budget_tokens = 300, profile = {{ image_types = ["image/png"] }} }}
+    """
+    routes = build_routes(load(text))
+    policy = routes.named["r"].policy
+    assert (routes.default.policy.mode, policy.mode) == ("lossless", "enforce")
+    assert (policy.rules_off, policy.rules_on) == ({first}, {second})
+    budgets = [limits_for(policy, "chat", None, model)[1] for model in ("other", "a-mini", "big-mini")]
+    assert budgets == [100, 200, 300]
+    profile = limits_for(policy, "chat", None, "big-1")[0]
+    assert (profile.max_images, profile.max_image_bytes, profile.image_types) == (0, 5 << 20, {"image/png"})
+
+
+def test_every_overridable_limit_is_a_key():
+    assert set(ProfileSettings.model_fields) == set(OVERRIDABLE)
+
+
+def test_schema_takes_the_example_and_refuses_a_typo():
+    example = tomllib.loads((ROOT / "examples/fairlead.toml").read_text())
+    jsonschema.validate(example, json_schema())
+    example["routes"]["local"]["budget"] = 1
+    with pytest.raises(jsonschema.ValidationError):
+        jsonschema.validate(example, json_schema())
+
+
+def test_every_key_is_in_the_manual():
+    manual = "".join(page.read_text() for page in (ROOT / "docs").rglob("*.md"))
+    keys = {*Settings.model_fields, *RouteSettings.model_fields, *ProfileSettings.model_fields}
+    assert keys - set(re.findall(r"`\[?(\w+)", manual)) == set()

@@ -1,0 +1,165 @@
+import asyncio
+import contextlib
+import socket
+import ssl
+
+import pytest
+import trustme
+from yarl import URL
+
+from fairlead.proxy.server.process import bind, origin_of
+from tests.proxy.server.conftest import Upstream
+from tests.proxy.server.samples import hang_up, wait_for
+
+
+@pytest.fixture
+def closed_port():
+    """Bound, so that it stays ours, but not listening."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{held.getsockname()[1]}"
+
+
+@pytest.fixture
+async def private(tmp_path):
+    """An upstream whose certificate comes from an authority of its own."""
+    authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    authority.issue_cert("localhost").configure_cert(tls)
+    async with Upstream().listening(tls) as upstream:
+        upstream.bundle = tmp_path / "ca.pem"
+        authority.cert_pem.write_to_path(upstream.bundle)
+        yield upstream
+
+
+@pytest.fixture
+async def tunnel(private):
+    """An outbound proxy that leads only to `private`. Yields its address and the requests it has seen."""
+    seen = []
+
+    async def pipe(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(1 << 16):
+                writer.write(data)
+
+    async def connect(reader, writer):
+        seen.append((await reader.readuntil(b"\r\n\r\n")).decode())
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", URL(private.url).port)
+        writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
+        await asyncio.gather(pipe(reader, far_writer), pipe(far_reader, writer))
+
+    server = await asyncio.start_server(connect, "127.0.0.1", 0)
+    yield f"127.0.0.1:{server.sockets[0].getsockname()[1]}", seen
+    server.close()
+
+
+async def message_of(response):
+    return (await response.json())["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "shape"),
+    [
+        ("/v1/messages", lambda text: {"type": "error", "error": {"type": "api_error", "message": text}}),
+        (
+            "/v1/responses",
+            lambda text: {
+                "error": {"message": text, "type": "server_error", "param": None, "code": "upstream_unreachable"}
+            },
+        ),
+        (
+            "/v1beta/models/g:generateContent",
+            lambda text: {"error": {"code": 502, "message": text, "status": "UNAVAILABLE"}},
+        ),
+        ("/model/m/converse", lambda text: {"message": text}),
+        ("/model/m/invoke", lambda text: {"message": text}),
+    ],
+)
+async def test_unreachable_upstream_is_a_502_in_the_dialects_shape(start, closed_port, path, shape):
+    proxy = await start(upstream=closed_port)
+    async with proxy.post(f"{path}?key=SECRET") as response:
+        assert response.status == 502
+        assert await response.json() == shape(f"Fairlead got no answer from {closed_port}: connection refused.")
+        assert response.headers["x-fairlead-request-id"] == (await proxy.record()).request_id
+    assert proxy.records[0].outcome == "upstream_unreachable"
+
+
+async def test_upstream_that_hangs_up_is_not_asked_twice(proxy, upstream):
+    upstream.answers(hang_up)
+    async with proxy.post() as response:
+        assert response.status == 502
+        assert "closed the connection" in await message_of(response)
+    assert len(upstream.calls) == 1
+
+
+async def test_upstream_that_never_answers_is_a_504(start, upstream):
+    proxy = await start(upstream_timeout_seconds=0.2)
+    upstream.answers(wait_for(asyncio.Event()))
+    async with proxy.post() as response:
+        assert response.status == 504
+        assert "upstream_timeout_seconds" in await message_of(response)
+
+
+async def test_private_authority_needs_its_bundle(start, private):
+    async with (await start(upstream=private.url)).post() as response:
+        assert response.status == 502
+        assert "ca_bundle" in await message_of(response)
+    async with (await start(upstream=private.url, ca_bundle=private.bundle)).post() as response:
+        assert response.status == 200
+
+
+@pytest.mark.parametrize("no_proxy", ["", "other.test,localhost"])
+async def test_https_proxy(start, private, tunnel, monkeypatch, no_proxy):
+    address, seen = tunnel
+    monkeypatch.setenv("HTTPS_PROXY", f"http://me:pw@{address}")
+    monkeypatch.setenv("NO_PROXY", no_proxy)
+    proxy = await start(upstream=private.url, ca_bundle=private.bundle)
+    async with proxy.post(headers={"x-api-key": "SECRET"}) as response:
+        assert response.status == 200
+    assert "proxy-authorization" not in private.calls[0].headers
+    if no_proxy:
+        assert not seen
+    else:
+        assert seen[0].startswith(f"CONNECT {private.url.removeprefix('https://')} ")
+        assert "Basic bWU6cHc=" in seen[0]
+        assert "SECRET" not in seen[0]
+
+
+async def test_dead_outbound_proxy_is_named_without_its_password(start, private, closed_port, monkeypatch):
+    monkeypatch.setenv("HTTPS_PROXY", closed_port.replace("//", "//me:SECRET@"))
+    async with (await start(upstream=private.url)).post() as response:
+        message = await message_of(response)
+    assert "outbound proxy" in message
+    assert "SECRET" not in message
+
+
+async def test_netrc_adds_no_login(start, upstream, tmp_path, monkeypatch):
+    (tmp_path / "netrc").write_text("default login me password SECRET\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    async with (await start()).post():
+        assert "authorization" not in upstream.calls[0].headers
+
+
+async def test_loop_through_another_proxy_is_refused(start):
+    sockets = bind("127.0.0.1", 0)
+    other = await start(upstream=origin_of(sockets[0]))
+    proxy = await start(sockets, upstream=other.origin)
+    async with proxy.post() as response:
+        assert response.status == 508
+        assert "loop" in await message_of(response)
+
+
+async def test_one_proxy_may_stand_behind_another(start, proxy):
+    async with (await start(upstream=proxy.origin)).post() as response:
+        assert response.status == 200
+
+
+async def test_absolute_url_and_host_header_steer_nothing(proxy, upstream):
+    async with Upstream().listening() as other:
+        authority = other.url.removeprefix("http://")
+        async with proxy.raw(f"GET {other.url}/v1/models HTTP/1.1\r\nHost: x\r\n\r\n".encode()) as (reader, _):
+            assert b" 400 " in await reader.readline()
+        for path in ("/v1/models", f"//{authority}/v1/models"):
+            async with proxy.request("GET", path, headers={"host": authority}) as response:
+                assert response.status == 200
+        assert not other.calls
+    assert {call.headers["host"] for call in upstream.calls} == {upstream.url.removeprefix("http://")}
