@@ -13,6 +13,7 @@ from fairlead.proxy.config.errors import UserError
 COMMANDS = {
     "serve": "start the proxy",
     "keys": "create, list and revoke the keys of a shared gateway",
+    "check": "show what would be repaired in a saved request",
     "config": "check a config file, or print its JSON Schema",
 }
 

@@ -61,7 +61,7 @@ _ENDINGS = tuple((re.compile(f"({each.ending})/?$"), each) for each in _PATHS)
 _COUNTING = ("/count_tokens", "/input_tokens", "/count-tokens", ":countTokens", "/count-tokens:rawPredict")
 # OpenAI's paths that end as Anthropic's does.
 _LOOKALIKE = re.compile(r"/(threads|completions)/[^/]+/messages/?$")
-_LONGEST_PATH = 4096
+_LONGEST_PATH = 1024
 
 
 def endpoint_at(path: str, provider: Provider | None = None) -> Endpoint | None:

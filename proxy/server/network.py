@@ -77,4 +77,6 @@ def _cause(error: Exception) -> str:
             return "its reply is not valid HTTP"
         case OSError(errno=int(number)):
             return os.strerror(number).lower()
+        case aiohttp.ClientOSError():
+            return "it closed the connection before it had read the request"
     return f"the connection failed ({type(error).__name__})"

@@ -1,8 +1,12 @@
+import asyncio
+
 import pytest
 from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
+from fairlead.proxy.gateway.keys.key import Key, digest_of, new_secret
+from fairlead.proxy.gateway.keys.store import KeyStore
 from tests.proxy.server.samples import BROKEN, encoded
 
 CONVERSE = "/model/anthropic.claude-v1%3A0/converse"
@@ -42,7 +46,9 @@ def holding(start, upstream):
     """Starts a proxy whose route /r/ holds a credential. Gives it, and the headers that open the route."""
 
     async def holding(**route):
-        return await start(routes={"r": {"upstream": upstream.url, **route}}), {}
+        proxy, secret = await start(routes={"r": {"upstream": upstream.url, **route}}), new_secret()
+        await asyncio.to_thread(KeyStore(proxy.services.audit.database).add, Key("test", digest_of(secret), 0))
+        return proxy, {"x-fairlead-key": secret}
 
     return holding
 

@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import io
 import socket
 import ssl
 
@@ -9,7 +10,7 @@ from yarl import URL
 
 from fairlead.proxy.server.process import bind, origin_of
 from tests.proxy.server.conftest import Upstream
-from tests.proxy.server.samples import hang_up, wait_for
+from tests.proxy.server.samples import HELLO, hang_up, wait_for
 
 
 @pytest.fixture
@@ -163,3 +164,22 @@ async def test_absolute_url_and_host_header_steer_nothing(proxy, upstream):
                 assert response.status == 200
         assert not other.calls
     assert {call.headers["host"] for call in upstream.calls} == {upstream.url.removeprefix("http://")}
+
+
+async def test_answer_that_comes_before_the_body_is_read(start):
+    """A provider's front end answers 413 from the headers alone."""
+    done = asyncio.Event()
+
+    async def refuse(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 9\r\n\r\ntoo large")
+        await done.wait()
+        writer.close()
+
+    server = await asyncio.start_server(refuse, "127.0.0.1", 0)
+    proxy = await start(upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", mode="report")
+    for _ in range(3):
+        async with proxy.post(data=io.BytesIO(HELLO + b" " * (12 << 20))) as response:
+            assert (response.status, await response.read()) == (413, b"too large")
+    done.set()
+    server.close()
