@@ -23,7 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", help="for the APIs that name the model in the path")
     add_policy_options(parser)
     parser.add_argument("--json", action="store_true", help="print the report as JSON")
-    parser.add_argument("--output", metavar="FILE", help="write the repaired copy here; - for standard output")
+    parser.add_argument(
+        "--output", metavar="FILE", help="write the repaired copy here; - for standard output"
+    )
 
 
 def run(args: argparse.Namespace) -> int:

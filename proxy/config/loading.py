@@ -4,6 +4,7 @@ import difflib
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -50,15 +51,25 @@ def load_settings(file: str | Path | None = None, /, **flags: object) -> Setting
 
 
 def _read_toml(file: str | Path) -> dict[str, Any]:
+    text = re.sub(r"\r+\n?", "\n", read_text(file))
     try:
-        written = tomllib.loads(re.sub(r"\r+\n?", "\n", read_text(file)))
+        written = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{file} is not valid TOML: {error}") from None
+        raise UserError(f"{file} is not valid TOML: {error}.{_unseen_cause(text, str(error))}") from None
     # pydantic-settings would take such a key for an option of its own.
     if hidden := next((key for key in written if key.startswith("_")), None):
         raise UserError(f"{file}: {hidden}: unknown key.{did_you_mean(hidden, Settings.model_fields)}")
     _anchor_paths(written, Path(file).expanduser().absolute().parent)
     return written
+
+
+def _unseen_cause(text: str, message: str) -> str:
+    """Text pasted from a page brings characters that look right and are not."""
+    if at := re.search(r"line (\d+), column (\d+)", message):
+        found = text.split("\n")[int(at[1]) - 1][int(at[2]) - 1 :][:1]
+        if not found.isascii():
+            return f" The character there is U+{ord(found):04X} {unicodedata.name(found, '')}."
+    return ""
 
 
 def _anchor_paths(table: dict[str, Any], folder: Path) -> None:

@@ -78,6 +78,7 @@ def test_variable_may_name_the_file(tmp_path, monkeypatch):
         (ROUTE + 'api_key_env = "NOT_SET_ANYWHERE"', "the variable NOT_SET_ANYWHERE is empty or not set"),
         (ROUTE + 'api_key_file = "absent"', "absent: No such file"),
         (ROUTE + "aws_sign = true", "routes.r.aws_region is required"),
+        ("port =\u00a01", "U+00A0 NO-BREAK SPACE"),
         ("port = 1\nmode = report", "at line 2, column 8"),
         (b"port = 1\n# caf\xe9\n", "line 2, column 6: byte 0xe9 is not valid UTF-8"),
     ],

@@ -64,7 +64,9 @@ class Proxy:
         services.recorder.sinks.append(lambda record, _: self.records.append(record))
 
     def request(self, method, path, **options):
-        return self.client.request(method, URL(self.origin + path, encoded=True), allow_redirects=False, **options)
+        return self.client.request(
+            method, URL(self.origin + path, encoded=True), allow_redirects=False, **options
+        )
 
     def post(self, path="/v1/messages", data=HELLO, **options):
         return self.request("POST", path, data=data, **options)

@@ -14,7 +14,11 @@ def encoded(value):
 HELLO = encoded({"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "hi"}]})
 # A text part in another dialect's shape.
 BROKEN = encoded(
-    {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": [{"type": "input_text", "text": "hi"}]}]}
+    {
+        "model": "m",
+        "max_tokens": 9,
+        "messages": [{"role": "user", "content": [{"type": "input_text", "text": "hi"}]}],
+    }
 )
 
 
@@ -50,7 +54,9 @@ def aws_frame(kind, payload, exception=False):
 
 def answer(status, body, **headers):
     headers = {name.replace("_", "-"): value for name, value in headers.items()}
-    return lambda _: web.Response(status=status, body=body, headers={"content-type": "application/json", **headers})
+    return lambda _: web.Response(
+        status=status, body=body, headers={"content-type": "application/json", **headers}
+    )
 
 
 def stream(*steps, content_type="text/event-stream", status=200, **headers):

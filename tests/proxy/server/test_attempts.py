@@ -22,7 +22,10 @@ from tests.proxy.server.samples import (
 EVENTSTREAM = "application/vnd.amazon.eventstream"
 PRELUDE = event("response.created") + b": wait\n\n" + event("response.in_progress")
 OUTPUT = event("response.output_text.delta", delta="ANSWER")
-TOO_LONG = {"code": "context_length_exceeded", "message": "Your input exceeds the context window of this model."}
+TOO_LONG = {
+    "code": "context_length_exceeded",
+    "message": "Your input exceeds the context window of this model.",
+}
 REFUSED = PRELUDE + event("error", error=TOO_LONG)
 FAILED = event("response.failed", response={"error": TOO_LONG})
 CHAT_REFUSED = b"data: " + encoded({"error": TOO_LONG}) + b"\r\n\r\n"
@@ -30,7 +33,10 @@ AWS_REFUSED = aws_frame("validationException", {"message": "Input is too long fo
 
 
 def overflow(limit=20_000, **headers):
-    error = {"type": "invalid_request_error", "message": f"prompt is too long: 40000 tokens > {limit} maximum"}
+    error = {
+        "type": "invalid_request_error",
+        "message": f"prompt is too long: 40000 tokens > {limit} maximum",
+    }
     return encoded({"type": "error", "error": error})
 
 
@@ -99,7 +105,13 @@ async def test_error_larger_than_what_is_read_arrives_whole(proxy, upstream):
     ("path", "dialect", "content_type", "refusal", "output"),
     [
         ("/v1/responses", "responses", "text/event-stream", REFUSED + FAILED, PRELUDE + OUTPUT),
-        ("/v1/responses", "responses", "text/event-stream; charset=utf-8", PRELUDE + FAILED, PRELUDE + OUTPUT),
+        (
+            "/v1/responses",
+            "responses",
+            "text/event-stream; charset=utf-8",
+            PRELUDE + FAILED,
+            PRELUDE + OUTPUT,
+        ),
         ("/v1/chat/completions", "chat", "text/event-stream", CHAT_REFUSED, b'data: {"choices": []}\n\n'),
         ("/model/m/converse-stream", "bedrock", EVENTSTREAM, AWS_REFUSED, aws_frame("messageStart", {})),
     ],
@@ -185,7 +197,11 @@ def test_verdict_does_not_depend_on_how_a_stream_is_cut(content_type, data, refu
         ("/v1/chat/completions", {"messages": [{"role": "user", "content": "@"}]}, "length is 100 tokens"),
         ("/v1/responses", {"input": [{"role": "user", "content": "@"}]}, "context_length_exceeded"),
         ("/v1beta/models/g:generateContent", {"contents": [{"parts": [{"text": "@"}]}]}, "allowed (100)"),
-        ("/model/m/converse", {"messages": [{"role": "user", "content": [{"text": "@"}]}]}, "Input is too long"),
+        (
+            "/model/m/converse",
+            {"messages": [{"role": "user", "content": [{"text": "@"}]}]},
+            "Input is too long",
+        ),
     ],
 )
 async def test_unfittable_request_gets_the_dialects_overflow_error(start, upstream, path, body, words):
@@ -207,6 +223,9 @@ async def test_each_route_has_its_own_policy(start, upstream):
         "roomy": {"upstream": upstream.url, "models": {"m*": {"budget_tokens": 900_000}}},
     }
     proxy = await start(budget_tokens=5000, routes=routes)
-    changed = [(await post(proxy, f"{name}/v1/messages"))[0].headers["x-fairlead-changes"] != "0" for name in ("", "/watch", "/roomy")]
+    changed = [
+        (await post(proxy, f"{name}/v1/messages"))[0].headers["x-fairlead-changes"] != "0"
+        for name in ("", "/watch", "/roomy")
+    ]
     assert changed == [True, True, False]
     assert [call.body == long_history("anthropic") for call in upstream.calls] == [False, True, True]

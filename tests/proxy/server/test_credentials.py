@@ -47,7 +47,9 @@ def holding(start, upstream):
 
     async def holding(**route):
         proxy, secret = await start(routes={"r": {"upstream": upstream.url, **route}}), new_secret()
-        await asyncio.to_thread(KeyStore(proxy.services.audit.database).add, Key("test", digest_of(secret), 0))
+        await asyncio.to_thread(
+            KeyStore(proxy.services.audit.database).add, Key("test", digest_of(secret), 0)
+        )
         return proxy, {"x-fairlead-key": secret}
 
     return holding
@@ -67,7 +69,7 @@ def holding(start, upstream):
 async def test_routes_key_replaces_the_callers(holding, upstream, monkeypatch, path, header, value):
     monkeypatch.setenv("PROVIDER_KEY", "THEIRS")
     proxy, entry = await holding(api_key_env="PROVIDER_KEY")
-    own = {name: "MINE" for name in ("authorization", "x-api-key", "api-key", "x-http-method-override")}
+    own = dict.fromkeys(("authorization", "x-api-key", "api-key", "x-http-method-override"), "MINE")
     async with proxy.post(f"/r{path}?alt=sse&key=MINE&%6bey=MINE", headers=own | entry) as response:
         assert response.status == 200
     [call] = upstream.calls

@@ -38,7 +38,9 @@ async def serve(tmp_path, upstream):
         (tmp_path / "fairlead.toml").write_text(f'upstream = "{upstream.url}"\n{config}')
         options = ["--port", "0", "--config", tmp_path / "fairlead.toml", "--data-dir", tmp_path]
         command, pipe = Path(sys.executable).with_name("fairlead"), asyncio.subprocess.PIPE
-        started.append(await asyncio.create_subprocess_exec(command, "serve", *options, stdout=pipe, stderr=pipe))
+        started.append(
+            await asyncio.create_subprocess_exec(command, "serve", *options, stdout=pipe, stderr=pipe)
+        )
         banner = await asyncio.wait_for(started[-1].stderr.readuntil(b"GEMINI_BASE_URL"), 60)
         return Served(started[-1], banner.decode())
 
@@ -90,7 +92,10 @@ async def test_sighup_reloads_under_an_open_stream_and_survives_a_bad_file(serve
             assert await response.json() == {"ok": True}
         return line
 
-    async with Upstream().listening() as other, client.post(f"{served.origin}/v1/messages", data=HELLO) as held:
+    async with (
+        Upstream().listening() as other,
+        client.post(f"{served.origin}/v1/messages", data=HELLO) as held,
+    ):
         line = await reload(f'upstream = "{other.url}"\nclient_timeout_seconds = 9', "config_reloaded")
         assert line["needs_restart"] == ["client_timeout_seconds"]
         line = await reload(f'upstream = "{upstream.url}"\nmoode = "report"', "config_not_reloaded")

@@ -25,13 +25,18 @@ async def test_request_arrives_as_it_was_sent(proxy, upstream):
 
 
 async def test_header_repeated_in_another_case_keeps_both_values(proxy, upstream):
-    async with proxy.raw(b"GET /v1/models HTTP/1.1\r\nHost: x\r\nX-Beta: a\r\nx-beta: b\r\n\r\n") as (reader, _):
+    async with proxy.raw(b"GET /v1/models HTTP/1.1\r\nHost: x\r\nX-Beta: a\r\nx-beta: b\r\n\r\n") as (
+        reader,
+        _,
+    ):
         await reader.readline()
     assert upstream.calls[0].headers.getall("x-beta") == ["a", "b"]
 
 
 async def test_headers_of_one_hop_stop_here(proxy, upstream):
-    upstream.answers(answer(200, b"{}", connection="x-theirs", x_theirs="1", keep_alive="timeout=1", x_kept="1"))
+    upstream.answers(
+        answer(200, b"{}", connection="x-theirs", x_theirs="1", keep_alive="timeout=1", x_kept="1")
+    )
     hop = {"connection": "x-mine", "x-mine": "1", "te": "trailers", "proxy-authorization": "Basic eA=="}
     steering = {"x-forwarded-host": "elsewhere", "x-original-url": "/admin", "x-rewrite-url": "/admin"}
     async with proxy.post(headers=hop | steering) as response:
@@ -102,7 +107,9 @@ async def test_each_chunk_is_relayed_before_the_next_exists(start, upstream, pat
     proxy = await start(hold_seconds=600)
     chunks = [event("response.output_text.delta", delta="a"), b": comment\r\n\r\n", b"data: half an ev"]
     heard = [asyncio.Event() for _ in chunks]
-    upstream.answers(stream(*(step for pair in zip(chunks, map(wait_for, heard), strict=True) for step in pair)))
+    upstream.answers(
+        stream(*(step for pair in zip(chunks, map(wait_for, heard), strict=True) for step in pair))
+    )
     async with proxy.post(path) as response:
         for chunk, signal in zip(chunks, heard, strict=True):
             assert await response.content.readexactly(len(chunk)) == chunk

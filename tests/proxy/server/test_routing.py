@@ -50,7 +50,10 @@ def bearer(key):
         ("/v1beta/models/gemini-3%3AstreamGenerateContent", Target("gemini", None, "gemini-3")),
         ("/v1/models/gemini-3:countTokens", Target("gemini", None, "gemini-3", counting=True)),
         (f"{VERTEX}/google/models/gemini-3:generateContent", Target("gemini", "vertex", "gemini-3")),
-        (f"{VERTEX}/anthropic/models/claude@2025:streamRawPredict", Target("anthropic", "vertex", "claude@2025")),
+        (
+            f"{VERTEX}/anthropic/models/claude@2025:streamRawPredict",
+            Target("anthropic", "vertex", "claude@2025"),
+        ),
         (f"{VERTEX}/anthropic/models/count-tokens:rawPredict", Target("anthropic", "vertex", counting=True)),
         ("/model/claude-v1%3A0/converse", Target("bedrock", "bedrock", "claude-v1:0")),
         (f"/model/{ARN}/converse-stream", Target("bedrock", "bedrock", ARN)),
@@ -143,7 +146,9 @@ def test_a_key_never_goes_to_a_guess_or_to_another_provider(target, headers):
 
 def test_named_upstream_takes_any_key_unless_it_is_plainly_another_providers():
     assert find("/v1/chat/completions", bearer("sk-ant-x"), upstream="http://up.test")
-    assert refusal("/v1/models", bearer("sk-ant-x"), upstream="https://api.openai.com").code == "wrong_provider"
+    assert (
+        refusal("/v1/models", bearer("sk-ant-x"), upstream="https://api.openai.com").code == "wrong_provider"
+    )
 
 
 @pytest.mark.parametrize(
@@ -192,7 +197,9 @@ def test_path_cannot_climb(path):
 
 def test_no_path_leaves_the_host_or_the_prefix():
     rng, passed = random.Random(7), 0
-    routes = build_routes(Settings(upstream="http://up.test/x", routes={"r": {"upstream": "http://up.test/base"}}))
+    routes = build_routes(
+        Settings(upstream="http://up.test/x", routes={"r": {"upstream": "http://up.test/base"}})
+    )
     pieces = ["/", "/", "..", ".", "%2e", "%2f", "\\", "@", "other.test", ":", "v1", "%25", "2e", ";", "a"]
     for _ in range(3000):
         path = "/r/" + "".join(rng.choices(pieces, k=rng.randint(0, 8)))

@@ -64,7 +64,12 @@ async def message_of(response):
         (
             "/v1/responses",
             lambda text: {
-                "error": {"message": text, "type": "server_error", "param": None, "code": "upstream_unreachable"}
+                "error": {
+                    "message": text,
+                    "type": "server_error",
+                    "param": None,
+                    "code": "upstream_unreachable",
+                }
             },
         ),
         (
@@ -79,7 +84,9 @@ async def test_unreachable_upstream_is_a_502_in_the_dialects_shape(start, closed
     proxy = await start(upstream=closed_port)
     async with proxy.post(f"{path}?key=SECRET") as response:
         assert response.status == 502
-        assert await response.json() == shape(f"Fairlead got no answer from {closed_port}: connection refused.")
+        assert await response.json() == shape(
+            f"Fairlead got no answer from {closed_port}: connection refused."
+        )
         assert response.headers["x-fairlead-request-id"] == (await proxy.record()).request_id
     assert proxy.records[0].outcome == "upstream_unreachable"
 
@@ -157,7 +164,10 @@ async def test_one_proxy_may_stand_behind_another(start, proxy):
 async def test_absolute_url_and_host_header_steer_nothing(proxy, upstream):
     async with Upstream().listening() as other:
         authority = other.url.removeprefix("http://")
-        async with proxy.raw(f"GET {other.url}/v1/models HTTP/1.1\r\nHost: x\r\n\r\n".encode()) as (reader, _):
+        async with proxy.raw(f"GET {other.url}/v1/models HTTP/1.1\r\nHost: x\r\n\r\n".encode()) as (
+            reader,
+            _,
+        ):
             assert b" 400 " in await reader.readline()
         for path in ("/v1/models", f"//{authority}/v1/models"):
             async with proxy.request("GET", path, headers={"host": authority}) as response:

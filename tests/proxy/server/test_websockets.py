@@ -32,7 +32,9 @@ def endings(upstream):
                 elif ending.data == "die":
                     request.transport.abort()
                 else:
-                    await (socket.send_str if ending.type is WSMsgType.TEXT else socket.send_bytes)(ending.data)
+                    await (socket.send_str if ending.type is WSMsgType.TEXT else socket.send_bytes)(
+                        ending.data
+                    )
         finally:
             endings.append(ending)
         return socket
@@ -42,7 +44,11 @@ def endings(upstream):
 
 
 async def test_messages_pass_both_ways(proxy, upstream, endings):
-    options = {"protocols": ["other", "realtime"], "headers": {"authorization": "Bearer k"}, "max_msg_size": 0}
+    options = {
+        "protocols": ["other", "realtime"],
+        "headers": {"authorization": "Bearer k"},
+        "max_msg_size": 0,
+    }
     url, large = f"{proxy.origin}/v1/realtime?model=m", bytes(5 << 20)
     async with proxy.client.ws_connect(url, autoping=False, **options) as socket:
         assert socket.protocol == "realtime"
