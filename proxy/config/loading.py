@@ -56,9 +56,9 @@ def _read_toml(file: str | Path) -> dict[str, Any]:
         written = tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{file} is not valid TOML: {error}.{_unseen_cause(text, str(error))}") from None
-    # pydantic-settings would take such a key for an option of its own.
-    if hidden := next((key for key in written if key.startswith("_")), None):
-        raise UserError(f"{file}: {hidden}: unknown key.{did_you_mean(hidden, Settings.model_fields)}")
+    # pydantic-settings would take these for its own options, or let them compete with flags.
+    if odd := next((key for key in written if key.startswith("_") or key != key.lower()), None):
+        raise UserError(f"{file}: {odd}: unknown key.{_nearest_key([odd])}")
     _anchor_paths(written, Path(file).expanduser().absolute().parent)
     return written
 
@@ -126,8 +126,8 @@ def _nearest_key(place: list[str]) -> str:
     if close := did_you_mean(key, keys, 0.8):
         return close
     # The commonest slip in TOML is the right key under the wrong heading.
-    if home := next((heading for heading, model in _tables(Settings) if key in model.model_fields), None):
-        return f" It belongs {home}."
+    if homes := [heading for heading, model in _tables(Settings) if key in model.model_fields]:
+        return f" It belongs {next((each for each in homes if f'[{place[0]}.' in each), homes[0])}."
     return did_you_mean(key, keys) or f" The keys here are: {', '.join(keys)}."
 
 

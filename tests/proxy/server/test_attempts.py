@@ -32,7 +32,7 @@ CHAT_REFUSED = b"data: " + encoded({"error": TOO_LONG}) + b"\r\n\r\n"
 AWS_REFUSED = aws_frame("validationException", {"message": "Input is too long for requested model."}, True)
 
 
-def overflow(limit=20_000, **headers):
+def overflow(limit=20_000):
     error = {
         "type": "invalid_request_error",
         "message": f"prompt is too long: 40000 tokens > {limit} maximum",

@@ -1,7 +1,9 @@
 import asyncio
 import gc
 import gzip
+import io
 import tracemalloc
+from pathlib import Path
 
 import aiohttp
 import pytest
@@ -150,26 +152,28 @@ async def test_slow_reader_holds_the_upstream_back(proxy, upstream):
 
 
 async def test_open_stream_does_not_hold_its_request(proxy, upstream):
-    done = asyncio.Event()
-    upstream.answers(stream(PING, wait_for(done)))
-    body = HELLO[:-1] + b" " * (8 << 20) + b"}"
+    body, done, held = HELLO[:-1] + b" " * (8 << 20) + b"}", asyncio.Event(), []
 
-    async def in_pieces():
-        for at in range(0, len(body), 1 << 16):
-            yield body[at : at + (1 << 16)]
+    def measure():
+        large = (trace for trace in tracemalloc.take_snapshot().traces if trace.size >= len(body))
+        held.append(sum("fairlead" in Path(trace.traceback[0].filename).parts[-4:] for trace in large))
 
+    async def reply(request):
+        measure()
+        return await stream(PING, wait_for(done))(request)
+
+    upstream.answers(reply)
     gc.disable()  # A cycle would keep a body for long after.
-    tracemalloc.start(25)
+    tracemalloc.start()
     try:
-        async with proxy.post(data=in_pieces()) as response:
+        async with proxy.post(data=io.BytesIO(body)) as response:
             await response.content.readexactly(len(PING))
-            ours = tracemalloc.Filter(True, "*/fairlead/*", all_frames=True)
-            held = sum(trace.size for trace in tracemalloc.take_snapshot().filter_traces([ours]).traces)
+            measure()
             done.set()
     finally:
         tracemalloc.stop()
         gc.enable()
-    assert 0 < held < len(body) / 2
+    assert held == [1, 0]
     assert proxy.services.capacity.used == 0
 
 
