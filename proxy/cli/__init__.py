@@ -14,6 +14,7 @@ COMMANDS = {
     "serve": "start the proxy",
     "keys": "create, list and revoke the keys of a shared gateway",
     "check": "show what would be repaired in a saved request",
+    "mcp": "serve the recall and view_image tools to an agent",
     "config": "check a config file, or print its JSON Schema",
 }
 

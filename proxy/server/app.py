@@ -4,6 +4,7 @@ from aiohttp import web
 
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.monitoring import add_metrics
+from fairlead.proxy.mcp.endpoint import add_recall
 from fairlead.proxy.server.handler import handle
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.server.upstream import HEADER_BYTES
@@ -46,6 +47,7 @@ def create_app(settings: Settings) -> web.Application:
     app.router.add_get("/healthz", healthz)
     app.router.add_get("/readyz", readyz)
     add_metrics(app, services)
+    add_recall(app, services)
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy)
     app.on_startup.append(start)
     app.on_cleanup.append(close)

@@ -99,6 +99,7 @@ MESSAGE_RULES = (
     MessageRule("refused-message-field", refused.refused_message_field),
     MessageRule("unknown-role", roles.unknown_role, on_refusal=r"unexpected role|valid role|\.role\b|role: unknown variant"),
     MessageRule("developer-role", roles.developer_role, dialects=_OPENAI, on_refusal=r"\bdeveloper\b|unexpected message role"),
+    MessageRule("untyped-reply", roles.untyped_reply, dialects=_RESPONSES, on_refusal=r"cannot determine type of 'item'"),
     MessageRule("item-id", item_ids.item_id, dialects=_RESPONSES),
     MessageRule("stale-item-id", item_ids.stale_item_id, dialects=_RESPONSES),
     MessageRule("empty-message", text.empty_message),

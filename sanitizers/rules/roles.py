@@ -109,6 +109,20 @@ def developer_role(message: Message, spot: Spot) -> Edit | None:
     return repaired(message.with_node({**message.node, "role": "system"}), "this host has no developer role")
 
 
+def untyped_reply(message: Message, spot: Spot) -> Edit | None:
+    """Spells out an assistant message that is in the short form, for servers that know only the long one.
+
+    > Cannot determine type of 'item'
+    """
+    node = message.node
+    if message.foreign or text_at(node, "role") != "assistant":
+        return None
+    if node.get("type") == "message" and isinstance(node.get("content"), list):
+        return None
+    typed = message.with_node({**node, "type": "message", "content": []})
+    return repaired(typed, "this host needs a reply's type, and its content as a list")
+
+
 def unknown_role(message: Message, spot: Spot) -> Edit | None:
     """Keeps a message whose role the provider refuses as fenced text in a user message.
 
