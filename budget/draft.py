@@ -64,7 +64,20 @@ def users_texts(message: Message) -> Iterable[Text]:
             yield part
 
 
-def kind_of(message: Message, before: Message | None) -> Kind:
+def entries_of(messages: list[Message], costs: list[Cost], places: range) -> list[Entry]:
+    return [
+        Entry(
+            messages[at],
+            costs[at],
+            at,
+            _kind_of(messages[at], messages[at - 1] if at else None),
+            messages[at],
+        )
+        for at in places
+    ]
+
+
+def _kind_of(message: Message, before: Message | None) -> Kind:
     """A turn starts at a prompt: never at results, at attachments moved out of them, or at our notes."""
     if message.role != "user" or message.results:
         return "system" if message.role == "system" else "other"

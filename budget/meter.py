@@ -15,6 +15,8 @@ from fairlead.sanitizers.view import Message
 _MESSAGE_TOKENS, _TEXT_TOKENS, _CALL_TOKENS, _RESULT_TOKENS = 3, 1, 20, 8
 # Sealed content is base64 of text, which is charged for the text. Other binary files cost far less.
 _SEALED_CHARS_A_TOKEN, _BINARY_CHARS_A_TOKEN = 6, 100
+# This much of a seal is keys and checksums.
+_SEAL_CHARS = 200
 _BLOB = re.compile(r"[A-Za-z0-9+/_=-]{1000,}")
 
 
@@ -57,7 +59,7 @@ class Meter:
             return self._attachment(part)
         if isinstance(part, Reasoning | Compaction):
             plain = part.text if isinstance(part, Reasoning) else part.summary
-            return max(self.text(plain), len(part.seal) // _SEALED_CHARS_A_TOKEN)
+            return max(self.text(plain), (len(part.seal) - _SEAL_CHARS) // _SEALED_CHARS_A_TOKEN)
         written = to_text(part.node)
         rest = _BLOB.sub("", written)
         rate = _SEALED_CHARS_A_TOKEN if '"encrypted_' in rest else _BINARY_CHARS_A_TOKEN

@@ -8,7 +8,8 @@ from typing import Any, get_args
 import xxhash
 
 from fairlead.budget.cost import UNLIMITED, Cost
-from fairlead.budget.fold import Fit, Lineage, fit
+from fairlead.budget.fit import Fit, fit
+from fairlead.budget.fold import Lineage
 from fairlead.budget.ladder import Terms
 from fairlead.budget.meter import Meter, meter_for
 from fairlead.budget.report import LadderReport, Unfittable
@@ -52,8 +53,8 @@ class Plan:
     mode: Mode = "enforce"
     low_water: float = 0.8
     shrink: bool = True
-    # No reasoning is sent until the first cut past this many messages.
-    muted_at: int = -1
+    # The reasoning in this many messages is known to be void.
+    muted_at: int = 0
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,7 +142,7 @@ def _fit(projection: Projection, plan: Plan, quick: bool) -> Fit:
             preamble,
             terms,
             Lineage((request.seed, request.opening), key_of),
-            plan.muted_at,
+            0 if plan.mode == "lossless" else plan.muted_at,
             quick,
         )
     except Exception as error:

@@ -68,9 +68,11 @@ class Projection:
         self.request, self._rules = request, in_force
         self.messages = request.messages
         self.failures: list[str] = []
-        stateful = request.dialect.continues_stored(request.values)
         self.context = Context(
-            Spot(request.dialect, in_force.profile, media), request.fields, stateful, in_force.lossless
+            Spot(request.dialect, in_force.profile, media),
+            request.fields,
+            request.is_stateful,
+            in_force.lossless,
         )
 
     def repair(self, quick: bool = False) -> None:

@@ -85,6 +85,11 @@ class Request:
         return Values(self.fields)
 
     @property
+    def is_stateful(self) -> bool:
+        """Whether the provider holds the start of this history."""
+        return self.dialect.continues_stored(self.values)
+
+    @property
     def model(self) -> str:
         return text_at({"model": self.values.get("model")}, "model")[:200]
 

@@ -6,7 +6,7 @@ from fairlead.sanitizers import notes
 from fairlead.sanitizers.parts import Part, Reasoning
 
 VOID_REASONING = "void-reasoning"
-_WHY = "it was signed for the history as it stood before a cut"
+_WHY = "it was signed for a history that has since been edited"
 
 
 def void_reasoning(draft: Draft, before: int, meter: Meter) -> None:

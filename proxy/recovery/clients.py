@@ -3,12 +3,11 @@
 import hashlib
 from collections.abc import Mapping
 
+from fairlead.proxy.recovery.refusal import Refusal
 from fairlead.sanitizers.jsonio import Json
 
 _SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id", "x-session-id")
 _OUTPUT_KEYS = ("max_tokens", "max_completion_tokens", "max_output_tokens", "maxOutputTokens", "maxTokens")
-# The overflows that Claude Code answers with a summary. Any other makes it retry, and give up features.
-CLAUDE_CODE_SUMMARISES = r"prompt is too long|input is too long for requested model|request_too_large"
 
 
 def session_of(headers: Mapping[str, str]) -> str:
@@ -22,6 +21,13 @@ def conversation_id(session: str, opening: str) -> str:
 
 def is_claude_code(headers: Mapping[str, str]) -> bool:
     return "x-claude-code-session-id" in headers or headers.get("user-agent", "").startswith("claude-cli/")
+
+
+def answers_with_a_summary(refusal: Refusal) -> bool:
+    """Any other wording makes Claude Code retry, and give up features as it does."""
+    return refusal.status == 413 or bool(
+        refusal.search("prompt is too long|input is too long for requested model")
+    )
 
 
 def max_output(values: Mapping[str, Json]) -> int:

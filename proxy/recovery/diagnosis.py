@@ -47,8 +47,13 @@ class Remedy(NamedTuple):
     local: bool = False
 
 
-def remedies(refusal: Refusal, sent: Request, profile: Profile) -> Iterator[Remedy]:
+def remedies(refusal: Refusal, sent: Request, profile: Profile) -> list[Remedy]:
     """The caller takes the first that changes the request."""
+    found = dict.fromkeys(_remedies(refusal, sent, profile))
+    return [remedy for remedy in found if remedy.kind != "blocks" or remedy.value]
+
+
+def _remedies(refusal: Refusal, sent: Request, profile: Profile) -> Iterator[Remedy]:
     found = pointing.pointers(refusal, sent)
     parts = [part for message in sent.messages for part in message.leaves()]
     attachments = [part for part in parts if isinstance(part, Attachment)]

@@ -33,7 +33,7 @@ def taught(plan: Plan, lessons: list[Lesson], max_output: int) -> Plan:
             tuple((each.kind, each.name, each.value) for each in lessons if each.kind in (LIMIT, *_SETS)),
         ),
         budget=min(filter(None, [plan.budget, *budgets]), default=None),
-        muted_at=max((int(each.value) for each in lessons if each.kind == MUTED), default=-1),
+        muted_at=max((int(each.value) for each in lessons if each.kind == MUTED), default=0),
     )
 
 
