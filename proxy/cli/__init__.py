@@ -11,10 +11,13 @@ from fairlead.proxy.config.errors import UserError
 
 # Only the chosen command's module is imported.
 COMMANDS = {
+    "run": "run an agent, or any program, through a proxy of its own",
     "serve": "start the proxy",
     "keys": "create, list and revoke the keys of a shared gateway",
-    "check": "show what would be repaired in a saved request",
     "mcp": "serve the recall and view_image tools to an agent",
+    "check": "show what would be repaired in a saved request or transcript",
+    "env": "print the settings that point an agent at a running proxy",
+    "doctor": "check the config, the port, the upstreams and where each agent points",
     "config": "check a config file, or print its JSON Schema",
 }
 

@@ -21,6 +21,14 @@ def add_policy_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
+def add_overflow_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--on-overflow",
+        metavar="auto|shrink|pass",
+        help="what to do when the provider says that a request is too long (default: auto)",
+    )
+
+
 def settings_from(args: argparse.Namespace) -> "Settings":
     """The settings that these flags, the environment and the config file add up to."""
     from fairlead.proxy.config.loading import load_settings

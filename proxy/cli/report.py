@@ -1,6 +1,7 @@
 """What `check` prints."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,15 +15,21 @@ def as_json(result: Result) -> dict[str, Any]:
         "model": result.model,
         "tokens_in": result.tokens_in,
         "tokens_sent": result.tokens_sent,
-        "changes": [change.to_dict() for change in result.changes],
+        "changes": [change.to_dict() | _place(change.path) for change in result.changes],
         "ladder": result.ladder and dataclasses.asdict(result.ladder),
         "failures": list(result.failures),
     }
 
 
-def as_text(result: Result, file: str, output: str | None) -> str:
+def _place(path: str) -> dict[str, str | int]:
+    """In a transcript, a path starts with its line."""
+    found = re.fullmatch(r"line (\d+): (.*)", path)
+    return {"line": int(found[1]), "path": found[2]} if found else {}
+
+
+def as_text(result: Result, file: str, output: str | None, kind: str = "request") -> str:
     changes = result.changes
-    title = ", ".join(filter(None, (f"{result.dialect} request", result.model)))
+    title = ", ".join(filter(None, (f"{result.dialect} {kind}", result.model)))
     sections = [printable(f"{file}: {title}")]
     if changes:
         rows = [(c.path, c.rule, c.action, "lossy" if c.lossy else "lossless", c.reason) for c in changes]
@@ -38,7 +45,7 @@ def as_text(result: Result, file: str, output: str | None) -> str:
     if output and output != "-":
         summary += f" Wrote {printable(output)}."
     elif changes and not output:
-        summary += " Add --output FILE to save the repaired request."
+        summary += f" Add --output FILE to save the repaired {kind}."
     return "\n\n".join([*sections, summary])
 
 

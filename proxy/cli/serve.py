@@ -3,7 +3,12 @@
 import argparse
 from functools import partial
 
-from fairlead.proxy.cli.options import add_config_options, add_policy_options, settings_from
+from fairlead.proxy.cli.options import (
+    add_config_options,
+    add_overflow_option,
+    add_policy_options,
+    settings_from,
+)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -12,11 +17,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--upstream", metavar="URL", help="send everything here, whatever its path")
     add_config_options(parser)
     add_policy_options(parser)
-    parser.add_argument(
-        "--on-overflow",
-        metavar="auto|shrink|pass",
-        help="what to do when the provider says that a request is too long (default: auto)",
-    )
+    add_overflow_option(parser)
     parser.add_argument("--workers", metavar="N", help="how many processes serve the port (default: 1)")
     parser.add_argument(
         "--access",

@@ -26,7 +26,8 @@ def create_app(settings: Settings) -> web.Application:
     app[SERVICES] = services
 
     async def healthz(_: web.Request) -> web.Response:
-        return web.json_response({"status": "ok"})
+        # `fairlead doctor` knows us by this header.
+        return web.json_response({"status": "ok"}, headers={"server": "fairlead"})
 
     async def readyz(_: web.Request) -> web.Response:
         if services.draining:

@@ -81,6 +81,8 @@ class Check(OpenAICheck):
 
     def item(self, path, item):
         self.typed(path, item, dict, "an object")
+        # Codex puts this on every item that it sends to OpenAI.
+        item = without(item, "internal_chat_message_metadata_passthrough")
         kind = _kind(item)
         if self.is_novel(kind, "user", item):
             return
@@ -195,6 +197,8 @@ class Check(OpenAICheck):
             raise _unverified(item_id or f"{blob[:4]}...{blob[-4:]}", "could not be decrypted or parsed")
         elif item_id and facts[1] not in ("", item_id):
             raise _unverified(item_id, "item_id did not match the target item id")
+        elif facts[2:]:
+            self.seen.add("assistant", "text", "|".join(facts[2:]))  # The summary inside a compaction.
         summary = "\n".join(part["text"] for part in item.get("summary", ()))
         self.seen.add("assistant", "reasoning" if kind == "reasoning" else "other", summary, name=kind)
 

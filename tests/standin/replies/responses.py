@@ -1,7 +1,7 @@
 import json
 
 from tests.standin.replies.reply import sse
-from tests.standin.seals import encrypt_item
+from tests.standin.seals import encrypt_item, seal
 
 STREAM_TYPE = "text/event-stream"
 _OPENING = {"object": "response", "created_at": 1, "status": "in_progress", "output": [], "usage": None}
@@ -29,6 +29,10 @@ def whole(answer):
 
 def _items(answer):
     reply, after = answer.reply, ""
+    if answer.seen.pieces and answer.seen.pieces[-1].name == "compaction_trigger":
+        item_id = f"cmp_{answer.serial:04}"
+        yield {"type": "compaction", "id": item_id, "encrypted_content": seal("openai", item_id, reply.text)}
+        return
     if reply.thinking is not None:
         item_id = f"rs_{answer.serial:04}"
         after = f"_after_{item_id}"

@@ -1,0 +1,81 @@
+"""What every agent has: settings that hold a base URL, and a way to override them for one run."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+
+
+@dataclass(frozen=True, slots=True)
+class Outlet:
+    """One setting of an agent that holds a base URL."""
+
+    setting: str
+    # Where it leads without Fairlead. "" if that can't be told.
+    url: str
+    # Where the user set it. "" for the agent's default.
+    source: str = ""
+    # Each request's path and headers tell its host better than `url` does.
+    by_request: bool = False
+    # Why `url` may be wrong. A key must not go to the wrong host, so only --upstream overrides a doubt.
+    doubt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    arguments: Sequence[str]
+    variables: Mapping[str, str]
+
+
+class Agent(ABC):
+    """An agent as it would start with these arguments and variables, in this folder. It edits no file."""
+
+    title: ClassVar[str]
+
+    def __init__(self, program: str, arguments: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
+        self.program, self.arguments, self.cwd = program, list(arguments), cwd
+        # `survey` adds the variables that the agent's own files set.
+        self.env = dict(env)
+        # What goes past Fairlead, and why.
+        self.notes: list[str] = []
+        self.outlets = self.survey()
+
+    @abstractmethod
+    def survey(self) -> list[Outlet]:
+        """Read the agent's settings as the agent does."""
+
+    @abstractmethod
+    def lasting(self, origin: str) -> str:
+        """The settings that point the agent at a proxy for good, with comments on where they go."""
+
+    def launch(self, urls: Mapping[str, str], scratch: Path) -> Launch:
+        """How to start with these URLs, by setting. Files that this takes go in `scratch`."""
+        return Launch(self.arguments, {**urls, **self.no_proxy()})
+
+    def no_proxy(self) -> dict[str, str]:
+        """A company's outbound proxy cannot reach this machine's loopback."""
+        if not any(self.env.get(name) or self.env.get(name.upper()) for name in _PROXY_VARIABLES):
+            return {}
+        listed = self.env.get("no_proxy") or self.env.get("NO_PROXY") or ""
+        if listed == "*":
+            return {}
+        return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{listed},127.0.0.1".lstrip(","))
+
+    def variable(self, name: str, default: str = "", sources: Mapping[str, str] | None = None) -> Outlet:
+        if url := self.env.get(name):
+            return Outlet(name, url, (sources or {}).get(name, f"${name}"))
+        return Outlet(name, default)
+
+    def folder(self, variable: str, default: str) -> Path:
+        return self.cwd / (self.env.get(variable) or self.home / default)
+
+    @property
+    def home(self) -> Path:
+        return Path(self.env.get("HOME") or Path.home())
+
+    @property
+    def upwards(self) -> list[Path]:
+        return [self.cwd, *self.cwd.parents]

@@ -1,0 +1,116 @@
+"""OpenCode. Its config is merged from many files, servers and plugins, so we ask OpenCode itself for it."""
+
+import json
+import re
+import subprocess
+import tempfile
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+
+from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet
+from fairlead.proxy.agents.kinds.reading import (
+    before_separator,
+    dig,
+    has_flag,
+    last_option,
+    merged,
+    parse_json,
+    read_json,
+)
+from fairlead.proxy.config.errors import UserError
+from fairlead.sanitizers.jsonio import Object, object_at, text_at
+
+_INLINE = "OPENCODE_CONFIG_CONTENT"
+# The SDKs that speak an API which Fairlead reads, with the variable and the default for their base URL.
+_PACKAGES = {
+    "@ai-sdk/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1"),
+    "@ai-sdk/openai": ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
+    "@ai-sdk/google": ("", "https://generativelanguage.googleapis.com/v1beta"),
+    "@ai-sdk/openai-compatible": ("", ""),
+    "@openrouter/ai-sdk-provider": ("", "https://openrouter.ai/api/v1"),
+}
+_MODEL = re.compile(r"^\{\n.*?^\}$", re.MULTILINE | re.DOTALL)
+_PATIENCE_SECONDS = 90
+
+
+class OpenCode(Agent):
+    title = "OpenCode"
+
+    def survey(self) -> list[Outlet]:
+        """Only the providers that are connected: to name another in the config would switch it on."""
+        if not self.program:
+            return []
+        config, listing = self._ask("debug config"), self._ask("models --verbose")
+        apis = defaultdict(list)
+        for model in map(parse_json, _MODEL.findall(listing)):
+            apis[text_at(model, "providerID")].append(object_at(model, "api"))
+        logins = read_json(self.folder("XDG_DATA_HOME", ".local/share") / "opencode/auth.json")
+        providers = parse_json(config[config.find("{") :]).get("provider")
+
+        outlets = []
+        for name, used in apis.items():
+            own = dig(providers, name, "options", "baseURL")
+            found = {Outlet(name, own, "its config") if own else self._default(name, api) for api in used}
+            if dig(logins, name, "type") == "oauth":
+                self.notes.append(f"{name} is left alone: the plugin that logged it in chooses its host")
+            elif len(found) > 1 or any(api.get("npm") not in _PACKAGES for api in used):
+                self.notes.append(f"{name} is left alone: Fairlead does not know its SDK or its one host")
+            else:
+                outlets.append(found.pop())
+        return outlets
+
+    def launch(self, urls: Mapping[str, str], scratch: Path) -> Launch:
+        text = self.env.get(_INLINE) or "{}"
+        # Unlike the other agents, it allows a trailing comma.
+        inline = parse_json(text) or parse_json(re.sub(r",(\s*[}\]])", r"\1", text))
+        if not inline and text.strip() != "{}":
+            raise UserError(f"{_INLINE} must hold a JSON object, so that Fairlead can add to it")
+        return Launch(self.arguments, {_INLINE: json.dumps(merged(inline, _config(urls))), **self.no_proxy()})
+
+    def lasting(self, origin: str) -> str:
+        versions = {"anthropic": "/v1", "openai": "/v1", "google": "/v1beta"}
+        connected = [outlet.setting for outlet in self.outlets if outlet.setting in versions]
+        config = _config({name: origin + versions[name] for name in connected or ["anthropic"]})
+        file = self.folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.json"
+        where = f"// Merge into {file}. Any other provider needs a route in Fairlead's config."
+        return f"{where}\n{json.dumps(config, indent=2)}"
+
+    def _default(self, name: str, api: Object) -> Outlet:
+        variable, default = _PACKAGES.get(text_at(api, "npm"), ("", ""))
+        url = text_at(api, "url")
+        if not url and self.env.get(variable):
+            return Outlet(name, self.env[variable], f"${variable}")
+        url = url or default
+        return Outlet(name, url, doubt="" if url and "${" not in url else "its host is not known")
+
+    def _ask(self, command: str) -> str:
+        words = [self.program, *command.split(), *["--pure"] * has_flag(self.arguments, "--pure")]
+        # Into a pipe, long output may be cut short when it exits.
+        with tempfile.TemporaryFile() as output:
+            try:
+                subprocess.run(
+                    words,
+                    stdin=subprocess.DEVNULL,
+                    stdout=output,
+                    stderr=subprocess.DEVNULL,
+                    env=self.env,
+                    cwd=self._project(),
+                    timeout=_PATIENCE_SECONDS,
+                    check=True,
+                )
+            except (OSError, subprocess.SubprocessError):
+                raise UserError(f"cannot read OpenCode's settings: `opencode {command}` failed") from None
+            output.seek(0)
+            return output.read().decode(errors="replace").replace("\r\n", "\n")
+
+    def _project(self) -> Path:
+        """`opencode FOLDER` and `opencode run --dir FOLDER` take that folder's config."""
+        words = before_separator(self.arguments)
+        named = given.value if (given := last_option(words, "--dir")) else words[0] if words else "."
+        subcommand = not given and named in ("run", "serve", "web", "acp", "github", "pr")
+        return self.cwd / named if not subcommand and (self.cwd / named).is_dir() else self.cwd
+
+
+def _config(urls: Mapping[str, str]) -> Object:
+    return {"provider": {name: {"options": {"baseURL": url}} for name, url in urls.items()}}

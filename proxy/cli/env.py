@@ -1,0 +1,40 @@
+"""`fairlead env`."""
+
+import argparse
+import os
+import shutil
+import sys
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from fairlead.proxy.agents.kinds import AGENTS, kind_of
+from fairlead.proxy.cli.options import settings_from
+from fairlead.proxy.config.errors import UserError
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("agent", choices=[*AGENTS, "sdk"], help="sdk: any program that uses a provider's SDK")
+    parser.add_argument("--url", help="the proxy, or one of its routes (default: where `serve` would listen)")
+    parser.add_argument("--config", metavar="FILE", help="the proxy's config, for its host and port")
+
+
+def run(args: argparse.Namespace) -> int:
+    from fairlead.proxy.agents.addresses import own_origin, shown
+
+    origin = (args.url or own_origin(settings_from(args))).rstrip("/").removesuffix("/v1")
+    try:
+        valid = (url := urlsplit(origin)).scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        valid = False
+    if not valid or not origin.isprintable():
+        raise UserError("--url: it must be a URL that starts with http:// or https://, with a port above 0")
+    agent = kind_of(args.agent)(shutil.which(args.agent) or "", [], os.environ, Path.cwd())
+    print(agent.lasting(origin), flush=True)
+    for outlet in agent.outlets:
+        if outlet.source and not f"{outlet.url}/".startswith(f"{origin}/"):
+            print(
+                f"fairlead: {outlet.setting} now leads to {shown(outlet.url)} ({outlet.source}). To keep "
+                "going there, give the proxy that URL as --upstream, or as a route.",
+                file=sys.stderr,
+            )
+    return 0

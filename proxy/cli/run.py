@@ -1,0 +1,101 @@
+"""`fairlead run`."""
+
+import argparse
+import contextlib
+import os
+import shlex
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from fairlead.proxy.agents.kinds import AGENTS, kind_of
+from fairlead.proxy.agents.running.child import end_like, run_child
+from fairlead.proxy.cli.options import (
+    add_config_options,
+    add_overflow_option,
+    add_policy_options,
+    settings_from,
+)
+from fairlead.proxy.config.errors import UserError, did_you_mean
+
+if TYPE_CHECKING:
+    from fairlead.proxy.agents.running.summary import Summary
+    from fairlead.proxy.config.settings import Settings
+
+# As shells have them.
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [OPTIONS] AGENT [ARGS...]\n       %(prog)s [OPTIONS] -- COMMAND [ARGS...]"
+    parser.add_argument(
+        "--upstream", metavar="URL", help="send everything here, and not where it went before"
+    )
+    add_config_options(parser)
+    add_policy_options(parser)
+    add_overflow_option(parser)
+    parser.add_argument("--quiet", action="store_true", help="print no summary at the end")
+    parser.add_argument(
+        "words",
+        nargs=argparse.REMAINDER,
+        metavar="AGENT",
+        help=f"{', '.join(AGENTS)}, or any program that uses a provider's SDK. What follows is its own",
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from fairlead.proxy.agents.running.sidecar import Sidecar
+    from fairlead.proxy.agents.running.wiring import outbound_variables, private_settings, wire
+
+    words = args.words[1:] if args.words[:1] == ["--"] else args.words
+    if not words:
+        raise UserError(f"name what to run: {', '.join(AGENTS)}, or `-- COMMAND`")
+    name, *arguments = words
+    if not (program := shutil.which(name) or (os.sep in name and os.path.exists(name) and name)):
+        _say([f"{name}: command not found.{'' if name in AGENTS else did_you_mean(name, AGENTS)}"])
+        return _NOT_FOUND
+
+    settings = settings_from(args)
+    agent = kind_of(name)(program, arguments, os.environ, Path.cwd())
+    wiring = wire(agent.outlets, settings.upstream)
+    for note in (*agent.notes, *wiring.notes):
+        _say([f"not through Fairlead: {note}."])
+    with tempfile.TemporaryDirectory(prefix="fairlead-") as scratch:
+        sidecar = Sidecar(private_settings(settings, wiring, agent.env), outbound_variables(agent.env))
+        try:
+            urls = {setting: sidecar.origin + path for setting, path in wiring.paths.items()}
+            launch = agent.launch(urls, Path(scratch)) if urls else None
+            command = [program, *(launch.arguments if launch else arguments)]
+            status = run_child(command, {**os.environ, **(launch.variables if launch else {})})
+        except OSError as error:
+            _say([f"cannot run {name}: {error.strerror}."])
+            return _CANNOT_RUN
+        finally:
+            summary = sidecar.stop()
+    if not args.quiet:
+        _say(_farewell(summary, agent.title, settings, sidecar.log))
+    return end_like(status)
+
+
+def _farewell(summary: "Summary | None", title: str, settings: "Settings", log: Path) -> list[str]:
+    from fairlead.proxy.config.settings import default_data_dir
+
+    if summary is None:
+        return [f"the proxy stopped before {title} did. See {log}"]
+    if not summary.requests:
+        return ["no request for a model came through. `fairlead doctor` shows where agents point."]
+    lines = summary.lines(reporting=settings.mode == "report")
+    if summary.changed or summary.failed:
+        elsewhere = settings.data_dir != default_data_dir()
+        flag = f" --data-dir {shlex.quote(str(settings.data_dir))}" if elsewhere else ""
+        lines.append(f"See more with `fairlead audit list{flag}`, or in {log}")
+    return lines
+
+
+def _say(lines: Iterable[str]) -> None:
+    """On stderr, since stdout is the child's. The terminal may be gone by now."""
+    with contextlib.suppress(OSError):
+        print("fairlead: " + "\n  ".join(lines), file=sys.stderr, flush=True)

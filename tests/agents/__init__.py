@@ -1,0 +1,1 @@
+"""End-to-end tests with real agents. See docs/agents.md for how to switch them on."""

@@ -1,0 +1,34 @@
+"""A scripted model that works through a long job, and writes a summary when the agent asks for one."""
+
+import random
+
+from tests.standin import Reply
+
+DONE = "The job is done."
+SUMMARY = "Summary: the files so far were about rigging."
+_WORDS = "rope sail mast keel deck helm knot wind tide hull line boom spar reef port stern bow oar"
+
+
+def prose(tokens, seed):
+    """Never the same twice, since agents stop a model that repeats itself."""
+    dice = random.Random(seed)
+    return "\n".join(" ".join(dice.choices(_WORDS.split(), k=16)) for _ in range(tokens // 20))
+
+
+class Worker:
+    """Each step thinks, says something and reads a file."""
+
+    def __init__(self, agent, steps, says=20, reads=20):
+        self.agent, self.left, self.says, self.reads = agent, steps, says, reads
+        self.summarised = []
+        agent.provider.respond = self
+
+    def __call__(self, attempt):
+        if self.agent.wants_summary(attempt):
+            self.summarised.append(attempt)
+            return Reply(f"<summary>{SUMMARY}</summary>")
+        if not self.left:
+            return Reply(DONE)
+        self.left -= 1
+        file = self.agent.file(f"part{self.left}.txt", prose(self.reads, f"file {self.left}"))
+        return Reply(prose(self.says, self.left), [self.agent.read(file)], thinking=f"{self.left} to go")

@@ -1,0 +1,173 @@
+"""`fairlead run`, with small programs as the child."""
+
+import contextlib
+import json
+import os
+import pty
+import select
+import shutil
+import signal
+import socket
+import subprocess
+import sys
+import time
+
+import pytest
+
+from tests.agents.drivers import OPENCODE_PART, PICTURE
+from tests.agents.home import FAIRLEAD
+
+POST = """
+import os, sys, urllib.request
+def post(body):
+    request = urllib.request.Request(os.environ["ANTHROPIC_BASE_URL"] + "/v1/messages", body.encode())
+    return urllib.request.urlopen(request).status
+"""
+BROKEN = json.dumps(
+    {
+        "model": "claude-opus-5-5",
+        "max_tokens": 9,
+        "messages": [{"role": "user", "content": [{"type": "text", "text": "Look."}, OPENCODE_PART]}],
+    }
+)
+
+
+@pytest.fixture(autouse=True)
+def base_url(user, provider):
+    user.env["ANTHROPIC_BASE_URL"] = provider.url
+
+
+def python(code):
+    return "--", sys.executable, "-c", POST + code
+
+
+def start(user, code):
+    pipes = {"stdout": subprocess.PIPE, "stdin": subprocess.PIPE, "text": True}
+    return subprocess.Popen([FAIRLEAD, "run", *python(code)], env=user.env, start_new_session=True, **pipes)
+
+
+def test_the_childs_requests_are_repaired_and_its_output_and_status_are_its_own(user, provider):
+    code = "body = sys.stdin.read(); print(post(body), post(body), sys.argv[1:]); sys.exit(7)"
+
+    run = user.fairlead("run", *python(code), "--mode", "--", "-h", input=BROKEN)
+
+    assert (run.status, run.stdout) == (7, "200 200 ['--mode', '--', '-h']\n")
+    assert provider.seen.images == [PICTURE]
+    first, rule, more = run.stderr.splitlines()
+    assert first == "fairlead: 2 requests, 2 changed."
+    assert rule.split() == ["1", run.changes[0]["rule"], "(lossless)"]
+    # The command that it names must show this run.
+    listing = user.fairlead(*more.split("`")[1].split()[1:])
+    assert listing.status == 0 and "claude-opus-5-5" in listing.stdout, listing
+
+
+def test_an_upstream_that_is_down_is_named(user):
+    with socket.socket() as unheard:
+        unheard.bind(("127.0.0.1", 0))
+        url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
+        run = user.fairlead("run", "--upstream", url, *python(f"post({BROKEN!r})"))
+
+    assert run.status == 1 and f"no answer from {url}: connection refused" in run.stderr
+
+
+def test_an_agents_settings_file_is_overridden_but_not_edited(user, provider):
+    user.install("claude")
+    file = user.write(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": provider.url}})
+    before = file.read_bytes()
+
+    run = user.fairlead("run", "claude", "--help")
+
+    seen = json.loads(run.stdout)
+    flag, ours, own = seen["arguments"]
+    assert (flag, own) == ("--settings", "--help") and seen["env"]["ANTHROPIC_BASE_URL"] in seen["files"][
+        ours
+    ]
+    assert file.read_bytes() == before and not os.path.exists(ours)
+    assert "no request for a model came through" in run.stderr
+
+
+def test_a_command_that_cannot_run_gets_a_shells_status(user):
+    missing = user.fairlead("run", "cluade")
+    plain = user.fairlead("run", "--", user.write("notes.txt", "text"))
+
+    assert missing.status == 127 and "Did you mean 'claude'?" in missing.stderr
+    assert plain.status == 126 and "Permission denied" in plain.stderr
+
+
+def test_a_proxy_that_cannot_start_says_why_and_runs_nothing(user):
+    run = user.fairlead("run", *python("print('ran')"), FAIRLEAD_CA_BUNDLE="nowhere.pem")
+
+    assert (run.status, run.stdout) == (2, "") and "nowhere.pem" in run.stderr
+
+
+def test_signals_reach_the_child_and_one_that_kills_it_kills_us(user):
+    code = f"""
+import signal, time
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"%d\\n" % post({BROKEN!r})))
+os.write(1, b"ready\\n")
+time.sleep(60)
+"""
+    with start(user, code) as run:
+        assert run.stdout.readline() == "ready\n"
+        run.send_signal(signal.SIGINT)
+        assert run.stdout.readline() == "200\n"
+        run.terminate()
+        assert run.wait(30) == -signal.SIGTERM
+
+
+def test_the_proxy_does_not_outlive_a_killed_run(user):
+    with start(user, "print(os.environ['ANTHROPIC_BASE_URL'], flush=True); sys.stdin.read()") as run:
+        port = int(run.stdout.readline().split(":")[2].split("/")[0])
+        with socket.create_connection(("127.0.0.1", port), timeout=30) as connection:
+            run.kill()
+            with contextlib.suppress(ConnectionResetError):
+                assert connection.recv(1) == b""
+
+
+class Terminal:
+    """An interactive shell."""
+
+    def __init__(self, user):
+        self.fd, inner = pty.openpty()
+        own = (
+            f"import os; os.login_tty({inner}); os.execv({shutil.which('bash')!r}, ['bash', '--norc', '-i'])"
+        )
+        self.shell = subprocess.Popen([sys.executable, "-c", own], env=user.env, pass_fds=[inner])
+        os.close(inner)
+        self.screen = ""
+
+    def type(self, keys, until):
+        os.write(self.fd, keys.encode())
+        deadline, seen = time.monotonic() + 60, len(self.screen)
+        while until not in self.screen[seen:]:
+            assert select.select([self.fd], [], [], max(0, deadline - time.monotonic()))[0], self.screen
+            self.screen += os.read(self.fd, 4096).decode()
+
+    def close(self):
+        os.close(self.fd)
+        self.shell.wait(30)
+
+
+def test_the_terminal_and_its_keys_are_the_childs(user):
+    script = user.write(
+        "child.py",
+        f"""{POST}
+import signal
+signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted %d\\n" % post({BROKEN!r})))
+signal.signal(signal.SIGCONT, lambda *_: os.write(1, b"resumed\\n"))
+print("terminal:", os.isatty(0) and os.isatty(1))
+while sys.stdin.readline().strip() == "suspend":
+    os.kill(os.getpid(), signal.SIGSTOP)  # As a program in raw mode does on Ctrl-Z.
+""",
+    )
+    terminal = Terminal(user)
+    try:
+        terminal.type(f"{FAIRLEAD} run -- {sys.executable} {script}\n", until="terminal: True")
+        terminal.type("\x03", until="interrupted 200")
+        for keys in ("\x1a", "suspend\n"):
+            terminal.type(keys, until="Stopped")
+            terminal.type("fg\n", until="resumed")
+        terminal.type("end\n", until="1 request, 1 changed.")
+    finally:
+        terminal.close()
+    assert terminal.screen.count("interrupted") == 1
