@@ -1,0 +1,84 @@
+"""An original as a person reads it: an outline of its JSON, and the files that are encoded in it."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import msgspec
+
+from fairlead.proxy.records.readable import size
+from fairlead.sanitizers.jsonio import Json, decode, text_at, to_text
+from fairlead.sanitizers.media.dataurl import decode_base64, parse_data_url
+from fairlead.sanitizers.media.probe import probe
+
+# A browser shows these, and none of them can hold a script.
+_PICTURES = frozenset(f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp", "avif", "bmp"))
+_BASE64_KEYS = frozenset({"data", "bytes", "blob", "base64", "file_data", "image", "result"})
+_TYPE_KEYS = ("media_type", "mediaType", "mime_type", "mimeType", "mime")
+_MAX_DEPTH = 40
+_MAX_FILES = 24
+_MAX_VALUES = 20_000
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    data: bytes
+    mime: str
+    # Judged by the bytes alone.
+    is_picture: bool
+    label: str
+
+
+@dataclass(slots=True)
+class Contents:
+    text: str = ""
+    # The text stops short of the end.
+    cut: bool = False
+    files: list[File] = field(default_factory=list)
+
+
+def contents_of(body: bytes, max_chars: int = 3000) -> Contents:
+    contents = Contents()
+    try:
+        value = decode(body)
+    except (msgspec.DecodeError, RecursionError, UnicodeError):
+        value = body[: max_chars + 1].decode(errors="replace")
+    for _, piece in zip(range(_MAX_VALUES), _outline(value, None, "", 0, contents.files), strict=False):
+        if len(contents.text) <= max_chars:
+            contents.text += piece[: max_chars + 1]
+    contents.cut = len(contents.text) > max_chars
+    contents.text = contents.text[:max_chars].removeprefix("\n")
+    return contents
+
+
+def _outline(value: Json, parent: Json, key: str, depth: int, files: list[File]) -> Iterator[str]:
+    indent = "\n" + "  " * depth
+    if isinstance(value, str):
+        if len(files) < _MAX_FILES and (file := _file_in(value, parent, key)):
+            files.append(file)
+            yield f"‹{file.label}›"
+        else:
+            # Text keeps its own lines, which is what makes a tool's output readable.
+            yield f"\n{value}" if depth and "\n" in value else value
+    elif not (value and isinstance(value, dict | list)):
+        yield to_text(value)
+    elif depth >= _MAX_DEPTH:
+        yield "…"
+    else:
+        for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield f"{indent}{name}: "
+            yield from _outline(inner, value, str(name), depth + 1, files)
+
+
+def _file_in(text: str, parent: Json, key: str) -> File | None:
+    declared = text_at(parent, *_TYPE_KEYS)
+    if url := parse_data_url(text):
+        data, declared = url.data, url.mime or "file"
+    elif (key in _BASE64_KEYS or parent is None) and " " not in text[:80] and text_at(parent, "type") != "text":
+        data = decode_base64(text)[0]
+    else:
+        return None
+    if not data or not ((found := probe(data)).mime or declared):
+        return None
+    mime = found.mime or declared[:100]
+    pixels = f", {found.width}×{found.height}" if found.width else ""
+    return File(data, mime, found.mime in _PICTURES, f"{mime}{pixels}, {size(len(data))}")

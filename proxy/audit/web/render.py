@@ -1,0 +1,54 @@
+"""Fills a template. Everything that a template prints is escaped."""
+
+import time
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import jinja2
+from aiohttp import web
+
+from fairlead.proxy.audit.counters import has_failed, tokens_cut
+from fairlead.proxy.audit.web.access import ROOT
+from fairlead.proxy.audit.web.visit import Visit
+from fairlead.proxy.records.readable import duration, size
+
+
+def _link(*segments: str, **query: Any) -> str:
+    path = "/".join(quote(segment, safe="") for segment in segments)
+    given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+    return f"{ROOT}/{path}" + (f"?{given}" if given else "")
+
+
+def _short(count: float) -> str:
+    for unit in ("", "k", "M", "B"):
+        if count < 999.5:
+            return f"{count:.3g}{unit}"
+        count /= 1000
+    return f"{count:,.0f}T"
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(link=_link, has_failed=has_failed, tokens_cut=tokens_cut)
+_templates.filters.update(
+    size=size,
+    duration=duration,
+    short=_short,
+    number=lambda count: "–" if count is None else f"{count:,}",
+    percent=lambda share: f"{share:.2f}%",
+    when=lambda moment, shape="%b %d, %H:%M:%S": time.strftime(shape, time.localtime(moment)),
+)
+
+
+def render(visit: Visit, template: str, status: int = 200, **values: Any) -> web.Response:
+    page = _templates.get_template(f"{template}.html").render(
+        visit=visit, status=status, zone=time.strftime("%Z"), **values
+    )
+    return web.Response(body=page.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8")
