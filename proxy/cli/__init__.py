@@ -13,6 +13,8 @@ from fairlead.proxy.config.errors import UserError
 COMMANDS = {
     "run": "run an agent, or any program, through a proxy of its own",
     "serve": "start the proxy",
+    "audit": "see what was changed in each request, and get the originals back",
+    "lessons": "list or forget what providers' refusals have taught",
     "keys": "create, list and revoke the keys of a shared gateway",
     "mcp": "serve the recall and view_image tools to an agent",
     "check": "show what would be repaired in a saved request or transcript",

@@ -32,7 +32,7 @@ def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
     def paint(code: str, text: object) -> str:
         return f"\x1b[{code}m{printable(text)}\x1b[0m" if colour else printable(text)
 
-    clock = paint(_DIM, time.strftime("%H:%M:%S"))
+    clock = paint(_DIM, time.strftime("%H:%M:%S", time.localtime(event.get("time"))))
     if event.get("event") != "request":
         code = {"info": _GREEN, "debug": _DIM, "warning": _YELLOW}.get(level, _RED)
         fields = [f"{k}={printable(v)}" for k, v in event.items() if k not in ("event", "exception")]

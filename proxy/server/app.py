@@ -2,9 +2,11 @@
 
 from aiohttp import web
 
+from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.monitoring import add_metrics
 from fairlead.proxy.mcp.endpoint import add_recall
+from fairlead.proxy.server.errors import Rejection
 from fairlead.proxy.server.handler import handle
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.server.upstream import HEADER_BYTES
@@ -37,6 +39,12 @@ def create_app(settings: Settings) -> web.Application:
     async def proxy(request: web.Request) -> web.StreamResponse:
         return await handle(services, request)
 
+    async def key_holder(secret: str) -> str | None:
+        try:
+            return (await services.gate.holder_of(secret)).name
+        except Rejection:
+            return None
+
     async def start(_: web.Application) -> None:
         await services.audit.start()
 
@@ -49,6 +57,7 @@ def create_app(settings: Settings) -> web.Application:
     app.router.add_get("/readyz", readyz)
     add_metrics(app, services)
     add_recall(app, services)
+    Site(settings, services.audit.database, key_holder).mount(app)
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy)
     app.on_startup.append(start)
     app.on_cleanup.append(close)

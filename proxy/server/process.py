@@ -13,6 +13,7 @@ from collections.abc import AsyncIterator, Callable, Sequence
 import structlog
 from aiohttp import web
 
+from fairlead.proxy.audit.web.access import announce
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
@@ -40,7 +41,7 @@ def serve(settings: Settings, reread: Callable[[], Settings]) -> int:
     origin = origin_of(sockets[0])
     _allow_many_files()
     configure_logging()
-    print(banner(origin, routes), file=sys.stderr, flush=True)
+    print(banner(origin, routes), announce(settings, origin), sep="\n", file=sys.stderr, flush=True)
     if not sys.stdout.isatty():
         log.info("listening", url=origin, pid=os.getpid())
     if settings.workers > 1:

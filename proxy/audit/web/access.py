@@ -1,6 +1,8 @@
 """Who may look: the holder of the admin token, and the holder of a key at its own records."""
 
+import contextlib
 import hmac
+import sys
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
@@ -8,10 +10,11 @@ from typing import Literal
 
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.records.private import secret_in
+from fairlead.proxy.records.private import secret_in, write_private
 
 ROOT = "/_fairlead"
 SESSION_SECONDS = 7 * 86_400
+_ORIGIN_FILE = "origin"
 
 # The caller that a credential names, or None if it is no live key.
 KeyHolder = Callable[[str], Awaitable[str | None]]
@@ -40,6 +43,23 @@ def admin_token(settings: Settings) -> str:
 def login_link(settings: Settings, origin: str, seconds: int) -> str:
     """It holds a pass that expires, since URLs end up in histories and access logs."""
     return f"{origin.rstrip('/')}{ROOT}/?token={make_pass(admin_token(settings), 'link', seconds)}"
+
+
+def announce(settings: Settings, origin: str) -> str:
+    """What `serve` says about the pages. Only a terminal gets the link that logs in: a log might be shared."""
+    with contextlib.suppress(OSError):
+        write_private(settings.data_dir / _ORIGIN_FILE, origin.encode())
+    if sys.stderr.isatty():
+        with contextlib.suppress(UserError):
+            return f"See what was changed:\n  {login_link(settings, origin, SESSION_SECONDS)}\n"
+    return f"See what was changed at {origin}{ROOT}/ (`fairlead audit open` logs you in)\n"
+
+
+def last_origin(settings: Settings) -> str:
+    try:
+        return (settings.data_dir / _ORIGIN_FILE).read_text()
+    except OSError:
+        raise UserError(f"no proxy has run in {settings.data_dir}. Give its --data-dir, or --url.") from None
 
 
 def make_pass(token: str, purpose: Purpose, seconds: int) -> str:

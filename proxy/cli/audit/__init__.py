@@ -1,0 +1,91 @@
+"""`fairlead audit`."""
+
+import argparse
+import re
+
+from fairlead.proxy.cli.options import add_config_options, settings_from
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, filters: bool = False, json: bool = True) -> argparse.ArgumentParser:
+        each = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
+        if filters:
+            _add_filters(each)
+        if json:
+            each.add_argument("--json", action="store_true", help="print JSON")
+        add_config_options(each)
+        return each
+
+    _add_limit(command("list", "list requests, newest first", filters=True), 20)
+
+    show = command("show", "show one request, and every change made to it")
+    show.add_argument("id", metavar="ID", help="its id, or the start of it")
+
+    _add_limit(command("tail", "print requests as they are stored", filters=True), 10)
+
+    command("stats", "add up requests, changes and tokens", filters=True)
+
+    export = command("export", "write records as JSON lines or CSV, oldest first", filters=True, json=False)
+    export.add_argument("--format", choices=("jsonl", "csv"), help="default: by FILE's ending, or jsonl")
+    export.add_argument("--json", dest="format", action="store_const", const="jsonl", help="same as --format jsonl")
+    export.add_argument("--changes", action="store_true", help="a row for each new change, not each request")
+    export.add_argument("--output", "-o", metavar="FILE", help="default: stdout")
+
+    original = command("original", "print what stood in a change's place, byte for byte", json=False)
+    original.add_argument("hash", metavar="HASH", help="its hash, or the 12 digits that a placeholder quotes")
+    original.add_argument("--caller", help="look only among this caller's")
+    original.add_argument("--file", action="store_true", help="decode the first image or document in it")
+    original.add_argument("--output", "-o", metavar="FILE", help="default: stdout")
+
+    reads = command("reads", "list who has read which original")
+    _add_times(reads)
+    reads.add_argument("--caller", help="reads of this caller's originals")
+    _add_limit(reads, 50)
+
+    purge = command("purge", "remove a conversation's or a caller's data")
+    purge.add_argument("--conversation", metavar="ID")
+    purge.add_argument("--caller")
+    purge.add_argument("--yes", "-y", action="store_true", help="don't ask first")
+
+    opener = command("open", "open the pages in a browser, logged in", json=False)
+    opener.add_argument("--url", help="where the proxy is (default: where it last listened)")
+    opener.add_argument("--no-browser", action="store_true", help="only print the link")
+
+
+def run(args: argparse.Namespace) -> int:
+    from fairlead.proxy.cli.audit import commands
+
+    settings = settings_from(args)
+    if args.command == "open":
+        commands.open_pages(args, settings)
+    else:
+        with commands.existing_store(settings) as database:
+            commands.BY_NAME[args.command](args, settings, database)
+    return 0
+
+
+def _add_times(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--since", metavar="TIME", help="such as 30m, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z")
+    parser.add_argument("--until", metavar="TIME", help="before this time")
+
+
+def _add_filters(parser: argparse.ArgumentParser) -> None:
+    _add_times(parser)
+    parser.add_argument("--caller", help="a key's name, or a credential's fingerprint")
+    parser.add_argument("--conversation", metavar="ID")
+    parser.add_argument("--route", metavar="NAME")
+    parser.add_argument("--model", help="a * stands for any text")
+    parser.add_argument("--rule", help="requests that this rule changed")
+    parser.add_argument("--action", help="repaired, moved, inserted, cleared, trimmed or dropped")
+    parser.add_argument("--only", metavar="changed|lossy|failed")
+
+
+def _add_limit(parser: argparse.ArgumentParser, default: int) -> None:
+    def limit(text: str) -> int:
+        if not re.fullmatch("[0-9]{1,5}", text) or not 1 <= int(text) <= 10_000:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 10000")
+        return int(text)
+
+    parser.add_argument("--limit", "-n", type=limit, default=default, metavar="N", help=f"default: {default}")

@@ -1,0 +1,155 @@
+"""What each `fairlead audit` command does. They read the database itself, so no proxy need be running."""
+
+import contextlib
+import json
+import sys
+import time
+import webbrowser
+from argparse import Namespace
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from fairlead.proxy.audit.db.database import Database, StoreError
+from fairlead.proxy.audit.entries import Purge, storable
+from fairlead.proxy.audit.reading import requests
+from fairlead.proxy.audit.reading.contents import contents_of
+from fairlead.proxy.audit.reading.filters import Filters
+from fairlead.proxy.audit.reading.originals import read_original, recent_reads
+from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.service import database_of
+from fairlead.proxy.audit.web.access import last_origin, login_link
+from fairlead.proxy.audit.writing.purge import purge_database
+from fairlead.proxy.audit.writing.spool import Spool
+from fairlead.proxy.cli.audit import printing
+from fairlead.proxy.cli.audit.export import export, output_to
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.records.readable import printable
+
+_TAIL_SECONDS = 0.5
+_SPOOL_WAIT_SECONDS = 60
+_LINK_SECONDS = 600
+
+
+@contextlib.contextmanager
+def existing_store(settings: Settings) -> Iterator[Database]:
+    database = database_of(settings)
+    try:
+        if database.file and not database.file.exists() and not Spool(settings.data_dir).has_files():
+            raise UserError(
+                f"there is no store in {settings.data_dir}. "
+                "Start `fairlead serve`, or give the --data-dir or --config that it runs with."
+            )
+        yield database
+    except StoreError as error:
+        raise UserError(str(error)) from None
+    finally:
+        database.close()
+
+
+def emit(args: Namespace, value: Any, as_text: Callable[[Any], str]) -> None:
+    print(json.dumps(value, indent=2) if args.json else as_text(value))
+
+
+def _list(args: Namespace, _: Settings, database: Database) -> None:
+    page = requests.newest(database, Filters.parse(vars(args)), args.limit)
+    emit(args, page.records, printing.request_list)
+    if page.cursor and not args.json:
+        print("There are more: raise --limit, or narrow the filters.", file=sys.stderr)
+
+
+def _show(args: Namespace, _: Settings, database: Database) -> None:
+    if (record := requests.one(database, args.id.strip())) is None:
+        raise UserError(f"there is no request {args.id!r}. `fairlead audit list` shows the latest.")
+    emit(args, record, printing.request)
+
+
+def _tail(args: Namespace, _: Settings, database: Database) -> None:
+    for records in requests.follow(database, Filters.parse(vars(args)), args.limit):
+        for record in records:
+            print(json.dumps(record) if args.json else printing.tail_lines(record), flush=True)
+        time.sleep(_TAIL_SECONDS)
+
+
+def _stats(args: Namespace, _: Settings, database: Database) -> None:
+    emit(args, stats(database, Filters.parse(vars(args))), printing.stats)
+
+
+def _export(args: Namespace, _: Settings, database: Database) -> None:
+    as_csv = args.format == "csv" if args.format else (args.output or "").lower().endswith(".csv")
+    export(database, Filters.parse(vars(args)), args.output, as_csv=as_csv, by_change=args.changes)
+
+
+def _original(args: Namespace, settings: Settings, database: Database) -> None:
+    found = read_original(database, args.hash, caller=args.caller, reader=f"cli:{_user()}")
+    if found is None:
+        why = "It may have expired, or been purged." if settings.keeps_originals else "keep_originals is off."
+        raise UserError(f"no original with the hash {args.hash.strip()} is kept. {why}")
+    data, on_screen = found.body, not args.output and sys.stdout.isatty()
+    if args.file:
+        if not (files := contents_of(data).files):
+            raise UserError("this original holds no image or document.")
+        if on_screen:
+            raise UserError(f"this is a file ({printable(files[0].label)}). Add --output FILE.")
+        data = files[0].data
+    if on_screen:
+        print(printable(data.decode(errors="replace")))
+    else:
+        with output_to(args.output) as file:
+            file.write(data)
+
+
+def _user() -> str:
+    import getpass
+
+    try:
+        return getpass.getuser()
+    except (OSError, KeyError):  # A container's user may have no name.
+        return "unknown"
+
+
+def _reads(args: Namespace, _: Settings, database: Database) -> None:
+    emit(args, recent_reads(database, Filters.parse(vars(args)), args.limit), printing.reads)
+
+
+def _purge(args: Namespace, settings: Settings, database: Database) -> None:
+    given = {name: value for name in ("conversation", "caller") if (value := getattr(args, name)) is not None}
+    if not given or not all(map(str.strip, given.values())):
+        raise UserError("say whose data to remove: --conversation ID, --caller NAME or both, and not empty.")
+    if not args.yes and sys.stdin.isatty():
+        whose = " of ".join(f"{name} {printable(value)}" for name, value in given.items())
+        print(f"Remove all data of {whose}, for good? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UserError("nothing was removed.")
+    purge = Purge(time.time(), **{name: storable(value.strip()) for name, value in given.items()})
+    try:
+        spooled = Spool(settings.data_dir).purge(purge, _SPOOL_WAIT_SECONDS)
+    except OSError as error:
+        raise UserError(f"the spool could not be purged, and the database was left alone: {error}") from None
+    try:
+        removed = purge_database(database, purge)
+    except StoreError as error:
+        done = f"{spooled} records were removed from the spool, but the database is not purged"
+        raise UserError(f"{done}. Run this again when it is back. {error}") from None
+    emit(args, removed | {"spooled_requests": spooled}, printing.purged)
+
+
+def open_pages(args: Namespace, settings: Settings) -> None:
+    if args.url and not args.url.startswith(("http://", "https://")):
+        raise UserError("--url must start with http:// or https://")
+    link = login_link(settings, args.url or last_origin(settings), _LINK_SECONDS)
+    print(link, flush=True)
+    if not args.no_browser and not webbrowser.open(link):
+        print(f"No browser was found. The link works for {_LINK_SECONDS // 60} minutes.", file=sys.stderr)
+
+
+BY_NAME: dict[str, Callable[[Namespace, Settings, Database], None]] = {
+    "list": _list,
+    "show": _show,
+    "tail": _tail,
+    "stats": _stats,
+    "export": _export,
+    "original": _original,
+    "reads": _reads,
+    "purge": _purge,
+}

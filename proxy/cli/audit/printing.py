@@ -1,0 +1,139 @@
+"""The store's answers as text for a terminal."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from fairlead.proxy.audit.entries import Record
+from fairlead.proxy.cli.report import table
+from fairlead.proxy.records.readable import duration, printable, render_text, size
+from fairlead.sanitizers.changes import REF_LENGTH
+
+
+def when(moment: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
+
+
+def request_list(records: Sequence[Record]) -> str:
+    heads = ("TIME", "ID", "STATUS", "MODEL", "CHANGES", "TOKENS", "CALLER", "CONVERSATION")
+    rows = [
+        (
+            *(when(r["time"]), r["request_id"], _status(r), (r["model"] or r["path"])[:40]),
+            *(_change_counts(r), _tokens(r), r["caller"], r["conversation"] or "-"),
+        )
+        for r in records
+    ]
+    return table(heads, rows) if rows else "No request matches."
+
+
+def tail_lines(record: Record) -> str:
+    repeated = {"": record["change_count"] - record["new_count"]}
+    return render_text("info", record | {"event": "request", "repeated": repeated}, colour=False)
+
+
+def request(record: Record) -> str:
+    usage, ladder, changes = record["usage"], record["ladder"], record["changes"]
+    facts = {
+        "request": record["request_id"],
+        "time": when(record["time"]),
+        "path": f"{record['method']} {record['path']}",
+        **{name: record[name] for name in ("route", "model", "caller", "team", "conversation")},
+        "mode": record["mode"] + (": forwarded as it came" if record["mode"] == "report" else ""),
+        "status": _status(record),
+        "size": f"{size(record['bytes_in'])} received, {size(record['bytes_sent'])} sent",
+        "tokens": record["tokens_in"] and f"{_tokens(record)}, estimated",
+        "budget": record["budget"] and f"{record['budget']:,}",
+        "usage": usage and _usage(usage),
+        "took": f"{duration(record['duration_ms'])}, {duration(record['added_ms'])} of it in Fairlead",
+        "notes": "; ".join(record["notes"]),
+        "changes": _change_counts(record),
+    }
+    sections = [_facts(facts)]
+    if len(record["attempts"]) > 1 or any(attempt["refusal"] for attempt in record["attempts"]):
+        attempts = [
+            (str(n), str(a["status"] or "-"), size(a["bytes_sent"]), a["refusal"] or "-", ", ".join(a["lessons"]))
+            for n, a in enumerate(record["attempts"], 1)
+        ]
+        sections.append(table(("ATTEMPT", "STATUS", "SENT", "REFUSED FOR", "TRIED NEXT"), attempts))
+    if ladder:
+        rungs = [
+            (r["rung"], f"{r['count']:,}", f"{r['tokens_saved']:,}", size(r["bytes_saved"]))
+            for r in ladder["rungs"]
+        ]
+        lifted = "\nThe newest turns were cut too." if ladder["lifted"] else ""
+        sections.append(table(("RUNG", "EDITS", "TOKENS SAVED", "BYTES SAVED"), rungs) + lifted)
+    if changes:
+        heads = ("SEEN", "WHERE", "RULE", "ACTION", "LOSS", "SIZE", "ORIGINAL", "WHY")
+        sections.append(table(heads, list(map(_change, changes))))
+        sections.append("`fairlead audit original HASH` prints an original.")
+    if missing := record["change_count"] - len(changes):
+        sections.append(f"{missing:,} changes are not in the store: they were purged, or have not arrived.")
+    return "\n\n".join(sections)
+
+
+def stats(totals: Mapping[str, Any]) -> str:
+    rate = totals["cache_hit_rate"]
+    facts = {
+        "requests": "{requests:,} ({failed_requests:,} failed, {recovered_requests:,} recovered)",
+        "changed": "{changed_requests:,} requests, by {changes:,} distinct changes",
+        "only reported": totals["reported_requests"] and "{reported_requests:,} of those",
+        "tokens cut": "{tokens_cut:,}, from {shrunk_requests:,} requests",
+        "usage": _usage(totals),
+        "cache hit rate": "-" if rate is None else f"{rate:.1%}",
+    }
+    text = _facts({name: line and line.format_map(totals) for name, line in facts.items()})
+    rules = [(rule["rule"], f"{rule['changes']:,}", f"{rule['requests']:,}") for rule in totals["rules"]]
+    return f"{text}\n\n{table(('RULE', 'DISTINCT CHANGES', 'REQUESTS'), rules)}" if rules else text
+
+
+def reads(found: Sequence[Mapping[str, Any]]) -> str:
+    rows = [(when(read["time"]), read["reader"], read["caller"], read["hash"][:REF_LENGTH]) for read in found]
+    return table(("TIME", "READER", "CALLER", "ORIGINAL"), rows) if rows else "No read matches."
+
+
+def purged(removed: Mapping[str, int]) -> str:
+    if not any(removed.values()):
+        return "Nothing matched. `fairlead audit list` shows callers and conversations."
+    text = (
+        "Removed {requests:,} requests, {changes:,} changes, {originals:,} originals, {lessons:,} lessons, "
+        "and {spooled_requests:,} requests from the spool."
+    )
+    if removed["shared_originals_kept"]:
+        text += "\nKept {shared_originals_kept:,} originals that the caller's other conversations hold too."
+    return text.format_map(removed)
+
+
+def _facts(facts: Mapping[str, Any]) -> str:
+    width = max(map(len, facts))
+    return "\n".join(f"{name:{width}}  {printable(value)}" for name, value in facts.items() if value)
+
+
+def _status(record: Record) -> str:
+    return f"{record['status'] or '-'}" + ("" if record["outcome"] == "relayed" else f" {record['outcome']}")
+
+
+def _change_counts(record: Record) -> str:
+    counts = {"new": record["new_count"], "repeated": record["change_count"] - record["new_count"]}
+    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "-"
+
+
+def _tokens(record: Record) -> str:
+    sizes = dict.fromkeys(count for name in ("tokens_in", "tokens_sent") if (count := record[name]))
+    return " -> ".join(f"{count:,}" for count in sizes) or "-"
+
+
+def _usage(usage: Mapping[str, Any]) -> str:
+    return (
+        "{input_tokens:,} in ({cache_read_tokens:,} read from the cache, {cache_write_tokens:,} written), "
+        "{output_tokens:,} out"
+    ).format_map(usage)
+
+
+def _change(change: Record) -> tuple[str, ...]:
+    return (
+        *("new" if change["new"] else "repeated", change["path"], change["rule"], change["action"]),
+        "lossy" if change["lossy"] else "lossless",
+        f"{size(change['bytes_before'])} -> {size(change['bytes_after'])}",
+        (change["original_hash"] or "-")[:REF_LENGTH],
+        change["reason"],
+    )
