@@ -51,7 +51,9 @@ def run(args: argparse.Namespace) -> int:
 def _whole_id(start: str, found: Sequence[dict[str, Any]]) -> str:
     matches: list[str] = [lesson["id"] for lesson in found if start and lesson["id"].startswith(start)]
     if len(matches) != 1:
-        raise UserError(f"{'several lessons start' if matches else 'no lesson starts'} with the id {start!r}.")
+        raise UserError(
+            f"{'several lessons start' if matches else 'no lesson starts'} with the id {start!r}."
+        )
     return matches[0]
 
 

@@ -73,7 +73,9 @@ def _file_in(text: str, parent: Json, key: str) -> File | None:
     declared = text_at(parent, *_TYPE_KEYS)
     if url := parse_data_url(text):
         data, declared = url.data, url.mime or "file"
-    elif (key in _BASE64_KEYS or parent is None) and " " not in text[:80] and text_at(parent, "type") != "text":
+    elif (
+        (key in _BASE64_KEYS or parent is None) and " " not in text[:80] and text_at(parent, "type") != "text"
+    ):
         data = decode_base64(text)[0]
     else:
         return None

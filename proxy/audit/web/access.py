@@ -46,7 +46,7 @@ def login_link(settings: Settings, origin: str, seconds: int) -> str:
 
 
 def announce(settings: Settings, origin: str) -> str:
-    """What `serve` says about the pages. Only a terminal gets the link that logs in: a log might be shared."""
+    """What `serve` says about the pages. Only a terminal gets the link that logs in, never a log."""
     with contextlib.suppress(OSError):
         write_private(settings.data_dir / _ORIGIN_FILE, origin.encode())
     if sys.stderr.isatty():
@@ -69,7 +69,9 @@ def make_pass(token: str, purpose: Purpose, seconds: int) -> str:
 def is_admin(offered: str, token: str, purpose: Purpose) -> bool:
     """True for the token itself, and for a live pass that was made from it for this purpose."""
     expiry = offered.partition(".")[0]
-    return _same(offered, token) or (_same(offered, _signed(token, purpose, expiry)) and int(expiry, 16) > time.time())
+    return _same(offered, token) or (
+        _same(offered, _signed(token, purpose, expiry)) and int(expiry, 16) > time.time()
+    )
 
 
 def _signed(token: str, purpose: Purpose, expiry: str) -> str:

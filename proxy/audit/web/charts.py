@@ -55,7 +55,9 @@ def growth(records: Sequence[Record]) -> Chart | None:
     labelled = sorted({round(share * (len(sized) - 1)) for share in (0.06, 0.28, 0.5, 0.72, 0.94)})
     return {
         "grid": grid,
-        "ticks": [(min(max(xs[n], 3), 97), time.strftime(shape, time.localtime(sized[n]["time"]))) for n in labelled],
+        "ticks": [
+            (min(max(xs[n], 3), 97), time.strftime(shape, time.localtime(sized[n]["time"]))) for n in labelled
+        ],
         "received": line("tokens_in"),
         "sent": line("tokens_sent"),
         "budget": line("budget"),

@@ -56,7 +56,8 @@ def request(visit: Visit, request_id: str) -> web.Response:
     record = api.find_request(visit, request_id)
     changes = list(enumerate(sorted(record["changes"], key=lambda change: not change["new"]), 1))
     first = visit.number("from", 1, 1, max(len(changes), 1)) - 1
-    opened, room = [], _OPEN_BYTES
+    opened: list[tuple[int, Record]] = []
+    room = _OPEN_BYTES
     for number, change in changes[first : first + _OPEN_CHANGES]:
         if (room := room - change["bytes_before"]) < 0 and opened:
             break

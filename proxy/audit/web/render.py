@@ -51,4 +51,6 @@ def render(visit: Visit, template: str, status: int = 200, **values: Any) -> web
     page = _templates.get_template(f"{template}.html").render(
         visit=visit, status=status, zone=time.strftime("%Z"), **values
     )
-    return web.Response(body=page.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8")
+    return web.Response(
+        body=page.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
+    )

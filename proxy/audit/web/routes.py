@@ -13,7 +13,8 @@ from fairlead.proxy.config.errors import UserError
 _STYLE = (Path(__file__).parent / "style.css").read_bytes()
 _ICON = (
     '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#0e8f9c" '
-    'stroke-width="3" stroke-linecap="round"><circle cx="12" cy="12" r="7"/><path d="M2 18Q12 6 22 12"/></svg>'
+    'stroke-width="3" stroke-linecap="round"><circle cx="12" cy="12" r="7"/>'
+    '<path d="M2 18Q12 6 22 12"/></svg>'
 )
 _CACHED = {"Cache-Control": "max-age=300"}
 

@@ -9,7 +9,9 @@ from fairlead.proxy.cli.options import add_config_options, settings_from
 def configure(parser: argparse.ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *, filters: bool = False, json: bool = True) -> argparse.ArgumentParser:
+    def command(
+        name: str, summary: str, *, filters: bool = False, json: bool = True
+    ) -> argparse.ArgumentParser:
         each = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
         if filters:
             _add_filters(each)
@@ -29,7 +31,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     export = command("export", "write records as JSON lines or CSV, oldest first", filters=True, json=False)
     export.add_argument("--format", choices=("jsonl", "csv"), help="default: by FILE's ending, or jsonl")
-    export.add_argument("--json", dest="format", action="store_const", const="jsonl", help="same as --format jsonl")
+    export.add_argument(
+        "--json", dest="format", action="store_const", const="jsonl", help="same as --format jsonl"
+    )
     export.add_argument("--changes", action="store_true", help="a row for each new change, not each request")
     export.add_argument("--output", "-o", metavar="FILE", help="default: stdout")
 
@@ -67,7 +71,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _add_times(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--since", metavar="TIME", help="such as 30m, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z")
+    parser.add_argument(
+        "--since", metavar="TIME", help="such as 30m, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z"
+    )
     parser.add_argument("--until", metavar="TIME", help="before this time")
 
 

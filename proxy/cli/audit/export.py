@@ -44,7 +44,9 @@ def export(database: Database, filters: Filters, path: str | None, *, as_csv: bo
         pass  # A database that is down must not cost the user the file that was there.
     total = requests.count(database, filters) if bar else None
     with output_to(path) as file:
-        records = tqdm(requests.oldest_first(database, filters), total=total, unit=" requests", disable=not bar)
+        records = tqdm(
+            requests.oldest_first(database, filters), total=total, unit=" requests", disable=not bar
+        )
         rows = _changes(records) if by_change else records
         if not as_csv:
             file.writelines(encode(row) + b"\n" for row in rows)

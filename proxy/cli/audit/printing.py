@@ -51,7 +51,13 @@ def request(record: Record) -> str:
     sections = [_facts(facts)]
     if len(record["attempts"]) > 1 or any(attempt["refusal"] for attempt in record["attempts"]):
         attempts = [
-            (str(n), str(a["status"] or "-"), size(a["bytes_sent"]), a["refusal"] or "-", ", ".join(a["lessons"]))
+            (
+                str(n),
+                str(a["status"] or "-"),
+                size(a["bytes_sent"]),
+                a["refusal"] or "-",
+                ", ".join(a["lessons"]),
+            )
             for n, a in enumerate(record["attempts"], 1)
         ]
         sections.append(table(("ATTEMPT", "STATUS", "SENT", "REFUSED FOR", "TRIED NEXT"), attempts))

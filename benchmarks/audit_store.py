@@ -1,0 +1,207 @@
+"""How fast the audit pages answer with a million requests stored, and what recording a request costs.
+
+    uv run python benchmarks/audit_store.py [--requests N] [--data-dir DIR] [--database-url URL]
+
+It fills the store through the product's own writer code, with 90 days of conversations from 200 callers,
+and times each page over HTTP. It also times a store of 2,000 requests, for the ratio.
+Give it an empty PostgreSQL database, never one in use. A store that it has filled before is reused.
+"""
+
+import argparse
+import asyncio
+import json
+import os
+import random
+import statistics
+import tempfile
+import time
+from collections.abc import Iterator
+from itertools import islice
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+from aiohttp.test_utils import TestServer
+from tqdm import tqdm
+
+from fairlead.budget.report import LadderReport, RungReport
+from fairlead.proxy.audit.counters import DAY
+from fairlead.proxy.audit.reading import requests
+from fairlead.proxy.audit.reading.filters import Filters
+from fairlead.proxy.audit.service import Audit, database_of
+from fairlead.proxy.audit.web.access import admin_token
+from fairlead.proxy.audit.web.site import Site
+from fairlead.proxy.audit.writing.inserts import insert_entries
+from fairlead.proxy.audit.writing.packer import Packer
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.records.caller import Fingerprints
+from fairlead.proxy.records.log import configure_logging
+from fairlead.proxy.records.novelty import Novelty
+from fairlead.proxy.records.record import Attempt, RequestRecord, Usage
+from fairlead.proxy.records.recorder import Recorder
+from fairlead.proxy.recovery.lessons import LessonBook
+from fairlead.sanitizers.changes import Change, Original
+
+SMALL = 2000
+LADDER = LadderReport(
+    72_000, 90_000, 57_000, 400_000, 250_000, False, (RungReport("clear", 9, 33_000, 150_000),)
+)
+
+
+def change(n: int, rule: str = "clear-outputs", size: int = 20) -> Change:
+    original = Original.of(f"output {n} " * size)
+    return original.change(
+        rule, "cleared", True, f"messages.{n}.content.0", "over the budget", 9, "[cleared]"
+    )
+
+
+def record(
+    when: float, caller: str, conversation: str, model: str, changes: tuple[Change, ...]
+) -> RequestRecord:
+    return RequestRecord(
+        request_id=os.urandom(12).hex(),
+        time=when,
+        method="POST",
+        path="/v1/messages",
+        route="default",
+        caller=caller,
+        model=model,
+        conversation=conversation,
+        status=200,
+        tokens_in=90_000,
+        tokens_sent=57_000 if changes else 90_000,
+        budget=72_000,
+        attempts=[Attempt(status=200, bytes_sent=250_000, duration_ms=900)],
+        changes=changes,
+        ladder=LADDER if changes else None,
+        usage=Usage(input_tokens=57_000, output_tokens=300, cache_read_tokens=55_000, cache_write_tokens=900),
+    )
+
+
+def traffic(count: int) -> Iterator[RequestRecord]:
+    """Twenty conversations at a time. One caller makes a third of the requests, and never uses model-0."""
+    dice, now = random.Random(0), time.time()
+    live: dict[int, tuple[str, str, str, tuple[Change, ...]]] = {}
+    for n in range(count - 1):
+        slot = dice.randrange(20)
+        if slot == 0:
+            live[slot] = "busy", "endless", "model-1", ()
+        elif slot not in live or dice.random() < 0.02:
+            busy = dice.random() < 0.3
+            caller = "busy" if busy else f"caller-{dice.randrange(199)}"
+            live[slot] = caller, f"talk-{n}", f"model-{dice.randrange(busy, 4)}", ()
+        elif slot % 2 and dice.random() < 0.1:
+            rule = f"rule-{min(int(dice.expovariate(0.5)), 19)}"
+            live[slot] = *live[slot][:3], (*live[slot][3], change(n, rule))
+        yield record(now - 89 * DAY * (1 - n / count), *live[slot])
+    yield record(now, "busy", "heavy", "model-1", tuple(change(n, size=400) for n in range(1000)))
+
+
+def fill(settings: Settings, count: int) -> None:
+    database = database_of(settings)
+    if stored := requests.count(database, Filters()):
+        if stored != count or not requests.count(database, Filters(conversation="heavy")):
+            raise SystemExit(f"{database} holds {stored:,} requests from elsewhere. Give it an empty store.")
+        return
+    packer, novelty = Packer(), Novelty()
+    records = tqdm(traffic(count), "filling", count, leave=False, disable=None)
+    entries = (packer.pack(each, novelty.tally(each), True) for each in records)
+    while batch := list(islice(entries, 5000)):
+        with database.write() as connection:
+            insert_entries(connection, batch)
+    if settings.database_url:
+        with database.write() as connection:
+            connection.exec_driver_sql("ANALYZE")  # As autovacuum would have done over 90 days.
+
+
+async def time_pages(settings: Settings) -> dict[str, list[float]]:
+    database, app = database_of(settings), web.Application()
+    heavy = requests.newest(database, Filters(conversation="heavy"), 1).records[0]["request_id"]
+    pages = {
+        "overview, 24 hours": "",
+        "overview, 90 days": "?span=90d",
+        "overview, 90 days of one caller": "?span=90d&caller=busy",
+        "requests": "requests",
+        "requests, 80 days back": f"requests?before={time.time() - 80 * DAY}_0",
+        "requests of a model": "requests?model=model-*",
+        "requests, changed": "requests?only=changed&until=45d",
+        "requests, a rare rule": "requests?rule=rule-15&action=cleared",
+        "requests, two common filters, no match": "requests?caller=busy&model=model-0",
+        "requests of a long conversation, no match": "requests?conversation=endless&only=changed",
+        "a request with 1,000 changes": f"requests/{heavy}",
+        "a conversation with 5% of all requests": "conversations/endless?caller=busy",
+    }
+    Site(settings, database).mount(app)
+    headers, times = {"authorization": f"Bearer {admin_token(settings)}"}, {}
+    async with (
+        TestServer(app) as server,
+        aiohttp.ClientSession(headers=headers, raise_for_status=True) as client,
+    ):
+        for name, path in pages.items():
+            times[name] = []
+            for _ in range(11):
+                start = time.perf_counter()
+                async with client.get(f"{server.make_url('/_fairlead/')}{path}") as reply:
+                    await reply.read()
+                times[name].append(1000 * (time.perf_counter() - start))
+    # The first loads code and templates.
+    return {name: each[1:] for name, each in times.items()}
+
+
+async def time_recording(folder: Path) -> None:
+    settings = Settings(data_dir=folder, database_url=None)
+    audit = Audit(settings, LessonBook(), Fingerprints(folder))
+    recorder, many = Recorder([audit.writer.submit]), tuple(map(change, range(2000)))
+    cases = {
+        "no changes": lambda n: (),
+        "1,000 repeated changes": lambda n: many[:1000],
+        "1,000 or more repeated, and 1 new": lambda n: many[: 1000 + n // 10] + many[-n - 1 :][:1],
+    }
+    body = json.dumps([{"role": "user", "content": "some words " * 95}] * 300)
+    start = time.process_time()
+    for _ in range(200):
+        json.loads(body)
+    yardstick = (time.process_time() - start) / 200
+    print("\n| recording a request, 200 to a batch | CPU, ms | against json.loads of 320 KB |\n|---|---|---|")
+    for name, changes in cases.items():
+        records = [record(time.time(), "one", name, "model", changes(n)) for n in range(801)]
+        recorder.submit(records.pop(0))
+        await audit.writer.flush()
+        start = time.process_time()
+        for n, each in enumerate(records, 1):
+            recorder.submit(each)
+            if n % 200 == 0:
+                await audit.writer.flush()
+        cost = (time.process_time() - start) / len(records)
+        print(f"| {name} | {1000 * cost:.3f} | {cost / yardstick:.2f} |")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--requests", type=int, default=1_000_000)
+    parser.add_argument("--data-dir", type=Path)
+    parser.add_argument("--database-url")
+    args = parser.parse_args()
+    configure_logging(os.open(os.devnull, os.O_WRONLY))
+    with tempfile.TemporaryDirectory() as folder:
+        small = Settings(data_dir=Path(folder, "small"), database_url=None)
+        large = Settings(data_dir=args.data_dir or Path(folder, "large"), database_url=args.database_url)
+        fill(small, SMALL)
+        fill(large, args.requests)
+        base, times = asyncio.run(time_pages(small)), asyncio.run(time_pages(large))
+        print(
+            f"| page, {args.requests:,} requests | median, ms | slowest of 10 | against {SMALL:,} on SQLite |"
+        )
+        print("|---|---|---|---|")
+        for name, each in times.items():
+            median = statistics.median(each)
+            print(
+                f"| {name} | {median:.0f} | {max(each):.0f} | {median / statistics.median(base[name]):.1f} |"
+            )
+        if file := database_of(large).file:
+            print(f"\nThe file holds {file.stat().st_size / args.requests:,.0f} bytes for each request.")
+        asyncio.run(time_recording(Path(folder, "recording")))
+
+
+if __name__ == "__main__":
+    main()
