@@ -8,7 +8,6 @@ import hashlib
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from operator import attrgetter
 from typing import NamedTuple
 
 from fairlead.proxy.audit.counters import HOUR
@@ -21,13 +20,13 @@ from fairlead.sanitizers.jsonio import encode
 
 # A live conversation is stored afresh this often, which keeps its rows from expiring.
 RESEND_SECONDS = HOUR
-_GROUP_SIZE = 32
-# About 15 MB.
+# Groups hold 32 changes on average.
+_GROUP_MASK = 31
+# About 20 MB.
 _MAX_REMEMBERED = 120_000
 _CONVERSATION_WEIGHT = 12
 _MAX_REPLACEMENT_CHARS = 20_000
 _TEXT_FIELDS = ("method", "path", "route", "caller", "team", "model", "conversation")
-_kind = attrgetter("rule", "action", "lossy")
 
 
 class _Summary(NamedTuple):
@@ -47,7 +46,7 @@ class _Stored:
     since: float
     changes: dict[int, int] = field(default_factory=dict)
     groups: dict[int, int] = field(default_factory=dict)
-    latest: tuple[int, _Summary] | None = None
+    latest: tuple[tuple[int, ...], _Summary] | None = None
 
     @property
     def weight(self) -> int:
@@ -68,9 +67,8 @@ class Packer:
         entry, summary = Entry(_storable_fields(record)), _UNCHANGED
         if record.changes:
             stored = self._take(record)
-            mark = hash(tally.marks)
-            if stored.latest is None or stored.latest[0] != mark:
-                stored.latest = mark, _store(record.changes, tally.marks, stored, entry, with_originals)
+            if stored.latest is None or stored.latest[0] != tally.marks:
+                stored.latest = tally.marks, _store(record.changes, tally, stored, entry, with_originals)
             summary = stored.latest[1]
             self._put(record, stored)
         entry.change_list, entry.edits = summary.change_list, summary.edits
@@ -94,9 +92,9 @@ class Packer:
 
 
 def _store(
-    changes: Sequence[Change], marks: tuple[int, ...], stored: _Stored, entry: Entry, with_originals: bool
+    changes: Sequence[Change], tally: Tally, stored: _Stored, entry: Entry, with_originals: bool
 ) -> _Summary:
-    group_ids = []
+    marks, kinds, group_ids = tally.marks, tally.kinds, []
     for group in _groups(marks):
         if (group_mark := hash(marks[group])) not in stored.groups:
             for change, mark in zip(changes[group], marks[group], strict=True):
@@ -105,7 +103,6 @@ def _store(
             stored.groups[group_mark] = _add_list(entry, [stored.changes[mark] for mark in marks[group]])
         group_ids.append(stored.groups[group_mark])
 
-    kinds = Counter(map(_kind, changes))
     rules: Counter[str] = Counter()
     for (rule, _, _), count in kinds.items():
         rules[rule] += count
@@ -118,7 +115,7 @@ def _store(
 
 
 def _groups(marks: Sequence[int]) -> Iterator[slice]:
-    starts = [0, *[at for at, mark in enumerate(marks) if not mark % _GROUP_SIZE and at]]
+    starts = [0, *[at for at, mark in enumerate(marks) if not mark & _GROUP_MASK and at]]
     return map(slice, starts, [*starts[1:], len(marks)])
 
 
