@@ -1,4 +1,4 @@
-"""What one record adds to the hourly totals."""
+"""What one record adds to the totals."""
 
 from collections.abc import Iterator, Mapping
 

@@ -144,7 +144,7 @@ class Settings(BaseSettings, SharedSettings):
     """How long an original is kept after a request last held it."""
     originals_max_bytes: Size = 1024 * MIB
     """The size of all originals together. Past it, those unused for longest go."""
-    records_days: float = Field(90, gt=0, le=36_500)
+    records_days: Count = Field(90, le=36_500)
     """How long requests' records are kept."""
     spool_max_bytes: Size = 512 * MIB
     """How much may wait on disk while the database can't be written to."""

@@ -1,5 +1,6 @@
 """Tells a conversation's new changes from those that its earlier requests already had."""
 
+from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ class Tally:
     # The number of all its changes, by rule, action and whether they are lossy.
     kinds: Mapping[tuple[str, Action, bool], int] = field(default_factory=dict)
     # A hash of each change's key, in order. Valid in this process only.
-    marks: tuple[int, ...] = ()
+    marks: "array[int]" = field(default_factory=lambda: array("q"))
 
 
 _NO_CHANGES = Tally()
@@ -54,7 +55,7 @@ class Novelty:
 
         start, end = _common_ends(before, changes)
         gone, come = before[start : len(before) - end], changes[start : len(changes) - end]
-        fresh = tuple(map(hash, map(_key, come)))
+        fresh = array("q", map(hash, map(_key, come)))
         new = self._note(owner, come, fresh)
         marks, kinds = last.marks, last.kinds
         if gone or come:
@@ -75,7 +76,7 @@ class Novelty:
                 self._bytes_room += self._last.popitem(last=False)[1][2]
         return tally
 
-    def _note(self, owner: _Owner, changes: Iterable[Change], marks: tuple[int, ...]) -> tuple[Change, ...]:
+    def _note(self, owner: _Owner, changes: Iterable[Change], marks: Iterable[int]) -> tuple[Change, ...]:
         """Returns those that it had not seen."""
         if (seen := self._seen.get(owner)) is None:
             seen = self._seen[owner] = set()

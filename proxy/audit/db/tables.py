@@ -125,12 +125,13 @@ reads = Table(
     Index("reads_by_time", "time"),
 )
 
-# Counters by the hour, for each caller and for all of them.
+# Counters by the hour and by the day, for each caller and for all of them.
 totals = Table(
     "totals",
     metadata,
     Column("caller", Text, primary_key=True),
-    Column("hour", BigInteger, primary_key=True),
+    Column("seconds", Integer, primary_key=True),
+    Column("start", BigInteger, primary_key=True),
     Column("name", Text, primary_key=True),
     Column("value", BigInteger, nullable=False),
     sqlite_with_rowid=False,

@@ -1,4 +1,4 @@
-"""Totals over a span of time. Whole hours come from the hourly counters, the rest from the records."""
+"""Totals over a span of time. Whole hours come from the counters, the rest from the records."""
 
 import math
 import time
@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, func, select
+from sqlalchemy import ColumnElement, Connection, and_, func, select
 
 from fairlead.proxy.audit.counters import DAY, EVERYONE, HOUR, RULE_CHANGES, RULE_REQUESTS, counters, hour_of
 from fairlead.proxy.audit.db.database import Database
@@ -23,6 +23,7 @@ _TOTALS = (
 _SERIES = ("requests", "changed_requests", "failed_requests")
 _STEPS = (HOUR, 6 * HOUR, DAY)
 _MAX_POINTS = 100
+_NEVER = 10**6 * DAY
 
 # An hour (None for a sum over many), a counter's name, and its value.
 _Count = tuple[int | None, str, int]
@@ -65,11 +66,19 @@ def _counts(connection: Connection, filters: Filters) -> Iterator[_Count]:
 
 def _from_totals(connection: Connection, caller: str | None, first: int, end: int | None) -> Iterator[_Count]:
     t = totals.c
-    span = [t.caller == (EVERYONE if caller is None else caller), t.hour >= first]
-    span += [] if end is None else [t.hour < end]
-    for name, value in connection.execute(select(t.name, func.sum(t.value)).where(*span).group_by(t.name)):
-        yield None, name, int(value)
-    yield from connection.execute(select(t.hour, t.name, t.value).where(*span, t.name.in_(_SERIES))).all()
+
+    def span(seconds: int, start: int, stop: int) -> ColumnElement[bool]:
+        whose = EVERYONE if caller is None else caller
+        return and_(t.caller == whose, t.seconds == seconds, t.start >= start, t.start < stop)
+
+    end = _NEVER if end is None else end
+    first_day = min(math.ceil(first / DAY) * DAY, end)
+    end_day = max(end - end % DAY, first_day)
+    for part in (span(HOUR, first, first_day), span(DAY, first_day, end_day), span(HOUR, end_day, end)):
+        for name, value in connection.execute(select(t.name, func.sum(t.value)).where(part).group_by(t.name)):
+            yield None, name, int(value)
+    hourly = select(t.start, t.name, t.value).where(span(HOUR, first, end), t.name.in_(_SERIES))
+    yield from connection.execute(hourly).all()
 
 
 def _from_records(connection: Connection, filters: Filters) -> Iterator[_Count]:

@@ -2,12 +2,13 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import product
 from typing import Any
 
 import msgspec
 from sqlalchemy import Connection, Table, bindparam, case, select
 
-from fairlead.proxy.audit.counters import EVERYONE, counters, has_failed, hour_of
+from fairlead.proxy.audit.counters import DAY, EVERYONE, HOUR, counters, has_failed, hour_of
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.engines import among, upsert
 from fairlead.proxy.audit.entries import Entry, Purge, Record, stable_id
@@ -138,23 +139,24 @@ def add_to_totals(
         hourly = by_caller[record["caller"], hour_of(record["time"])]
         for name, value in counters(record, new_by_rule):
             hourly[name] += value
-    sums: Counter[tuple[str, int, str]] = Counter()
+    sums: defaultdict[tuple[str, int, int, str], int] = defaultdict(int)
     for (caller, hour), hourly in by_caller.items():
-        for name, value in hourly.items():
-            sums[caller, hour, name] += sign * value
-            sums[EVERYONE, hour, name] += sign * value
+        for whose, seconds in product((caller, EVERYONE), (HOUR, DAY)):
+            for name, value in hourly.items():
+                sums[whose, seconds, hour - hour % seconds, name] += sign * value
 
-    t = tables.totals.c
-    rows = [{"caller": c, "hour": h, "name": n, "value": v} for (c, h, n), v in sorted(sums.items()) if v]
-    insert = upsert(connection, tables.totals)
-    added = {"value": t.value + insert.excluded.value}
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=tables.totals.primary_key, set_=added), rows
-    )
+    totals = tables.totals
+    rows = [
+        {"caller": caller, "seconds": seconds, "start": start, "name": name, "value": value}
+        for (caller, seconds, start, name), value in sorted(sums.items())
+        if value
+    ]
+    insert = upsert(connection, totals)
+    added = {"value": totals.c.value + insert.excluded.value}
+    connection.execute(insert.on_conflict_do_update(index_elements=totals.primary_key, set_=added), rows)
     if sign < 0:
-        emptied = (t.caller == bindparam("caller")) & (t.hour == bindparam("hour")) & (t.value <= 0)
-        hours = [{"caller": caller, "hour": hour} for caller, hour in sorted({key[:2] for key in sums})]
-        connection.execute(tables.totals.delete().where(emptied), hours)
+        each = [column == bindparam(column.name) for column in totals.primary_key]
+        connection.execute(totals.delete().where(*each, totals.c.value <= 0), rows)
 
 
 def _in_order(rows: Mapping[Any, Row]) -> list[Row]:

@@ -5,6 +5,8 @@ alters one group, wherever it falls, and an unchanged request alters none.
 """
 
 import hashlib
+import re
+from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -20,9 +22,9 @@ from fairlead.sanitizers.jsonio import encode
 
 # A live conversation is stored afresh this often, which keeps its rows from expiring.
 RESEND_SECONDS = HOUR
-# Groups hold 32 changes on average.
-_GROUP_MASK = 31
-# About 20 MB.
+# One byte in 32 matches, so that is a group's usual size.
+_GROUP_START = re.compile(rb"[\x00-\x07]")
+# About 15 MB.
 _MAX_REMEMBERED = 120_000
 _CONVERSATION_WEIGHT = 12
 _MAX_REPLACEMENT_CHARS = 20_000
@@ -46,7 +48,7 @@ class _Stored:
     since: float
     changes: dict[int, int] = field(default_factory=dict)
     groups: dict[int, int] = field(default_factory=dict)
-    latest: tuple[tuple[int, ...], _Summary] | None = None
+    latest: "tuple[array[int], _Summary] | None" = None
 
     @property
     def weight(self) -> int:
@@ -96,7 +98,7 @@ def _store(
 ) -> _Summary:
     marks, kinds, group_ids = tally.marks, tally.kinds, []
     for group in _groups(marks):
-        if (group_mark := hash(marks[group])) not in stored.groups:
+        if (group_mark := hash(marks[group].tobytes())) not in stored.groups:
             for change, mark in zip(changes[group], marks[group], strict=True):
                 if mark not in stored.changes:
                     stored.changes[mark] = _add_change(entry, change, with_originals)
@@ -114,8 +116,9 @@ def _store(
     )
 
 
-def _groups(marks: Sequence[int]) -> Iterator[slice]:
-    starts = [0, *[at for at, mark in enumerate(marks) if not mark & _GROUP_MASK and at]]
+def _groups(marks: "array[int]") -> Iterator[slice]:
+    first_bytes = marks.tobytes()[:: marks.itemsize]
+    starts = [0, *map(re.Match.start, _GROUP_START.finditer(first_bytes, 1))]
     return map(slice, starts, [*starts[1:], len(marks)])
 
 

@@ -2,7 +2,7 @@
 
 from sqlalchemy import ColumnElement, Table, bindparam, exists, func, select, tuple_
 
-from fairlead.proxy.audit.counters import DAY, EVERYONE, hour_of
+from fairlead.proxy.audit.counters import DAY, EVERYONE
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.writing.packer import RESEND_SECONDS
@@ -15,8 +15,8 @@ UNUSED_FACET = ~exists().where(tables.requests.c.facet == tables.facets.c.id)
 
 def tidy(database: Database, settings: Settings, now: float) -> bool:
     """Do some of the work. Returns True if more is left."""
-    # By whole hours, as the totals are.
-    oldest = hour_of(now - settings.records_days * DAY)
+    # By whole days, as the totals are.
+    oldest = int(now / DAY - settings.records_days) * DAY
     unneeded = oldest - RESEND_SECONDS
     expired = max(now - settings.originals_days * DAY, unneeded)
     deleted = [
@@ -32,8 +32,10 @@ def tidy(database: Database, settings: Settings, now: float) -> bool:
         return True
     with database.write() as connection:
         t = tables.totals.c
-        if connection.scalar(select(exists().where(t.caller == EVERYONE, t.hour < oldest))):
-            connection.execute(tables.totals.delete().where(t.hour < oldest))
+        if connection.scalar(
+            select(exists().where(t.caller == EVERYONE, t.seconds == DAY, t.start < oldest))
+        ):
+            connection.execute(tables.totals.delete().where(t.start < oldest))
             connection.execute(tables.facets.delete().where(UNUSED_FACET))
     return _cap_originals(database, settings.originals_max_bytes)
 

@@ -110,7 +110,7 @@ async def test_any_filter_pages_through_exactly_its_requests(store):
     sent = [
         record(
             *[change(n, None, *kind) for n, kind in enumerate(dice.sample(kinds, dice.randint(0, 2)))],
-            time=now - dice.randrange(30) * 900,  # Many share a time.
+            time=now - dice.randrange(30) * 9000,  # Many share a time.
             caller=dice.choice("abc"),
             model=dice.choice(["gpt-a", "gpt-b", "claude"]),
             conversation=dice.choice("xy"),
@@ -120,16 +120,22 @@ async def test_any_filter_pages_through_exactly_its_requests(store):
     ]
     await store.add(*sent)
     choices = {
-        "since": (now - 20_000, lambda r: r.time >= now - 20_000),
-        "until": (now - 1800, lambda r: r.time < now - 1800),
+        "since": (now - 200_000, lambda r: r.time >= now - 200_000),
+        "until": (now - 18_000, lambda r: r.time < now - 18_000),
         "caller": ("a", lambda r: r.caller == "a"),
         "model": ("gpt-*", lambda r: r.model != "claude"),
         "conversation": ("x", lambda r: r.conversation == "x"),
         "only": ("failed", lambda r: r.status == 429),
     }
-    for _ in range(25):
-        names = dice.sample(sorted(choices), dice.randint(0, 3))
-        rule, action = dice.choice([None, None, "a_b", "a-b"]), dice.choice([None, None, "cleared"])
+    cases = [(["since", "until", "caller"][:n], None, None) for n in range(4)] + [
+        (
+            dice.sample(sorted(choices), n % 4),
+            dice.choice([None, "a_b", "a-b"]),
+            dice.choice([None, "cleared"]),
+        )
+        for n in range(16)
+    ]
+    for names, rule, action in cases:
         filters = Filters(rule=rule, action=action, **{name: choices[name][0] for name in names})
         matching = [
             each
@@ -173,9 +179,9 @@ async def test_originals_expire_before_records_and_a_live_conversation_keeps_its
     assert store.original(idle) is None and store.original(live) == live.original_bytes()
     assert len(store.show(old)["changes"]) == 1
 
-    tidy(store.database, store.settings, now + 91 * DAY)
+    tidy(store.database, store.settings, now + 92 * DAY)
     assert store.show(old) is None and len(store.show(store.ids()[0])["changes"]) == 1
-    tidy(store.database, store.settings, now + 97 * DAY)
+    tidy(store.database, store.settings, now + 98 * DAY)
     names = ("requests", "facets", "changes", "change_lists", "originals", "totals", "reads")
     assert {name: store.rows(name) for name in names} == dict.fromkeys(names, 0)
 

@@ -92,7 +92,8 @@ def upgrade() -> None:
     op.create_table(
         "totals",
         Column("caller", Text, primary_key=True),
-        Column("hour", BigInteger, primary_key=True),
+        Column("seconds", Integer, primary_key=True),
+        Column("start", BigInteger, primary_key=True),
         Column("name", Text, primary_key=True),
         Column("value", BigInteger, nullable=False),
         sqlite_with_rowid=False,

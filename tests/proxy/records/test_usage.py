@@ -1,0 +1,139 @@
+import base64
+import gzip
+import json
+import random
+import sys
+import tracemalloc
+import zlib
+
+import brotli
+import pytest
+
+from fairlead.proxy.records.record import Usage
+from fairlead.proxy.records.usage import UsageReader
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
+
+WORDS = 'The model writes {"usage": {"input_tokens": 5}} é ' * 20
+ANTHROPIC = {"input_tokens": 10, "cache_read_input_tokens": 900, "cache_creation_input_tokens": 90}
+READ_ONLY = Usage(input_tokens=1000, output_tokens=42, cache_read_tokens=900)
+WRITTEN = READ_ONLY.model_copy(update={"cache_write_tokens": 90})
+FIGURES = {
+    "anthropic": ({"usage": ANTHROPIC | {"output_tokens": 42}}, WRITTEN),
+    "chat": (
+        {
+            "usage": {
+                "prompt_tokens": 1000,
+                "completion_tokens": 42,
+                "prompt_tokens_details": {"cached_tokens": 900},
+            }
+        },
+        READ_ONLY,
+    ),
+    "responses": (
+        {
+            "usage": {
+                "input_tokens": 1000,
+                "input_tokens_details": {"cached_tokens": 900},
+                "output_tokens": 42,
+            }
+        },
+        READ_ONLY,
+    ),
+    "gemini": (
+        {
+            "usageMetadata": {
+                "promptTokenCount": 1000,
+                "cachedContentTokenCount": 900,
+                "candidatesTokenCount": 40,
+                "thoughtsTokenCount": 2,
+            }
+        },
+        READ_ONLY,
+    ),
+    "bedrock": (
+        {
+            "usage": {
+                "inputTokens": 10,
+                "outputTokens": 42,
+                "cacheReadInputTokens": 900,
+                "cacheWriteInputTokens": 90,
+            }
+        },
+        WRITTEN,
+    ),
+}
+ANTHROPIC_EVENTS = [
+    {"message": {"usage": ANTHROPIC | {"output_tokens": 1}}},
+    *[{"delta": {"text": WORDS}}] * 100,
+    {"usage": {"input_tokens": None, "output_tokens": 42}},
+]
+
+
+def sse(events):
+    return "".join(f"data: {json.dumps(event, ensure_ascii=False)}\n\n" for event in events).encode()
+
+
+def frames(payloads):
+    """Only the payloads of Bedrock's binary frames matter here."""
+    return b"".join(b"\0\0\1\xff:event-type\x07" + json.dumps(each).encode() + b'\x9c"{' for each in payloads)
+
+
+def read(data, content_type="text/event-stream", encoding=""):
+    reader, dice, at = UsageReader(content_type, encoding), random.Random(len(data)), 0
+    while at < len(data):
+        reader.feed(data[at : (at := at + dice.choice([1, 7, 300, 40_000]))])
+    return reader.result()
+
+
+@pytest.mark.parametrize("dialect", FIGURES)
+@pytest.mark.parametrize("length", [0, 100])
+def test_every_dialect_gives_the_same_figures(dialect, length):
+    figures, expected = FIGURES[dialect]
+    body = {"input": {"usage": {"cache_write_tokens": 1}}, "text": WORDS * length, **figures}
+    assert read(json.dumps(body, indent=1).encode(), "application/json") == expected
+    events = [*[{"text": WORDS, "usage": None}] * length, figures]
+    assert read(sse(events)) == read(frames(events), "application/vnd.amazon.eventstream") == expected
+
+
+def test_a_stream_that_splits_its_figures_is_put_together():
+    wrapped = [{"bytes": base64.b64encode(json.dumps(each).encode()).decode()} for each in ANTHROPIC_EVENTS]
+    assert (
+        read(sse(ANTHROPIC_EVENTS)) == read(frames(wrapped), "application/vnd.amazon.eventstream") == WRITTEN
+    )
+    assert read(sse(ANTHROPIC_EVENTS)[:50_000]).input_tokens == 1000
+
+
+@pytest.mark.parametrize(
+    ("encoding", "compress"),
+    [
+        ("gzip", gzip.compress),
+        ("GZIP", lambda data: gzip.compress(data[:999]) + gzip.compress(data[999:])),
+        ("deflate", zlib.compress),
+        ("br", lambda data: brotli.compress(data, quality=1)),
+        ("zstd", lambda data: zstd.compress(data[:999]) + zstd.compress(data[999:])),
+    ],
+)
+def test_compressed_replies_are_read_in_bounded_memory(encoding, compress):
+    data = compress(sse(ANTHROPIC_EVENTS[:1]) + b":" * 10_000_000 + sse(ANTHROPIC_EVENTS[1:]))
+    tracemalloc.start()
+    try:
+        assert read(data, encoding=encoding) == WRITTEN
+        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+    finally:
+        tracemalloc.stop()
+    assert read(b"not compressed at all" * 9, encoding=encoding) is None
+
+
+@pytest.mark.parametrize(
+    "data", [b"", b'{"usage": {', b'{"usage": {"a": 1}}', b'{"usage": {"a":' + b"[" * 9000]
+)
+def test_a_reply_without_figures_gives_none(data):
+    assert read(data) is None
+
+
+def test_figures_that_are_no_counts_are_zero():
+    assert read(b'{"usage": {"input_tokens": "many", "output_tokens": 99999999999999999999}}') == Usage()
