@@ -60,7 +60,9 @@ class Profile:
     tool_name_characters: str | None = None
     unique_tool_ids: bool = False
     adjacent_results: bool = True
-    # Results are paired with calls by their order, and must all stand in one message.
+    # The results of one reply must all stand in one message.
+    results_together: bool = False
+    # Results are paired with calls by their order.
     results_by_position: bool = False
     blank_text: bool = True
     # A system message inside the history must stand between a user's message and the reply.
@@ -139,6 +141,7 @@ _GEMINI = Profile(
     other_files=True,
     other_types=("audio/", "video/"),
     media_in_replies=True,
+    results_together=True,
     results_by_position=True,
     tokenizer="gemini",
     image_pricing="gemini",
@@ -153,6 +156,7 @@ _CONVERSE = replace(
     tool_id_characters="a-zA-Z0-9_.:-",
     tool_name_characters=_PLAIN,
     system_before_reply=False,
+    results_together=True,
 )
 
 _OWN: dict[DialectName, Profile] = {

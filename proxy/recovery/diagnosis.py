@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from fairlead.proxy.recovery import pointing
 from fairlead.proxy.recovery.limits import tighter_limits
-from fairlead.proxy.recovery.refusal import Refusal
+from fairlead.proxy.recovery.refusal import EXPIRED_FILE, Refusal
 from fairlead.sanitizers.parts import Attachment, Compaction, Opaque, Part, Reasoning, ServerTool
 from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.request import Request
@@ -25,7 +25,7 @@ _SIGNATURES = (
 )
 _STALE_ITEMS = r"Item with id .{0,200}not found|without its required '?reasoning|different Azure OpenAI resource|authenticated continuation"
 _LINKS = r"(unable|failed) to download|error while downloading|timeout while downloading|invalid_image_url|media_download_failed|fetch content from|robots\.txt"
-_STORED_FILES = r"file.{0,80}(not found|not exist|expired)|permission to access the file"
+_STORED_FILES = r"file.{0,80}(not found|not exist|expired)|" + EXPIRED_FILE
 _MEDIA = r"\bimage|\bpdf\b|\bdocument|\bmime\b|media_processing"
 # An error that says no more than this names nothing. Any other names a parameter, and guesses won't help.
 _SAYS_NOTHING = (

@@ -11,10 +11,11 @@ from fairlead.sanitizers.rules.refused import plain, tag_of
 from fairlead.sanitizers.view import Message
 
 _PATH = re.compile(
-    r"\b(?:messages|input|contents)((?:\.?\[\d{1,9}\]|\.\d{1,9})(?:\.?\[\d{1,9}\]|\.[\w-]+){0,20})"
+    r"\b(?:messages|input|contents)((?:\.?\[\d{1,9}\]|[./]\d{1,9})(?:\.?\[\d{1,9}\]|[./][\w-]+){0,20})"
 )
 _NAMED_FIELD = (
     r"""Unknown name \\?"([\w$-]+)\\?" at|property '([\w-]+)' is unsupported|unknown field `([\w-]+)`"""
+    r"|extraneous key \[([\w-]+)\]"
 )
 _UNKNOWN_FIELD = r"extra inputs|unknown[ _]parameter|extra_forbidden|unknown field|not permitted|unexpected (field|key|property)|unsupported|not allowed"
 # Without these a block says nothing, or pairs with nothing. All are spelled as `plain` gives them.

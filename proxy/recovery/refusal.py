@@ -17,6 +17,8 @@ _POLICY = re.compile(
 _ACCOUNT = re.compile(
     r"credit balance|billing|quota|api[ _]key|usage limit|has been disabled|overloaded", re.IGNORECASE
 )
+# Gemini says this of an upload once its 48 hours are over.
+EXPIRED_FILE = r"permission to access the file"
 # These hold the request's own content, which could say anything.
 _ECHOES = (
     "input",
@@ -50,6 +52,8 @@ class Refusal:
     @property
     def may_be_the_history(self) -> bool:
         """Wording decides the rest, since a history is also refused with 404, 429 and 500."""
+        if self.status == 403 and self.search(EXPIRED_FILE):
+            return True
         return (
             self.status not in (401, 402, 403, 407)
             and not _POLICY.search(self.text)

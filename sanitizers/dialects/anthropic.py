@@ -32,7 +32,9 @@ class Anthropic(Dialect):
         role, content = node.get("role"), node.get("content")
         if role not in ("user", "assistant", "system") or node.get("tool_calls"):
             return None
-        if not isinstance(content, str | list) and (role != "system" or content is not None):
+        if not isinstance(content, str | list) and (
+            role != "system" or content is not None or "parts" in node
+        ):
             return None
         return Message(role, read(content, f"{origin.path}.content"), origin, node)
 

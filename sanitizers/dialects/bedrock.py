@@ -25,6 +25,7 @@ class Bedrock(Dialect):
     name = "bedrock"
     preamble_keys = ("system", "toolConfig")
     wrapper = ("input", "converse")
+    merges_neighbours = False
 
     def read_message(self, node: Object, origin: Origin, read: ContentReader) -> Message | None:
         role, content = node.get("role"), node.get("content")

@@ -54,7 +54,7 @@ class Reader:
             return part
         for reader in (*(other.read_part for other in self._others), agents.read_part):
             if part := reader(node, origin, self.content):
-                return replace(part, foreign=True)
+                return _as_foreign(part)
         return Opaque(origin=origin, node=node)
 
     def _stray(self, node: Object, origin: Origin) -> Message | None:
@@ -64,10 +64,7 @@ class Reader:
             message = other.read_message(node, origin, self.content)
             # An item that nobody knows may be a new one of the target's own.
             if message and message.role != "other" and (named or _is_known(message)):
-                parts = [
-                    replace(part, foreign=True) if _is_framing(part, origin) else part
-                    for part in message.parts
-                ]
+                parts = [_as_foreign(part) if _is_framing(part, origin) else part for part in message.parts]
                 return Message(message.role, parts, origin, node, foreign=True)
         if role := _ROLE_NAMES.get(named):
             key = "parts" if "parts" in node else "content"
@@ -75,6 +72,16 @@ class Reader:
                 role, self.content(node.get(key), f"{origin.path}.{key}"), origin, node, foreign=True
             )
         return None
+
+
+def _as_foreign(part: Part) -> Part:
+    """A tool's JSON is no block of any dialect, so it is foreign whenever its result is."""
+    if isinstance(part, ToolResult):
+        inner = (
+            _as_foreign(each) if isinstance(each, Text) and each.is_data else each for each in part.parts
+        )
+        part = replace(part, parts=tuple(inner))
+    return replace(part, foreign=True)
 
 
 def _is_known(message: Message) -> bool:

@@ -33,6 +33,9 @@ def parse_data_url(url: str) -> DataUrl | None:
     settings = {name.strip(): value for name, _, value in (word.partition("=") for word in parameters)}
     charset = settings.get("charset", "").strip(" \"'")
     payload = url[head.end() :]
+    if "base64" in parameters and (inner := _HEAD.match(payload)):
+        # A whole data URL was taken for bare base64, and given a second head.
+        return DataUrl(mime, charset, decode_base64(payload[inner.end() :])[0], canonical=False)
     if "base64" not in parameters:
         return DataUrl(mime, charset, unquote_to_bytes(payload.encode(errors="replace")), canonical=False)
     data, standard = decode_base64(payload)

@@ -133,7 +133,8 @@ def _set(
             context.set_field(name, {**value, "tools": blocks} if isinstance(value, dict) else blocks, why)
     swaps = {holder: holder.with_mark(mark) for holder, mark in new.items() if isinstance(holder, Part)}
     for part, changed in swaps.items():
-        origin = Origin(f"{part.origin.path}.cache_control", part.mark)
+        key = context.spot.dialect.mark_key
+        origin = Origin(f"{part.origin.path}.{key}" if key else part.origin.path, part.mark)
         context.make(
             origin,
             dropped(why, lossy=False) if changed.mark is None else repaired(Part(node=changed.mark), why),

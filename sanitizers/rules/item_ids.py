@@ -54,6 +54,18 @@ def repeated_item(messages: list[Message], context: Context) -> list[Message]:
     return mended
 
 
+def stale_compaction_trigger(messages: list[Message], context: Context) -> list[Message]:
+    """Drops a `compaction_trigger` that a failed compaction left in the history. It is valid only as the
+    last item.
+    """
+    stale = [
+        m for m in messages[:-1] if m.role == "system" and text_at(m.node, "type") == "compaction_trigger"
+    ]
+    for message in stale:
+        context.make(message.origin, dropped("it is not the last item", lossy=False))
+    return [message for message in messages if message not in stale] if stale else messages
+
+
 def stale_item_id(message: Message, spot: Spot) -> Edit | None:
     """Once the provider has failed to find one item, removes every id that the request then held. Items
     that are only a reference give way to a placeholder.

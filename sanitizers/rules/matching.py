@@ -36,7 +36,7 @@ def match(messages: list[Message], context: Context) -> Matching | None:
 
 
 def _is_plainly_sound(messages: list[Message], context: Context) -> bool:
-    merges, together = context.spot.dialect.merges_neighbours, context.profile.results_by_position
+    together = context.profile.results_together
     pending: list[str | None] = []
     answering = False
     for message in messages:
@@ -51,7 +51,7 @@ def _is_plainly_sound(messages: list[Message], context: Context) -> bool:
             if is_mixed and message.parts[: len(results)] != results:
                 return False
             answering = True
-        elif pending and (answering or not merges or message.role != "assistant"):
+        elif pending and (answering or not _continues_reply(message, context)):
             return False
         elif message.calls:
             answering = False
@@ -60,7 +60,7 @@ def _is_plainly_sound(messages: list[Message], context: Context) -> bool:
 
 
 def _match(messages: list[Message], context: Context) -> Matching:
-    found = Matching(_steps(messages, context.spot.dialect.merges_neighbours))
+    found = Matching(_steps(messages, context))
     by_position = context.profile.results_by_position
     if by_position:
         for step in found.steps:
@@ -100,8 +100,8 @@ def _match(messages: list[Message], context: Context) -> Matching:
 def _answer(found: Matching, candidates: list[ToolCall], result: ToolResult) -> None:
     if call := next((call for call in candidates if call not in found.answers), None):
         found.answers[call] = result
-    elif not result.call_id and result.parts:
-        # With no id there is no telling that it repeats anything.
+    elif result.parts and (not result.call_id or result.call_id != found.answers[candidates[0]].call_id):
+        # With no id in common there is no telling that it repeats anything.
         found.orphans.append(result)
     elif not (first := found.answers[candidates[0]]).running:
         found.duplicates[result] = first
@@ -118,12 +118,22 @@ def _adopt_early_results(found: Matching) -> None:
             found.orphans.remove(result)
 
 
-def _steps(messages: list[Message], merges: bool) -> list[Step]:
+def _continues_reply(message: Message, context: Context) -> bool:
+    """Whether it may stand between the calls before it and their results."""
+    dialect = context.spot.dialect
+    if message.role != "assistant" or not dialect.merges_neighbours:
+        return False
+    # A Responses server that wants outputs next to their calls lets only more calls in between.
+    return bool(message.calls) or dialect.name != "responses" or not context.profile.adjacent_results
+
+
+def _steps(messages: list[Message], context: Context) -> list[Step]:
     steps: list[Step] = []
     for index, message in enumerate(messages):
         if message.role != "assistant":
             continue
-        if merges and steps and steps[-1].last == index - 1 and not messages[index - 1].results:
+        follows = steps and steps[-1].last == index - 1 and not messages[index - 1].results
+        if follows and _continues_reply(message, context):
             steps[-1].last = index
             steps[-1].calls += message.calls
         elif message.calls:

@@ -104,6 +104,8 @@ def _in_place(messages: list[Message], step: Step, context: Context) -> set[Part
             if not isinstance(part, ToolResult):
                 return results
             results.add(part)
+        if context.profile.results_together:
+            break
     return results
 
 

@@ -25,9 +25,11 @@ def trailing_thinking(messages: list[Message], context: Context) -> list[Message
     > The final block in an assistant message cannot be `thinking`.
     """
     swaps: dict[Part, list[Part]] = {}
+    merges = context.spot.dialect.merges_neighbours
     for index in [index for index, message in enumerate(messages) if message.reasoning]:
         last, is_newest = messages[index].parts[-1], index + 1 == len(messages)
-        if not isinstance(last, Reasoning) or (not is_newest and messages[index + 1].role == "assistant"):
+        goes_on = merges and not is_newest and messages[index + 1].role == "assistant"
+        if not isinstance(last, Reasoning) or not last.seal or goes_on:
             continue
         if not is_newest:
             swaps[last] = [last, words := notes.made(notes.note("this reply was interrupted"))]

@@ -92,7 +92,8 @@ class Context:
 
     def set_field(self, name: str, value: Json, reason: str, lossy: bool = False) -> None:
         new = Field(value)
-        if self.make(Origin(name, self.values.get(name)), repaired(new, reason, lossy)):
+        action: Action = "repaired" if name in self.fields else "inserted"
+        if self.make(Origin(name, self.values.get(name)), Edit([new], reason, lossy, action)):
             self.fields = {**self.fields, name: new}
 
 

@@ -2,9 +2,9 @@
 
 from fairlead.sanitizers import notes
 from fairlead.sanitizers.dialects.gemini import SIGNATURE_KEYS
-from fairlead.sanitizers.jsonio import text_at
+from fairlead.sanitizers.jsonio import Json, text_at
 from fairlead.sanitizers.parts import Opaque, Text, ToolResult
-from fairlead.sanitizers.rules.rule import Edit, Spot, dropped, repaired
+from fairlead.sanitizers.rules.rule import Context, Edit, Spot, dropped, repaired
 from fairlead.sanitizers.view import Message
 
 _ROOM_FOR_A_NOTE = 100
@@ -27,6 +27,29 @@ def blank_text(part: Text, spot: Spot) -> Edit | None:
     if spot.in_result and spot.dialect.name != "anthropic":
         return None
     return dropped("blank text", lossy=False)
+
+
+def blank_system_text(messages: list[Message], context: Context) -> list[Message]:
+    """Drops a blank block from the system prompt. The block before it takes its cache mark.
+
+    > system: text content blocks must be non-empty
+    """
+    field = context.fields.get("system")
+    if field is None or context.profile.blank_text or not isinstance(field.value, list):
+        return messages
+    kept: list[Json] = []
+    for block in field.value:
+        if (
+            not isinstance(block, dict)
+            or not isinstance(text := block.get("text"), str)
+            or (text and not text.isspace())
+        ):
+            kept.append(block)
+        elif kept and isinstance(kept[-1], dict) and block.get("cache_control"):
+            kept[-1] = {**kept[-1], "cache_control": block["cache_control"]}
+    if len(kept) < len(field.value):
+        context.set_field("system", kept, "blank text")
+    return messages
 
 
 def empty_part(part: Opaque, spot: Spot) -> Edit | None:
@@ -55,7 +78,7 @@ def empty_error_result(part: ToolResult, spot: Spot) -> Edit | None:
     > content cannot be empty if `is_error` is true
     > cannot be empty when status value is error.
     """
-    if part.parts or not part.is_error:
+    if not part.is_error or any(not isinstance(each, Text) or each.text.strip() for each in part.parts):
         return None
     words = notes.made(notes.note("the tool failed and gave no output"))
     return repaired(part.edit(parts=(words,)), "empty error result")

@@ -3,9 +3,10 @@
 import re
 
 from fairlead.sanitizers.arguments import parse_object, trim_input
-from fairlead.sanitizers.jsonio import to_text
-from fairlead.sanitizers.parts import Text, ToolCall, ToolResult
-from fairlead.sanitizers.rules.rule import Edit, Spot, repaired
+from fairlead.sanitizers.jsonio import text_at, to_text, without
+from fairlead.sanitizers.parts import Part, Text, ToolCall, ToolResult
+from fairlead.sanitizers.rules.rule import Context, Edit, Spot, repaired
+from fairlead.sanitizers.view import Message, exchange
 
 
 def tool_name(part: ToolCall, spot: Spot) -> Edit | None:
@@ -92,6 +93,29 @@ def result_shape(part: ToolResult, spot: Spot) -> Edit | None:
         return None
     parts = tuple(each.edit() if each in bare else each for each in part.parts)
     return repaired(part.edit(parts=parts), "a json block must hold an object")
+
+
+def result_status(part: ToolResult, spot: Spot) -> Edit | None:
+    """Keeps one of `status` and `is_error` on a result that has both, which exclude each other."""
+    if part.foreign or "status" not in part.node or "is_error" not in part.node:
+        return None
+    redundant = "status" if part.is_error else "is_error"
+    return repaired(part.with_node(without(part.node, redundant)), "it had both status and is_error")
+
+
+def result_toolset(messages: list[Message], context: Context) -> list[Message]:
+    """Gives each result the `toolset_name` of its call, which it must echo."""
+    toolsets = {call.id: text_at(call.node, "toolset_name") for message in messages for call in message.calls}
+    swaps: dict[Part, list[Part]] = {}
+    for result in (result for message in messages for result in message.results):
+        toolset = toolsets.get(result.call_id or "")
+        if toolset is not None and toolset != text_at(result.node, "toolset_name"):
+            node = without({} if result.foreign else result.node, "toolset_name")
+            swaps[result] = [
+                result.edit(node=node | ({"toolset_name": toolset} if toolset else {}), foreign=False)
+            ]
+            context.make(result.origin, Edit(swaps[result], "it did not echo its call's toolset"))
+    return exchange(messages, swaps)
 
 
 def result_refs(part: Text, spot: Spot) -> Edit | None:

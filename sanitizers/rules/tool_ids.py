@@ -28,6 +28,18 @@ def tool_id(part: ToolCall | ToolResult, spot: Spot) -> Edit | None:
     return repaired(_with_id(part, _derived(id, id, profile)), "the provider refuses this form of id")
 
 
+def plain_tool_ids(part: ToolCall | ToolResult, spot: Spot) -> Edit | None:
+    """Rewrites an id that the API allows, but the model behind it does not: Claude on Bedrock, or behind
+    an OpenAI-compatible gateway.
+
+    > The model returned the following errors: messages.1.content.0.tool_use.id: String should match pattern
+    """
+    id = _id_of(part)
+    if not id or not _NOT_PLAIN.search(id):
+        return None
+    return repaired(_with_id(part, _derived(id, id, spot.profile)), "the model refuses this form of id")
+
+
 def nine_character_ids(part: ToolCall | ToolResult, spot: Spot) -> Edit | None:
     """Rewrites ids as Mistral's models want them.
 

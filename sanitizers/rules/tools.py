@@ -6,7 +6,7 @@ from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
 from fairlead.sanitizers.parts import Origin
 from fairlead.sanitizers.request import Field
 from fairlead.sanitizers.rules import schemas
-from fairlead.sanitizers.rules.rule import Context, repaired
+from fairlead.sanitizers.rules.rule import Context, dropped, repaired
 from fairlead.sanitizers.view import Message
 
 # The keys that lead from the top-level field to a declaration, and from there to its schema.
@@ -91,9 +91,22 @@ def repeated_tool(messages: list[Message], context: Context) -> list[Message]:
     return messages
 
 
+def empty_description(messages: list[Message], context: Context) -> list[Message]:
+    """Removes a tool's description if it is empty. Bedrock takes none, but not an empty one.
+
+    > toolSpec.description' failed to satisfy constraint: Member must have length greater than or equal to 1
+    """
+    _rewrite(
+        context,
+        lambda tool: without(tool, "description") if tool.get("description") == "" else tool,
+        "a tool's description was empty",
+    )
+    return messages
+
+
 def missing_tool_config(messages: list[Message], context: Context) -> list[Message]:
     """Declares a stand-in tool when the history has tool calls and the request declares none, as a request
-    for a summary often does.
+    for a summary often does. With no calls either, an empty list of tools is removed.
 
     > The toolConfig field must be defined when using toolUse and toolResult content blocks.
     """
@@ -108,6 +121,9 @@ def missing_tool_config(messages: list[Message], context: Context) -> list[Messa
         field = Field({"tools": [{"toolSpec": spec}]})
         context.fields = {**context.fields, "toolConfig": field}
         context.insert(Origin("toolConfig"), field, "a history with tool calls needs a declared tool")
+    elif "toolConfig" in context.fields and config is not None:
+        context.make(Origin("toolConfig", config), dropped("it declares no tool", lossy=False))
+        context.fields = without(context.fields, "toolConfig")
     return messages
 
 

@@ -47,6 +47,8 @@ class Quirks:
     reasoning: bool = True
     # Chat: an image in a tool message gets a 200, and the model never sees it.
     ignores_misplaced_images: bool = False
+    # Gemini 3 and later want the calls of the current turn signed.
+    thought_signatures: bool = True
     # Some Vertex routes: no `id` on calls, and a text part is required.
     call_ids: bool = True
     needs_text: bool = False

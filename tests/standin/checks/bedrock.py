@@ -106,13 +106,13 @@ class Check(ClaudeCheck):
             )
 
     def block(self, path, role, block, call_id=""):
+        kind = next((key for key in (*_KEYS[role], *self.quirks.novel) if key in block), None)
         require(
-            isinstance(block, dict)
-            and len(block) == 1
-            and next(iter(block)) in (*_KEYS[role], *self.quirks.novel),
+            kind,
             f"ContentBlock object at {path} must set one of the following keys: {', '.join(_KEYS[role])}.",
         )
-        ((kind, value),) = block.items()
+        self.fields(path, block, kind)
+        value = block[kind]
         if kind == "text":
             require(
                 value.strip() or role == "tool",

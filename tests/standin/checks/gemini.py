@@ -202,7 +202,11 @@ class Check(BaseCheck):
     def signatures(self, turns):
         """The first call of each step of the current turn needs one."""
         for position, (role, parts) in reversed(list(enumerate(turns))):
-            if self.before_3 or (role == "user" and not _all(parts, "function_response")):
+            if (
+                self.before_3
+                or not self.quirks.thought_signatures
+                or (role == "user" and not _all(parts, "function_response"))
+            ):
                 return
             first = next((part for part in parts if "function_call" in part), None)
             if first and not first.get("thought_signature"):
@@ -220,7 +224,7 @@ class Check(BaseCheck):
 
 def _same_count(calls, responses):
     require(
-        not calls or sorted(call["name"] for call in calls) == sorted(each["name"] for each in responses),
+        not calls or len(calls) == len(responses),
         "Please ensure that the number of function response parts is equal to the number of function call parts "
         "of the function call turn.",
     )

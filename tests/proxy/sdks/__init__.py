@@ -1,0 +1,1 @@
+"""The providers' own client libraries, through the proxy."""
