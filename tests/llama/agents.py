@@ -3,7 +3,7 @@
 import anthropic
 import openai
 
-MODEL, MAX_TOKENS = "smollm2", 8
+MODEL, MAX_TOKENS = "smollm2", 3
 SYSTEM = "You keep a harbour's log. Answer briefly."
 TOOL = {"name": "read_log", "description": "Read the log."}
 SCHEMA = {"type": "object", "properties": {}}

@@ -79,8 +79,7 @@ def add_weights(writer: gguf.GGUFWriter, source: Path, config: dict) -> None:
         if heads := rotated.get(name.split(".")[-2]):
             # Transformers pairs a head's two halves for rotation; llama.cpp pairs neighbours.
             weights = weights.reshape(heads, 2, -1, weights.shape[1]).swapaxes(1, 2).reshape(weights.shape)
-        kind = gguf.GGMLQuantizationType.Q8_0 if weights.ndim == 2 else gguf.GGMLQuantizationType.F32
-        writer.add_tensor(names.get_name(name, [".weight"]), gguf.quantize(weights, kind), raw_dtype=kind)
+        writer.add_tensor(names.get_name(name, [".weight"]), weights)
 
 
 if __name__ == "__main__":

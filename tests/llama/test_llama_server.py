@@ -82,9 +82,9 @@ def test_a_conversation_ten_times_the_context_goes_on(llama, start_proxy, dialec
     agent, size, turns = AGENTS[dialect](proxy.url), 0, 0
     while size < 10 * CONTEXT:
         turns += 1
-        prompt = f"Entry {turns}: {prose(turns, 150)}"
+        prompt = f"Entry {turns}: {prose(turns, 60)}"
         # Now and then a single output is larger than the whole context.
-        output = table(turns, 300 if turns % 6 == 0 else 40)
+        output = table(turns, 400 if turns % 5 == 0 else 20)
         agent.say(prompt)
         agent.use_tool(f"call_{turns}", output)
         size += tokens(llama, prompt + output)
