@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import shlex
 import sys
 import uuid
@@ -101,7 +102,8 @@ def _syntax_error(text: str) -> str | None:
     if not text.strip():
         return "the file is empty"
     try:
-        json.loads(text)
+        # It would take NaN and Infinity, which JSON does not have. Strings are skipped.
+        json.loads(re.sub(r'("[^"\\]*(?:\\.[^"\\]*)*")|NaN|Infinity', lambda found: found[1] or "?", text))
     except json.JSONDecodeError as error:
         cause = error.msg.removesuffix(" at").removesuffix(" starting")
         return f"line {error.lineno}, column {error.colno}: not valid JSON ({cause[0].lower()}{cause[1:]})"

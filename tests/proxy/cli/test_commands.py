@@ -79,11 +79,12 @@ def test_check_reads_files_as_people_save_them(fairlead, saved, encoding):
         (b'{\r\n  "messages": [oops]\r\n}', "line 2, column 16: not valid JSON"),
         ('{\n"é": "open'.encode("utf-16"), "line 2, column 6: not valid JSON (unterminated string)"),
         (b'{\n"a": "caf\xe9"}', "line 2, column 10: byte 0xe9"),
+        (b'{"a": "\\"NaN",\n"messages": [NaN]}', "line 2, column 14: not valid JSON"),
         (b" \n", "the file is empty"),
         (b'{"model": "m"}', "request.json: "),
         (b"[" * 100_000, "request.json: "),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_bad_file_gets_a_message(fairlead, saved, data, words):
     status, out, err = fairlead("check", saved(data))
