@@ -33,6 +33,10 @@ class Gate:
         if self._closed_to_strangers:
             self.keyring.start()
 
+    def is_ready(self) -> bool:
+        """A new replica that can't read the keys must not take the place of one that knows them."""
+        return not self._closed_to_strangers or self.keyring.is_loaded()
+
     async def authenticate(self, exchange: Exchange) -> Key | None:
         """Names the caller in the record, and takes its key, if it has one, out of what goes upstream."""
         secret, exchange.query = take_key(exchange.headers, exchange.query)

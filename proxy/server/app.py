@@ -34,6 +34,8 @@ def create_app(settings: Settings) -> web.Application:
     async def readyz(_: web.Request) -> web.Response:
         if services.draining:
             return web.json_response({"status": "draining"}, status=503)
+        if not services.gate.is_ready():
+            return web.json_response({"status": "waiting for the keys table"}, status=503)
         return web.json_response({"status": "ready"})
 
     async def proxy(request: web.Request) -> web.StreamResponse:

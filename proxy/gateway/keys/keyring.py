@@ -24,7 +24,7 @@ log = structlog.get_logger()
 
 POLL_SECONDS = 2.0
 SNAPSHOT = "keys.json"
-_PATIENCE_SECONDS = 5.0
+_PATIENCE_SECONDS = 15.0
 # However many unknown keys arrive, the database is asked no more often than this.
 _GAP_SECONDS = 0.2
 
@@ -54,6 +54,10 @@ class Keyring:
     def close(self) -> None:
         self._closed.set()
         self._wake.set()
+
+    def is_loaded(self) -> bool:
+        """Whether it has read the table or, having failed to, has a snapshot."""
+        return self._keys is not None or (not self._reachable and bool(self._last_known))
 
     def age(self) -> float:
         """Seconds since the table was last read, which is how late a revocation may be."""

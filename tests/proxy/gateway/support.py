@@ -38,6 +38,10 @@ async def answers(status, *arguments, **options):
     return (await ask(*arguments, **options)).status == status
 
 
+def is_ready(origin):
+    return answers(200, origin, path="/readyz", method="GET")
+
+
 def open_stream(origin, key, path="/held/v1/messages"):
     return aiohttp.request("POST", origin + path, json=HELLO | {"stream": True}, headers={"x-api-key": key})
 

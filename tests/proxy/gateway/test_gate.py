@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.proxy.gateway.services import eventually
-from tests.proxy.gateway.support import HELD_KEY, answers, ask, open_stream
+from tests.proxy.gateway.support import HELD_KEY, answers, ask, is_ready, open_stream
 from tests.standin import Reply
 from tests.standin.wire import WIRES
 
@@ -81,7 +81,7 @@ async def test_a_held_credential_always_needs_a_key(start_gateway, provider, acc
     assert not provider.attempts
     for path in ("/own/v1/messages", "/v1/messages"):
         assert await answers(401 if access == "keys" else 200, gateway.url, "its-own", path)
-    assert await answers(200, gateway.url, path="/readyz", method="GET")
+    await eventually(lambda: is_ready(gateway.url))
 
 
 @pytest.mark.parametrize("key", [STRANGE_KEY, STRANGE_KEY[:30], STRANGE_KEY + "0"])

@@ -3,7 +3,7 @@ import asyncio
 from fairlead.proxy.gateway.keys.store import KeyStore
 from tests.postgres import Postgres
 from tests.proxy.gateway.services import eventually
-from tests.proxy.gateway.support import answers, ask, metric
+from tests.proxy.gateway.support import answers, ask, is_ready, metric
 
 
 async def test_a_new_key_works_at_once_and_a_revoked_one_stops_everywhere(
@@ -23,7 +23,7 @@ async def test_a_new_key_works_at_once_and_a_revoked_one_stops_everywhere(
 
 
 async def test_known_keys_work_while_the_database_is_down_even_after_a_restart(
-    start_gateway, keys, monkeypatch
+    start_gateway, keys, monkeypatch, tmp_path
 ):
     with Postgres() as postgres:
         monkeypatch.setenv("FAIRLEAD_DATABASE_URL", postgres.new_database())
@@ -34,13 +34,17 @@ async def test_known_keys_work_while_the_database_is_down_even_after_a_restart(
 
         postgres.stop()
         await eventually(lambda: metric(running.url, "fairlead_audit_store_down"))
-        restarted = start_gateway()
+        restarted = start_gateway(access="keys")
+        newcomer = start_gateway(access="keys", data_dir=tmp_path / "empty")
         for gateway in (running, restarted):
             assert await answers(503, gateway.url, "flk_" + "0" * 48)
             assert await answers(200, gateway.url, known)
             assert await answers(401, gateway.url, revoked)
+        assert await answers(503, newcomer.url, known)
+        assert (await is_ready(restarted.url), await is_ready(newcomer.url)) == (True, False)
 
         postgres.start()
+        await eventually(lambda: is_ready(newcomer.url))
         keys("revoke", "known")
         for gateway in (running, restarted):
             await eventually(lambda url=gateway.url: answers(401, url, known))

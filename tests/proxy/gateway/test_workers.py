@@ -8,7 +8,7 @@ import pytest
 from yarl import URL
 
 from tests.proxy.gateway.services import eventually, listening
-from tests.proxy.gateway.support import answers, ask, metric, open_stream
+from tests.proxy.gateway.support import answers, ask, is_ready, metric, open_stream
 from tests.standin import Reply
 
 PATH = "/v1/messages"
@@ -25,7 +25,7 @@ async def served(serve, config, tmp_path):
     served = serve("--config", config, env={"TMPDIR": str(tmp_path)})
     await eventually(lambda: len(workers(served)) == 2)
     for pid in workers(served):
-        assert await from_worker(served, pid, answers(200, served.url, path="/readyz", method="GET"))
+        assert await from_worker(served, pid, is_ready(served.url))
     return served
 
 
