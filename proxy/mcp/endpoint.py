@@ -3,6 +3,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import structlog
 from aiohttp import web
 
 from fairlead.proxy.audit.db.database import Database, StoreError
@@ -50,4 +51,5 @@ def _read(database: Database, ref: str, caller: str) -> bytes:
         raise Rejection(503, "store_unavailable", "The audit store cannot be read. Try again.") from None
     if found is None:
         raise Rejection(404, "not_kept", "Nothing is kept under this ref for this key.")
+    structlog.get_logger().info("original_read", reader="mcp", caller=caller, hash=found.hash)
     return found.body

@@ -1,7 +1,8 @@
 """An original as a person reads it: an outline of its JSON, and the files that are encoded in it."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from itertools import islice
 
 import msgspec
 
@@ -16,7 +17,7 @@ _BASE64_KEYS = frozenset({"data", "bytes", "blob", "base64", "file_data", "image
 _TYPE_KEYS = ("media_type", "mediaType", "mime_type", "mimeType", "mime")
 _MAX_DEPTH = 40
 _MAX_FILES = 24
-_MAX_VALUES = 20_000
+_MAX_PIECES = 20_000
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,26 +29,23 @@ class File:
     label: str
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
 class Contents:
-    text: str = ""
+    text: str
     # The text stops short of the end.
-    cut: bool = False
-    files: list[File] = field(default_factory=list)
+    cut: bool
+    files: list[File]
 
 
 def contents_of(body: bytes, max_chars: int = 3000) -> Contents:
-    contents = Contents()
     try:
         value = decode(body)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
         value = body[: max_chars + 1].decode(errors="replace")
-    for _, piece in zip(range(_MAX_VALUES), _outline(value, None, "", 0, contents.files), strict=False):
-        if len(contents.text) <= max_chars:
-            contents.text += piece[: max_chars + 1]
-    contents.cut = len(contents.text) > max_chars
-    contents.text = contents.text[:max_chars].removeprefix("\n")
-    return contents
+    files: list[File] = []
+    pieces = list(islice(_outline(value, None, "", 0, files), _MAX_PIECES))
+    text = "".join(pieces).removeprefix("\n")
+    return Contents(text[:max_chars], len(text) > max_chars or len(pieces) == _MAX_PIECES, files)
 
 
 def _outline(value: Json, parent: Json, key: str, depth: int, files: list[File]) -> Iterator[str]:
@@ -63,6 +61,10 @@ def _outline(value: Json, parent: Json, key: str, depth: int, files: list[File])
         yield to_text(value)
     elif depth >= _MAX_DEPTH:
         yield "…"
+    elif depth and isinstance(value, dict) and value.keys() == {"type", "text"} and value["type"] == "text":
+        yield from _outline(value["text"], value, "text", depth + 1, files)
+    elif depth and isinstance(value, list) and len(value) == 1:
+        yield from _outline(value[0], parent, key, depth + 1, files)
     else:
         for name, inner in value.items() if isinstance(value, dict) else enumerate(value):
             yield f"{indent}{name}: "

@@ -43,14 +43,14 @@ def conversation(visit: Visit, name: str) -> web.Response:
 
 
 def original(visit: Visit, ref: str) -> web.Response:
-    found = _find_original(visit, ref)
+    found = find_original(visit, ref)
     response = _download(found.body, f"{found.hash}.json")
     response.content_type = "application/json"
     return response
 
 
 def attachment(visit: Visit, ref: str, number: str) -> web.Response:
-    found = _find_original(visit, ref)
+    found = find_original(visit, ref)
     files = {str(n): file for n, file in enumerate(contents_of(found.body).files)}
     if (file := files.get(number)) is None:
         raise NotFound("this original holds no such file")
@@ -78,7 +78,7 @@ def log_reads(visit: Visit, caller: str, hashes: Iterable[str]) -> None:
         log.info("original_read", reader=visit.reader, caller=caller, hash=digest)
 
 
-def _find_original(visit: Visit, ref: str) -> StoredOriginal:
+def find_original(visit: Visit, ref: str) -> StoredOriginal:
     found = read_original(visit.database, ref, caller=visit.caller, reader=visit.reader)
     if found is None:
         raise NotFound("there is no such original: it was never kept, has expired or was purged")

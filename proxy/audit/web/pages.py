@@ -24,6 +24,7 @@ _REQUESTS_A_PAGE = 50
 _OPEN_CHANGES = 12
 _OPEN_BYTES = 8 << 20
 _LISTED_CHANGES = 2000
+_WHOLE_CHARS = 1_000_000
 
 
 def overview(visit: Visit) -> web.Response:
@@ -67,6 +68,7 @@ def request(visit: Visit, request_id: str) -> web.Response:
         visit,
         "request",
         record=record,
+        owner=record["caller"],
         rungs=charts.rungs(record["ladder"]),
         before=changes[start:first],
         opened=opened,
@@ -82,6 +84,12 @@ def _contents(visit: Visit, record: Record, changes: list[Record]) -> dict[str, 
     bodies = read_originals(visit.database, hashes, caller=record["caller"], reader=visit.reader)
     api.log_reads(visit, record["caller"], bodies)
     return {digest: contents_of(body) for digest, body in bodies.items()}
+
+
+def original(visit: Visit, ref: str) -> web.Response:
+    found = api.find_original(visit, ref)
+    contents = {found.hash: contents_of(found.body, _WHOLE_CHARS)}
+    return render(visit, "original", found=found, owner=found.caller, contents=contents)
 
 
 def conversation(visit: Visit, name: str) -> web.Response:

@@ -1,6 +1,7 @@
 """Fills a template. Everything that a template prints is escaped."""
 
 import time
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote, urlencode
@@ -43,6 +44,7 @@ _templates.filters.update(
     short=_short,
     number=lambda count: "–" if count is None else f"{count:,}",
     percent=lambda share: f"{share:.2f}%",
+    iso=lambda moment: datetime.fromtimestamp(moment).astimezone().isoformat(timespec="minutes"),
     when=lambda moment, shape="%b %d, %H:%M:%S": time.strftime(shape, time.localtime(moment)),
 )
 

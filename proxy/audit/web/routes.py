@@ -53,6 +53,8 @@ def _view(visit: Visit) -> web.Response:
             return pages.request(visit, request_id)
         case ["conversations", conversation] if conversation:
             return pages.conversation(visit, conversation)
+        case ["originals", ref]:
+            return pages.original(visit, ref)
         case ["api", "stats"]:
             return api.totals(visit)
         case ["api", "requests"]:

@@ -55,8 +55,8 @@ def get(client):
 async def private_paths(store):
     request_id = await store.add(record(edit := change(0, "SECRET-WORDS")))
     shared = [f"requests/{request_id}", "conversations/talk", "requests?caller=ann"]
-    api_only = ["stats?caller=ann", f"originals/{edit.original_hash[:12]}"]
-    return ["?caller=ann", *shared, *(f"api/{path}" for path in shared + api_only)]
+    shared.append(f"originals/{edit.original_hash[:12]}")
+    return ["?caller=ann", "api/stats?caller=ann", *shared, *(f"api/{path}" for path in shared)]
 
 
 async def test_everything_needs_the_token_even_on_loopback(store, get):
@@ -106,7 +106,8 @@ async def test_stored_text_is_never_markup(store, get):
     text = "<script>x</script>\"'><img src=x>"
     edit = change(0, {text: text}, rule=text, shown=text)
     request_id = await store.add(record(edit, model=text, caller=text, path=text, notes=[text]))
-    for path in ("", "requests", f"requests/{request_id}", "conversations/talk", f"requests?model={text}"):
+    pages = ["", "requests", f"requests/{request_id}", "conversations/talk", f"requests?model={text}"]
+    for path in [*pages, f"originals/{edit.original_hash}"]:
         page = await (await get(path)).text()
         assert text in html.unescape(page) and "<script" not in page and "<img src=x" not in page
 
