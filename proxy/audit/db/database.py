@@ -75,12 +75,13 @@ class Database:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        from sqlalchemy.exc import DataError, IntegrityError, SQLAlchemyError
+        # Not from the submodule: threads that enter a package at different points can deadlock.
+        from sqlalchemy import exc
 
         try:
             yield
-        except (SQLAlchemyError, OSError) as error:
+        except (exc.SQLAlchemyError, OSError) as error:
             # Later lines quote the statement or the row.
             cause = str(getattr(error, "orig", None) or error).strip().partition("\n")[0]
-            kind = RowRefused if isinstance(error, DataError | IntegrityError) else StoreError
+            kind = RowRefused if isinstance(error, exc.DataError | exc.IntegrityError) else StoreError
             raise kind(f"{self}: {cause}") from error

@@ -65,8 +65,7 @@ class LessonSync:
         self._unwritten[_key(lesson)] = lesson, used_at
         if len(self._unwritten) > _MAX_UNWRITTEN:
             del self._unwritten[next(iter(self._unwritten))]
-        if self._prompt:
-            self._wake.set()
+        self._wake.set()
 
     async def _run(self) -> None:
         while True:

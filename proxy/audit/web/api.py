@@ -1,5 +1,6 @@
 """The JSON API. docs/audit.md describes it."""
 
+import math
 import mimetypes
 from collections.abc import Iterable
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import structlog
 from aiohttp import web
 
+from fairlead.proxy.audit.counters import HOUR, hour_of
 from fairlead.proxy.audit.entries import Record
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.contents import contents_of
@@ -15,6 +17,7 @@ from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import StoredOriginal, read_original
 from fairlead.proxy.audit.reading.stats import stats
 from fairlead.proxy.audit.web.visit import NotFound, Visit
+from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.jsonio import encode
 
 # Even if a browser is made to open one, nothing in it runs.
@@ -28,7 +31,13 @@ def as_json(value: Any, status: int = 200) -> web.Response:
 
 
 def totals(visit: Visit) -> web.Response:
-    return as_json(stats(visit.database, Filters.parse(visit.scoped)))
+    """Only what the counters answer. Reading a million records here would slow the proxy's requests."""
+    asked = Filters.parse(visit.scoped)
+    if asked != Filters(asked.since, asked.until, asked.caller):
+        raise UserError("stats take since, until and caller. `fairlead audit stats` takes every filter")
+    since = asked.since and hour_of(asked.since)
+    until = asked.until and math.ceil(asked.until / HOUR) * HOUR
+    return as_json(stats(visit.database, Filters(since, until, asked.caller)))
 
 
 def request_list(visit: Visit) -> web.Response:

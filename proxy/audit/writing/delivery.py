@@ -1,5 +1,6 @@
 """Moves entries from the spool into the database. All of this blocks, and runs in a thread."""
 
+import threading
 import time
 from collections import deque
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ _LAST_PURGE = select(func.max(tables.purges.c.time))
 class Delivery:
     def __init__(self, database: Database, spool: Spool, settings: Settings, losses: Losses) -> None:
         self._database, self._spool, self._settings, self._losses = database, spool, settings, losses
+        # A delivery that the writer has stopped waiting for may still be running.
+        self._busy = threading.Lock()
         self._tidy_at = 0.0
         self._bytes_since_tidy = 0
 
@@ -33,11 +36,12 @@ class Delivery:
 
     def deliver(self, held: deque[bytes], wait: float) -> None:
         """`held` has the lines that the disk would not take. Another worker may be delivering already."""
-        try:
-            self._drain(held, wait)
-        finally:
-            # Even after a failure, since deleting is what makes room in a full database.
-            self._tidy_if_due()
+        with self._busy:
+            try:
+                self._drain(held, wait)
+            finally:
+                # Even after a failure, since deleting is what makes room in a full database.
+                self._tidy_if_due()
 
     def _drain(self, held: deque[bytes], wait: float) -> None:
         while held:

@@ -165,6 +165,13 @@ async def test_a_bad_parameter_is_named(get, query):
     assert reply["error"]["message"].startswith(query.partition("=")[0])
 
 
+async def test_stats_are_by_whole_hours(store, get):
+    await store.add(record())
+    totals = await (await get("api/stats?since=1m&until=0s")).json()
+    assert (totals["requests"], totals["since"] % 3600, totals["until"] % 3600) == (1, 0, 0)
+    await get("api/stats?model=claude-x", status=400)
+
+
 async def test_a_store_that_is_down_is_a_503(store, get):
     await store.audit.close()
     for file in store.settings.data_dir.glob("fairlead.db*"):

@@ -1,0 +1,86 @@
+"""What a release has stored, every later release opens whole.
+
+Each folder under formats/ is named after a schema's revision, and holds a dump of a SQLite store, a spool
+file, and the records that they stand for. Never edit one: add another when the format changes.
+"""
+
+import contextlib
+import hashlib
+import json
+import sqlite3
+from pathlib import Path
+
+import pytest
+from alembic import command
+from alembic.config import Config
+from sqlalchemy import MetaData, Table, create_engine, func, select
+
+from fairlead.proxy.audit.db import engines, migrations
+from fairlead.proxy.audit.db.database import Database
+from fairlead.proxy.audit.db.salt import shared_salt
+from fairlead.proxy.audit.lessons.table import lessons_since
+from fairlead.proxy.audit.reading import requests
+from fairlead.proxy.audit.reading.filters import Filters
+from fairlead.proxy.audit.reading.originals import read_original, recent_reads
+from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.writing.inserts import insert_entries
+from fairlead.proxy.audit.writing.packer import Packer
+from fairlead.proxy.audit.writing.spool import entries_in
+from fairlead.proxy.gateway.keys.key import digest_of
+from fairlead.proxy.gateway.keys.store import KeyStore
+from fairlead.proxy.records.caller import Fingerprints
+from fairlead.proxy.records.novelty import Novelty
+from fairlead.proxy.recovery.lessons import Lesson, Scope
+from tests.proxy.audit.support import change, record
+
+FORMATS = sorted(Path(__file__).with_name("formats").iterdir())
+
+
+def copy_to_postgres(file, url, revision):
+    source, target = create_engine(f"sqlite:///{file}"), engines.postgres(url)
+    with source.connect() as old, target.begin() as new:
+        config = Config(attributes={"connection": new})
+        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
+        command.upgrade(config, revision)
+        (schema := MetaData()).reflect(new)
+        for table in schema.tables.values():
+            rows = old.execute(Table(table.name, MetaData(), autoload_with=old).select()).mappings()
+            new.execute(table.delete())
+            new.execute(table.insert(), list(map(dict, rows)))
+            if "seq" in table.c:
+                new.execute(select(func.setval(f"{table.name}_seq_seq", func.max(table.c.seq))))
+    source.dispose(), target.dispose()
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_an_earlier_store_opens_whole(folder, tmp_path, database_url):
+    with contextlib.closing(sqlite3.connect(tmp_path / "fairlead.db")) as connection:
+        connection.executescript((folder / "store.sql").read_text("utf-8"))
+    if database_url:
+        copy_to_postgres(tmp_path / "fairlead.db", database_url, folder.name)
+    database, expected = Database(tmp_path, database_url), json.loads((folder / "records.json").read_text())
+    with database.write() as connection:
+        insert_entries(connection, entries_in((folder / "spool.jsonl").read_bytes())[0])
+
+    (fingerprints := Fingerprints()).adopt(shared_salt(database, "another salt"))
+    caller = fingerprints.of("made-up-key")
+    assert [read["reader"] for read in recent_reads(database, Filters(), 10)] == ["admin"]
+    for then in expected:
+        now = requests.one(database, then["request_id"], caller)
+        for old, new in zip(then.pop("changes"), now["changes"], strict=True):
+            assert new.items() >= old.items()
+            for digest in (old["original_hash"], old["replacement_hash"]):
+                body = read_original(database, digest, caller=caller, reader="test").body
+                assert hashlib.sha256(body).hexdigest() == digest
+        assert now.items() >= then.items()
+    assert requests.count(database, Filters(rule="foreign-part", action="repaired")) == 2
+    assert stats(database, Filters()).items() >= {"requests": 3, "changes": 3, "tokens_cut": 800}.items()
+    [key] = KeyStore(database).all()
+    assert (key.name, key.digest, key.routes) == ("ci", digest_of("flk_" + "0" * 48), ("default",))
+
+    later = record(change(0), caller=caller)
+    with database.write() as connection:
+        [(lesson, _)], _ = lessons_since(connection, 0)
+        insert_entries(connection, [Packer().pack(later, Novelty().tally(later), True)])
+    assert lesson == Lesson(Scope("default", "claude-x", caller), "budget", "tokens", "1000")
+    assert requests.one(database, later.request_id)["changes"][0]["first_request_id"] == "first"
