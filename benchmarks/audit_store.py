@@ -126,6 +126,7 @@ async def time_pages(settings: Settings) -> dict[str, list[float]]:
         "requests of a model": "requests?model=model-*",
         "requests, changed": "requests?only=changed&until=45d",
         "requests, a rare rule": "requests?rule=rule-15&action=cleared",
+        "requests, a rule and a model": "requests?rule=rule-2&model=model-0",
         "requests, two common filters, no match": "requests?caller=busy&model=model-0",
         "requests of a long conversation, no match": "requests?conversation=endless&only=changed",
         "a request with 1,000 changes": f"requests/{heavy}",

@@ -47,7 +47,7 @@ requests = Table(
     Index("requests_by_id", "request_id", unique=True),
     Index("requests_by_time", "time", "seq"),
     Index("requests_by_facet", "facet", "time", "seq"),
-    Index("requests_by_conversation", "conversation", "time", "seq"),
+    Index("requests_by_conversation", "conversation", "time", "seq", "facet"),
 )
 
 # Each combination of filterable values that has occurred. A filter searches these few rows, and then

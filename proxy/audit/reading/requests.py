@@ -25,6 +25,7 @@ _CHANGE_FIELDS = (
 )
 _CHANGE = select(_c.id, _c.request_id, *(_c[name] for name in _CHANGE_FIELDS))
 _ROWS_AT_ONCE = 1000
+_GLANCE = 1000
 # On PostgreSQL a row may appear this long after one with a higher number.
 _LATE_SECONDS = 30
 
@@ -37,17 +38,27 @@ class Page(NamedTuple):
 
 def newest(database: Database, filters: Filters, limit: int, before: str | None = None) -> Page:
     with database.read() as connection:
-        rows = connection.execute(_newest(connection, filters, limit + 1, before)).all()
+        rows = _newest(connection, filters, limit + 1, before)
         cursor = f"{rows[limit - 1].time!r}_{rows[limit - 1].seq}" if len(rows) > limit else None
         return Page(_records(connection, rows[:limit]), cursor)
 
 
-def _newest(connection: Connection, filters: Filters, limit: int, before: str | None) -> Any:
-    if filters.conversation or not (wanted := facet_conditions(filters)):
-        return (
-            _ROW.where(*conditions(filters), *_before(before, requests)).order_by(*_NEWEST_FIRST).limit(limit)
-        )
+def _newest(connection: Connection, filters: Filters, limit: int, before: str | None) -> Sequence[Any]:
+    def rows(page: Any) -> Sequence[Any]:
+        chosen = _r.seq.in_(page.limit(limit).correlate(None))
+        return connection.execute(_ROW.where(chosen).order_by(*_NEWEST_FIRST)).all()
 
+    wanted, span = facet_conditions(filters), [*request_conditions(filters), *_before(before, requests)]
+    if filters.conversation or not wanted:
+        return rows(select(_r.seq).where(*conditions(filters), *span).order_by(*_NEWEST_FIRST))
+    # A broad filter spans many facets, but fills its page from the latest requests.
+    latest = select(_r.seq, _r.time, _r.facet).where(*span).order_by(*_NEWEST_FIRST).limit(_GLANCE).subquery()
+    matching = select(latest.c.seq).join(facets, facets.c.id == latest.c.facet).where(*wanted)
+    found = rows(matching.order_by(latest.c.time.desc(), latest.c.seq.desc()))
+    return found if len(found) == limit else rows(_by_facet(connection, filters, limit, before))
+
+
+def _by_facet(connection: Connection, filters: Filters, limit: int, before: str | None) -> Any:
     def of_facet(facet: Any, count: int) -> Any:
         each = requests.alias()
         query = select(each.c.seq, each.c.time).where(each.c.facet == facet)
@@ -59,7 +70,7 @@ def _newest(connection: Connection, filters: Filters, limit: int, before: str | 
     heads = facets.join(
         head, head.c.seq == latest.with_only_columns(latest.selected_columns.seq).scalar_subquery()
     )
-    top = select(facets.c.id).select_from(heads).where(*wanted)
+    top = select(facets.c.id).select_from(heads).where(*facet_conditions(filters))
     top = top.order_by(head.c.time.desc(), head.c.seq.desc()).limit(limit)
     if connection.dialect.name == "sqlite":
         # SQLite leaves each facet's index as soon as its rows are too old for the page.
@@ -72,7 +83,7 @@ def _newest(connection: Connection, filters: Filters, limit: int, before: str | 
         rows = of_facet(chosen.c.id, limit).lateral()
         page = select(rows.c.seq).select_from(chosen.join(rows, true()))
         page = page.order_by(rows.c.time.desc(), rows.c.seq.desc())
-    return _ROW.where(_r.seq.in_(page.limit(limit).correlate(None))).order_by(*_NEWEST_FIRST)
+    return page
 
 
 def _before(cursor: str | None, table: Any) -> list[ColumnElement[bool]]:
@@ -110,7 +121,7 @@ def follow(database: Database, filters: Filters, first: int) -> Iterator[list[Re
             floors.append((time.monotonic(), top))
             floor = min(seq for _, seq in floors)
             if shown is None:
-                rows = connection.execute(_newest(connection, filters, first, None)).all()[::-1]
+                rows = _newest(connection, filters, first, None)[::-1]
                 shown = {row.request_id for row in rows}
             else:
                 recent = select(_r.request_id).where(_r.seq > floor, *conditions(filters))

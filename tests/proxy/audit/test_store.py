@@ -104,7 +104,8 @@ async def test_text_that_a_client_chose_is_stored_whatever_it_is(store):
     assert store.ids(model=Filters.parse({"model": odd}).model) == [stored["request_id"]]
 
 
-async def test_any_filter_pages_through_exactly_its_requests(store):
+async def test_any_filter_pages_through_exactly_its_requests(store, monkeypatch):
+    monkeypatch.setattr(requests, "_GLANCE", 30)  # So that both ways of finding a page are taken.
     dice, now = random.Random(2), int(time.time())
     kinds = [("a_b", "cleared", True), ("a-b", "repaired", False), ("a-b-c", "cleared", True)]
     sent = [

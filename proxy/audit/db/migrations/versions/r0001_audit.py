@@ -29,7 +29,7 @@ def upgrade() -> None:
         Index("requests_by_id", "request_id", unique=True),
         Index("requests_by_time", "time", "seq"),
         Index("requests_by_facet", "facet", "time", "seq"),
-        Index("requests_by_conversation", "conversation", "time", "seq"),
+        Index("requests_by_conversation", "conversation", "time", "seq", "facet"),
     )
     op.create_table(
         "facets",
