@@ -16,6 +16,7 @@ COMMANDS = {
     "audit": "see what was changed in each request, and get the originals back",
     "lessons": "list or forget what providers' refusals have taught",
     "keys": "create, list and revoke the keys of a shared gateway",
+    "rules": "list the repairs, or find the one for an error",
     "mcp": "serve the recall and view_image tools to an agent",
     "check": "show what would be repaired in a saved request or transcript",
     "env": "print the settings that point an agent at a running proxy",

@@ -34,7 +34,6 @@ from fairlead.sanitizers.rules import (
     turn_order,
 )
 from fairlead.sanitizers.rules.rule import HistoryRule, MessageRule, PartRule, Rule
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 _Dialects = tuple[DialectName, ...]
 _ANTHROPIC: _Dialects = ("anthropic",)
@@ -50,8 +49,8 @@ _PAIRED = (ToolCall, ToolResult)
 # fmt: off
 PART_RULES = (
     PartRule("foreign-key", Part, foreign.foreign_key),
-    PartRule("refused-field", Part, refused.refused_field),
-    PartRule("refused-signature", Part, signatures.refused_signature, dialects=_GOOGLE),
+    PartRule("refused-field", Part, refused.refused_field, taught=True),
+    PartRule("refused-signature", Part, signatures.refused_signature, dialects=_GOOGLE, taught=True),
     PartRule("foreign-reasoning", Reasoning, foreign.foreign_reasoning),
     PartRule("unsigned-thinking", Reasoning, reasoning.unsigned_thinking, dialects=_ANTHROPIC),
     PartRule("reasoning-item-shape", Reasoning, reasoning.reasoning_item_shape, dialects=_RESPONSES),
@@ -68,7 +67,7 @@ PART_RULES = (
     PartRule("encrypted-pdf", Attachment, pdfs.encrypted_pdf, on_refusal=r"password.protected|encrypted (pdf|file)"),
     PartRule("long-pdf", Attachment, pdfs.long_pdf),
     # The provider refused what we sent, so this comes after every conversion.
-    PartRule("refused-block", (Attachment, Opaque, Compaction, ServerTool, Reasoning), refused.refused_block),
+    PartRule("refused-block", (Attachment, Opaque, Compaction, ServerTool, Reasoning), refused.refused_block, taught=True),
     PartRule("media-label", Attachment, attachments.media_label),
     PartRule("empty-part", Opaque, text.empty_part),
     PartRule("blank-text", Text, text.blank_text),
@@ -98,12 +97,12 @@ PART_RULES = (
 
 MESSAGE_RULES = (
     MessageRule("foreign-message", foreign.foreign_message),
-    MessageRule("refused-message-field", refused.refused_message_field),
+    MessageRule("refused-message-field", refused.refused_message_field, taught=True),
     MessageRule("unknown-role", roles.unknown_role, on_refusal=r"unexpected role|valid role|\.role\b|role: unknown variant"),
     MessageRule("developer-role", roles.developer_role, dialects=_OPENAI, on_refusal=r"\bdeveloper\b|unexpected message role"),
     MessageRule("untyped-reply", roles.untyped_reply, dialects=_RESPONSES, on_refusal=r"cannot determine type of 'item'"),
     MessageRule("item-id", item_ids.item_id, dialects=_RESPONSES),
-    MessageRule("stale-item-id", item_ids.stale_item_id, dialects=_RESPONSES),
+    MessageRule("stale-item-id", item_ids.stale_item_id, dialects=_RESPONSES, taught=True),
     MessageRule("empty-message", text.empty_message),
     MessageRule("empty-reply", text.empty_reply,
                 on_refusal=r"must not be empty|must (have|be) non-empty|either content or tool_calls|content or tool_calls must be set"),
@@ -123,7 +122,7 @@ HISTORY_RULES = (
     HistoryRule("repeated-item", item_ids.repeated_item, dialects=_RESPONSES),
     HistoryRule("stale-compaction-trigger", item_ids.stale_compaction_trigger, dialects=_RESPONSES),
     HistoryRule("blank-system-text", text.blank_system_text, dialects=_CLAUDE),
-    HistoryRule("refused-reasoning", reasoning.refused_reasoning),
+    HistoryRule("refused-reasoning", reasoning.refused_reasoning, taught=True),
     HistoryRule("unstored-reasoning", reasoning.unstored_reasoning, dialects=_RESPONSES),
     HistoryRule("plain-reasoning", reasoning.plain_reasoning, dialects=_RESPONSES, on_refusal=r"array with maximum length 0"),
     HistoryRule("missing-tool-reference", server_tools.missing_tool_reference, dialects=_ANTHROPIC,
@@ -180,8 +179,4 @@ FINAL_RULES = (
 LONE_SURROGATE = "lone-surrogate"
 
 RULES: tuple[Rule, ...] = (*PART_RULES, *MESSAGE_RULES, *HISTORY_RULES, *FINAL_RULES)
-RULE_DOCS = {
-    LONE_SURROGATE: mend_surrogates.__doc__ or "",
-    **{rule.name: rule.fix.__doc__ or "" for rule in RULES},
-}
-RULE_NAMES = tuple(RULE_DOCS)
+RULE_NAMES = (LONE_SURROGATE, *(rule.name for rule in RULES))

@@ -103,6 +103,8 @@ class _Named:
     dialects: tuple[DialectName, ...] = ()
     # If set, the rule waits for a refusal that matches this pattern, or for the operator.
     on_refusal: str = ""
+    # It acts only on the very blocks or fields that a refusal pointed at.
+    taught: bool = False
 
 
 @dataclass(frozen=True, slots=True)

@@ -123,6 +123,6 @@ def result_refs(part: Text, spot: Spot) -> Edit | None:
 
     > The referenced name `X` in function_response.response does not match to a display_name
     """
-    if not part.is_data or part.edited or '"$ref"' not in part.text:
+    if not part.is_data or part.edited or '"$ref":' not in to_text(part.node):
         return None
     return repaired(part.edit(), "the response has a $ref key")

@@ -58,6 +58,16 @@ def pdf(pages=1, text="Page", password=None):
     return file.getvalue()
 
 
+@cache
+def restricted_pdf():
+    """Encrypted, but it opens with no password."""
+    writer = pypdf.PdfWriter(clone_from=io.BytesIO(pdf()))
+    writer.encrypt("", "owner")
+    file = io.BytesIO()
+    writer.write(file)
+    return file.getvalue()
+
+
 def _dictionary(**entries):
     return DictionaryObject({NameObject(f"/{key}"): value for key, value in entries.items()})
 

@@ -1,0 +1,382 @@
+"""What one cut keeps and what it gives up, seen as the model sees it."""
+
+import json
+import re
+
+import pytest
+
+from fairlead.proxy import Unfittable, repair
+from tests.histories.long import prose, step, turns
+from tests.standin import check, media
+from tests.standin.wire import WIRES
+
+A, C, R, G, B = WIRES.values()
+SHOT = media.png(size=(1400, 1000))
+
+
+def shrink(wire, *history, budget, **fields):
+    """Whatever a test is about, the result fits, is acceptable, adds up, and stays as it is."""
+    body = wire.request(*history, **{"system": "<system>", **fields})
+    result = repair(body, wire.name, budget_tokens=budget, model="claude-sonnet-4-5")
+    assert not result.failures
+    assert result.tokens_sent <= budget
+    again = repair(result.body, wire.name, budget_tokens=budget, model="claude-sonnet-4-5")
+    assert again.changes == ()
+    if report := result.ladder:
+        assert report.tokens_before - sum(rung.tokens_saved for rung in report.rungs) == report.tokens_after
+        assert report.bytes_before - sum(rung.bytes_saved for rung in report.rungs) == report.bytes_after
+        assert (report.budget, report.tokens_before, report.tokens_after) == (
+            budget,
+            result.tokens_in,
+            result.tokens_sent,
+        )
+        assert abs(again.tokens_in - result.tokens_sent) <= budget // 100
+        for rung in report.rungs:
+            assert rung.count == sum(change.rule == rung.rung and change.lossy for change in result.changes)
+    seen = check(wire.name, result.body, model=wire.model)
+    assert "<system>" in seen.said("system") or "system" in fields
+    return result, seen
+
+
+def used(result):
+    return {rung.rung for rung in result.ladder.rungs if rung.count}
+
+
+def numbers(kind, text):
+    return re.findall(rf"<{kind} ([\d_]+)>", text)
+
+
+def size_of(wire, *history):
+    return repair(wire.request(*history, system="<system>"), wire.name, model="claude-sonnet-4-5").tokens_in
+
+
+def test_a_request_exactly_at_the_budget_is_untouched(wire):
+    history = turns(wire, 8) + wire.user("<last>")
+    size = size_of(wire, history)
+    assert shrink(wire, history, budget=size)[0].changes == ()
+    assert shrink(wire, history, budget=size - 1)[0].changes != ()
+
+
+def test_outputs_go_first_and_oldest_first(wire):
+    result, seen = shrink(
+        wire, wire.user("<picture>", wire.image(SHOT)), turns(wire, 20), wire.user("<last>"), budget=10_000
+    )
+    kept = numbers("output", seen.text)
+    assert used(result) == {"clear-outputs"}
+    assert 3 <= len(kept) < 20
+    assert kept == [f"{n}_0" for n in range(20 - len(kept), 20)]
+    assert (len(seen.calls), len(numbers("prompt", seen.text)), seen.images) == (20, 20, [SHOT])
+    assert result.tokens_sent > 7000
+    assert not result.ladder.lifted
+
+
+def test_a_cleared_output_keeps_its_id_its_flag_and_its_length():
+    failed = A.assistant(A.call("c1")) + A.user(A.result("c1", "e" * 9000, error=True))
+    result, _ = shrink(A, A.user("go"), failed, turns(A, 4, chars=10), A.user("<last>"), budget=1000)
+    (block,) = json.loads(result.body)["messages"][2]["content"]
+    (change,) = result.changes
+    assert (block["tool_use_id"], block["is_error"]) == ("c1", True)
+    assert "9000" in block["content"][0]["text"]
+    assert change.original_hash[:12] in block["content"][0]["text"]
+    assert (change.action, change.path) == ("cleared", "messages.2.content.0")
+    assert json.loads(change.original_bytes()) == failed[1]["content"][0]
+    assert change.bytes_before > 9000 > change.bytes_after > 0
+
+
+def test_an_edit_that_saves_nothing_is_not_made(wire):
+    tiny = (
+        wire.user("<icon>", wire.image(media.png(size=(8, 8))))
+        + wire.exchange("c0", "ok")
+        + wire.assistant("done")
+    )
+    pictures = [wire.user(f"<picture {n}>", wire.image(SHOT)) + wire.assistant("seen") for n in range(8)]
+    result, seen = shrink(wire, tiny, *pictures, wire.user("<last>"), budget=8000)
+    assert used(result) == {"clear-attachments"}
+    assert (seen.results, media.size_of(seen.images[0])) == (["ok"], (8, 8))
+    assert len(numbers("picture", seen.text)) == 8
+
+
+def test_attachments_are_cleared_inside_results_too(wire):
+    history = [
+        wire.user(f"<prompt {n}>")
+        + step(wire, n, 10, wire.image(media.png(n, (1400, 1000))))
+        + wire.assistant("ok")
+        for n in range(8)
+    ]
+    result, seen = shrink(wire, *history, wire.user("<last>"), budget=8000)
+    assert used(result) == {"clear-attachments"}
+    assert seen.images == [media.png(n, (1400, 1000)) for n in range(8 - len(seen.images), 8)]
+    assert len(seen.images) >= 2
+    assert len(numbers("output", seen.text)) == 8
+
+
+def test_an_image_costs_its_pixels_not_its_bytes(wire):
+    noisy = media.image(size=(600, 600), noise=True)
+    assert shrink(wire, wire.user("<last>", wire.image(noisy)), budget=1000)[0].changes == ()
+
+
+def test_long_inputs_keep_every_key(wire):
+    written = {"path": "a.py", "edits": [{"old": prose(30_000, 1), "new": prose(3000, 2)}], "mode": 1.5}
+    history = (
+        wire.user("go")
+        + step(wire, "w", 10, input=written)
+        + wire.assistant("done")
+        + turns(wire, 3, chars=10)
+    )
+    result, seen = shrink(wire, history, wire.user("<last>"), budget=6000)
+    trimmed = json.loads(seen.calls[0].text)
+    assert used(result) == {"trim-inputs"}
+    assert 7000 < len(seen.calls[0].text) < 8100
+    assert trimmed | {"edits": 0} == written | {"edits": 0}
+    assert trimmed["edits"][0]["new"] == written["edits"][0]["new"]
+    assert trimmed["edits"][0]["old"][:1000] == written["edits"][0]["old"][:1000]
+    assert trimmed["edits"][0]["old"][-1000:] == written["edits"][0]["old"][-1000:]
+
+
+def test_an_unreadable_compaction_goes_before_any_output():
+    sealed = {"type": "compaction", "id": "cmp_1", "encrypted_content": "g" * 30_000}
+    summary = {"type": "compaction", "summary": "<summary>"}
+    result, seen = shrink(A, A.user("go", sealed, summary), turns(A, 4), A.user("<last>"), budget=5000)
+    assert used(result) == {"strip-compaction"}
+    assert "<summary>" in seen.text
+
+
+def test_whole_turns_go_and_a_marker_lists_them(wire):
+    result, seen = shrink(
+        wire,
+        wire.user("<standing>"),
+        wire.assistant("ok"),
+        turns(wire, 60, chars=10, reply=2000),
+        wire.user("<last>"),
+        budget=8000,
+    )
+    (marker,) = [piece.text for piece in seen.of("text", "user") if "removed" in piece.text]
+    replies = numbers("reply", seen.text)
+    assert used(result) == {"drop-turns"}
+    assert replies == [str(n) for n in range(60 - len(replies), 60)]
+    assert numbers("prompt", seen.text.replace(marker, "")) == replies
+    assert numbers("prompt", marker) == [str(n) for n in range(20 - len(replies), 60 - len(replies))]
+    assert seen.of("text", "user")[0].text == "<standing>"
+
+
+def test_a_listed_prompt_is_truncated_and_the_list_is_within_the_budget():
+    history = [A.user(f"<prompt {n}>\n{prose(3000, n)}") + A.assistant("ok") for n in range(60)]
+    for budget, most in ((4000, 10), (30_000, 40)):
+        _, seen = shrink(A, *history, A.user("<last>"), budget=budget)
+        listed = [line for line in seen.text.splitlines() if line.startswith("- <prompt")]
+        assert 3 <= len(listed) <= most
+        assert {len(line) for line in listed} == {len("- ") + 200}
+
+
+def test_standing_instructions_go_if_they_take_a_quarter_of_the_budget():
+    history = (
+        A.user(f"{prose(8000)} <standing>")
+        + A.assistant("ok")
+        + turns(A, 30, chars=10, reply=2000)
+        + A.user("<last>")
+    )
+    assert "<standing>" in shrink(A, history, budget=10_000)[1].text
+    assert "<standing>" not in shrink(A, history, budget=6000)[1].text
+
+
+@pytest.mark.parametrize("wire", [A, C, R], ids=repr)
+def test_system_messages_outlive_their_turns(wire):
+    history = [
+        wire.user(f"<prompt {n}>") + wire.message("system", f"<rule {n}>") + wire.assistant(prose(2000, n))
+        for n in range(20)
+    ]
+    result, seen = shrink(wire, *history, wire.user("<last>"), budget=4000)
+    assert numbers("rule", seen.said("system")) == [str(n) for n in range(20)]
+    assert {change.rule for change in result.changes} == {"drop-turns"}
+
+
+def test_endless_reminders_do_not_crowd_out_the_conversation():
+    history = [
+        A.user(f"<prompt {n}>")
+        + A.message("system", f"<rule {n}> {prose(400, n)}")
+        + A.assistant(f"<reply {n}> {prose(400)}")
+        for n in range(200)
+    ]
+    _, seen = shrink(A, *history, A.user("<last>"), budget=4000)
+    assert numbers("rule", seen.said("system"))[-10:] == [str(n) for n in range(190, 200)]
+    assert len(numbers("reply", seen.text)) >= 4
+
+
+def test_the_marker_carries_a_summary():
+    summary = A.assistant({"type": "compaction", "content": "<summary>"}, "ok")
+    _, seen = shrink(
+        A, A.user("go"), summary, turns(A, 20, chars=10, reply=2000), A.user("<last>"), budget=4000
+    )
+    assert "<summary>" in seen.said("user")
+
+
+def test_what_precedes_the_providers_own_compaction_costs_nothing():
+    summary = A.assistant({"type": "compaction", "content": "<summary>"}, "ok")
+    body = A.request(turns(A, 20), A.user("go"), summary, A.user("<last>"))
+    assert repair(body, budget_tokens=2000).changes == ()
+
+
+@pytest.mark.parametrize(("count", "spared"), [(2, 1), (3, 1), (4, 3), (6, 3)])
+def test_the_last_turns_are_protected(count, spared):
+    """The last turn tips it over. Each earlier output is too small to make up for that, so turns go."""
+    older = turns(A, count - 1, chars=400, reply=12_000 // (count - spared))[: 4 * (count - spared)]
+    newer = turns(A, spared, steps=2, chars=3000 // spared, first=count - spared)[:-1]
+    result, seen = shrink(A, older, newer, budget=size_of(A, older, newer) - 100)
+    assert not result.ladder.lifted
+    assert numbers("output", seen.text) == [f"{n}_{m}" for n in range(count - spared, count) for m in (0, 1)]
+
+
+def test_protection_is_lifted_rather_than_drop_turns_in_vain(wire):
+    result, seen = shrink(
+        wire, turns(wire, 5, chars=10), turns(wire, 1, steps=12, chars=4000, first=5)[:-1], budget=8000
+    )
+    assert result.ladder.lifted
+    assert used(result) == {"clear-outputs"}
+    assert numbers("reply", seen.text) == list("01234")
+    assert numbers("output", seen.text)[-3:] == ["5_9", "5_10", "5_11"]
+
+
+def test_a_lift_uses_only_the_rungs_that_it_needs():
+    """Clearing the outputs would not be enough, and once the pictures are cleared it is not needed."""
+    pictures = (
+        A.user("<pictures>", *[A.image(SHOT)] * 4)
+        + step(A, "1_0", 400)
+        + step(A, "1_1", 400)
+        + step(A, "1_2", 8000)
+    )
+    result, seen = shrink(A, turns(A, 1, chars=10), pictures, budget=7000)
+    assert (result.ladder.lifted, used(result)) == (True, {"clear-attachments"})
+    assert numbers("output", seen.text) == ["0_0", "1_0", "1_1", "1_2"]
+    assert len(seen.images) == 1
+
+
+def test_one_prompt_and_two_thousand_calls(wire):
+    result, seen = shrink(wire, turns(wire, 1, steps=2000, chars=300)[:-1], budget=20_000)
+    kept = [int(call.id.rpartition("_")[2]) for call in seen.calls]
+    assert kept == list(range(2000 - len(kept), 2000))
+    assert len(kept) > 200
+    assert "<prompt 0>" in seen.text
+    assert "<end 0_1999>" in seen.text
+    assert not result.ladder.lifted
+
+
+def test_words_beside_a_result_outlast_the_other_steps():
+    interrupted = A.assistant(A.call("c0")) + A.user(A.result("c0", "stopped"), "<do this instead>")
+    _, seen = shrink(A, A.user("go"), interrupted, *(step(A, n, 10) for n in range(300)), budget=3000)
+    assert "<do this instead>" in seen.said("user")
+    assert seen.calls[0].id == "c0"
+
+
+def test_an_output_larger_than_the_budget_keeps_its_ends(wire):
+    result, seen = shrink(
+        wire, turns(wire, 4, chars=200), wire.user("<last>"), step(wire, 9, 400_000), budget=10_000
+    )
+    assert used(result) == {"trim-outputs"}
+    assert seen.results[-1].startswith("<output 9>")
+    assert seen.results[-1].endswith("<end 9>")
+    assert numbers("reply", seen.text) == list("0123")
+    assert result.tokens_sent > 7000
+
+
+def test_of_several_newest_outputs_the_longest_are_trimmed():
+    sizes = {"a": 100_000, "b": 2000, "c": 60_000}
+    results = A.user(*(A.result(id, f"<{id}>{prose(size, id)}</{id}>") for id, size in sizes.items()))
+    _, seen = shrink(A, A.user("go"), A.assistant(*map(A.call, sizes)), results, budget=8000)
+    first, second, third = seen.results
+    assert second == f"<b>{prose(2000, 'b')}</b>"
+    assert abs(len(first) - len(third)) < 10
+    assert (first[:3], third[-4:]) == ("<a>", "</c>")
+
+
+def test_a_newest_output_that_fits_the_budget_stays_whole():
+    result, seen = shrink(A, turns(A, 4), A.user("<last>"), step(A, 9, 35_000), budget=10_000)
+    assert result.tokens_sent > 8000
+    assert seen.results[-1] == f"<output 9> {prose(35_000, 9)} <end 9>"
+
+
+def test_everything_gives_way_to_the_newest_prompts_text(wire):
+    prompt = prose(20_000)
+    budget = size_of(wire, wire.user(prompt))
+    history = turns(wire, 3) + wire.user(prompt)
+    assert shrink(wire, history, budget=budget)[1].said("user") == prompt
+    with pytest.raises(Unfittable) as raised:
+        shrink(wire, history, budget=budget - 1)
+    assert (raised.value.needed, raised.value.limit, raised.value.unit) == (budget, budget - 1, "tokens")
+    assert (
+        prompt
+        in shrink(
+            wire,
+            turns(wire, 3),
+            wire.user(prompt, wire.image(SHOT)),
+            wire.assistant(prose(9000)),
+            budget=budget + 100,
+        )[1].text
+    )
+
+
+def test_a_prompt_that_could_never_fit_does_not_doom_the_next():
+    _, seen = shrink(A, turns(A, 3), A.user(prose(100_000)), A.user("<last>"), budget=5000)
+    assert seen.text.endswith("<last>")
+
+
+def test_results_of_stored_calls_are_never_dropped():
+    tail = R.user(R.result("stored", prose(40_000))) + turns(R, 10, chars=10, reply=2000) + R.user("<last>")
+    result = repair(R.request(tail, previous_response_id="resp_1"), budget_tokens=3000)
+    assert json.loads(result.body)["input"][0]["call_id"] == "stored"
+
+
+def test_the_recorded_conversation():
+    """1,100 entries, a foreign screenshot two turns back, and a new one with the last prompt."""
+
+    def screenshot(seed, base64_length):
+        return media.image(size=(400, (base64_length * 3 // 4 - 600) // 1201), seed=seed, noise=True)
+
+    foreign = {
+        "type": "file",
+        "mime": "image/png",
+        "url": media.data_url(screenshot(1, 713_997)),
+        "id": "prt_1",
+    }
+    newest = screenshot(2, 549_526)
+    old = turns(A, 13, steps=40, chars=1950) + turns(A, 1, steps=7, chars=1950, first=13)
+    recent = (
+        A.user("What is this?", foreign)
+        + A.assistant("I cannot see it.")
+        + turns(A, 1, steps=6, chars=4000, first=14)
+    )
+    history = old + recent + A.user("This [Image #1]", A.image(newest))
+    assert (len(history), round(len(json.dumps(history)) / 1e6, 1)) == (1099, 2.5)
+    result, seen = shrink(A, history, budget=72_000)
+    assert result.tokens_sent >= 0.7 * 72_000
+    assert (seen.of("text", "user")[-1].text, seen.images[-1]) == ("This [Image #1]", newest)
+    assert numbers("end", seen.text)[-6:] == [f"14_{n}" for n in range(6)]
+    assert b"prt_1" not in result.body
+
+
+def test_the_byte_limit_costs_old_images_not_text():
+    big = [A.image(media.image(size=(1000, 1000), seed=n, noise=True)) for n in range(7)]
+    history = [
+        A.user(f"<prompt {n}>", image) + step(A, n, 1000) + A.assistant("ok") for n, image in enumerate(big)
+    ]
+    result = repair(A.request(*history, A.user("<last>")), provider="bedrock")
+    sent = json.loads(result.body)["messages"]
+    assert 16_000_000 < len(result.body) <= 25_000_000
+    assert (used(result), result.ladder.budget) == ({"clear-attachments"}, None)
+    assert sent[-5]["content"][1] == big[-1]
+    assert abs(result.ladder.bytes_after - len(result.body)) < 2000
+
+
+def test_the_count_of_images_costs_the_oldest():
+    history = [C.user(f"<prompt {n}>", C.image(media.png(n))) + C.assistant("ok") for n in range(70)]
+    seen = check("chat", repair(C.request(*history, C.user("<last>")), provider="azure").body)
+    assert 40 <= len(seen.images) <= 50
+    assert seen.images == [media.png(n) for n in range(70 - len(seen.images), 70)]
+
+
+def test_lossless_mode_never_shrinks_and_report_mode_only_says_so():
+    body = json.dumps(A.request(turns(A, 10), A.user("<last>"))).encode()
+    assert repair(body, budget_tokens=2000, mode="lossless").changes == ()
+    reported = repair(body, budget_tokens=2000, mode="report")
+    assert reported.body is body
+    assert reported.ladder == repair(body, budget_tokens=2000).ladder
+    assert repair(body, budget_tokens=5, mode="report").body is body
