@@ -1,17 +1,17 @@
 """One cut: takes a draft that is over its limits down to the low-water mark."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from fairlead.budget.cost import UNLIMITED, Cost, total
 from fairlead.budget.draft import Draft
 from fairlead.budget.layout import Layout, Unit
 from fairlead.budget.meter import Meter
-from fairlead.budget.rungs import RUNGS, RUNGS_BESIDE_OUTPUTS, RUNGS_FOR_BULK
+from fairlead.budget.rungs import RUNGS, RUNGS_FOR_BULK
 from fairlead.budget.rungs.drop_turns import Drop, fewest_drops
 from fairlead.budget.rungs.rung import Climber, Rung
-from fairlead.budget.rungs.trim_outputs import outputs_cost, trim_outputs
 from fairlead.budget.rungs.void_reasoning import void_reasoning
+from fairlead.budget.squeeze import squeeze
 
 # Two markers that say no more than that something is gone.
 _BARE_MARKERS = Cost(tokens=60, bytes=400, messages=2)
@@ -42,9 +42,11 @@ class Ladder:
         layout = self._layout(draft)
         fixed = draft.total.minus(total(entry.cost for entry in draft.entries)).plus(_BARE_MARKERS)
         before = len(draft.savings)
-        self._squeeze_newest(draft, layout, fixed)
+        if (floor := fixed.plus(layout.floor(self._meter))).exceeds(self._limits):
+            squeeze(draft, layout.newest, floor, self._limits, self._terms.low_water, self._climber)
+            floor = fixed.plus(layout.floor(self._meter))
         lifted = len(draft.savings) > before
-        goal = self._goal(over, fixed.plus(layout.floor(self._meter)))
+        goal = Cost(*map(self._goal, over, floor, self._limits))
         rungs = RUNGS if over.tokens > self._limits.tokens else RUNGS_FOR_BULK
 
         self._climber.apply(draft, rungs, self._before(draft, layout.protected), goal)
@@ -59,58 +61,23 @@ class Ladder:
             lifted |= self._last_resorts(draft)
         return draft, lifted and layout.has_protection
 
-    def _goal(self, over: Cost, floor: Cost) -> Cost:
-        """The low-water mark of each size that is over. Where little can go, half of that is spared."""
+    def _goal(self, size: int, floor: int, limit: int) -> int:
+        """The low-water mark, for a size that is over. Where little can go at all, some of that is spared."""
+        if size <= limit or floor >= limit:
+            return limit
         low_water = self._terms.low_water
-        return Cost(
-            *(
-                most if have <= most else min(most, max(int(most * low_water), (least + most) // 2))
-                for have, least, most in zip(over, floor, self._limits, strict=True)
-            )
-        )
-
-    def _squeeze_newest(self, draft: Draft, layout: Layout, fixed: Cost) -> None:
-        """If the newest exchange cannot fit even alone, cut it first: no other loss would help."""
-        floor = fixed.plus(layout.floor(self._meter))
-        if not floor.exceeds(self._limits):
-            return
-        outputs = outputs_cost(draft, layout.newest, self._meter)
-        rest = draft.total.minus(floor)
-        newest = range(draft.entries[layout.newest].place, UNLIMITED)
-        self._climber.apply(draft, RUNGS_BESIDE_OUTPUTS, newest, self._limits.plus(rest).plus(outputs))
-        floor = draft.total.minus(rest)
-
-        def saving(have: int, least: int, output: int, most: int) -> int:
-            """Outputs get the room that is free, and at least half of what could be freed."""
-            mark = int(most * self._terms.low_water)
-            return (
-                output
-                - max(
-                    mark - (have - output), (mark - (least - output)) // 2, (most - (least - output)) // 4, 0
-                )
-                if least > most
-                else 0
-            )
-
-        wanted = Cost(*map(saving, draft.total, floor, outputs, self._limits))
-        if wanted.tokens > 0 or wanted.bytes > 0:
-            trim_outputs(draft, layout.newest, wanted, self._meter)
+        return int(max(limit * low_water, floor + (limit - floor) * low_water / 2))
 
     def _lift(self, draft: Draft, layout: Layout, rungs: Sequence[Rung], goal: Cost) -> tuple[Draft, bool]:
         """Drop what all the rungs together would have to, then use the cheapest of them that suffice."""
         places, protected = self._before(draft, layout.newest), draft.entries[layout.protected].place
         cleared = draft.copy()
-        self._climber.apply(
-            cleared,
-            rungs,
-            places,
-            Cost(*(-1 if have > most else most for have, most in zip(draft.total, goal, strict=True))),
+        unreachable = Cost(
+            *(-1 if size > most else most for size, most in zip(draft.total, goal, strict=True))
         )
-        useful = [
-            rung
-            for rung in rungs
-            if any(saving.rung == rung.name for saving in cleared.savings[len(draft.savings) :])
-        ]
+        self._climber.apply(cleared, rungs, places, unreachable)
+        saved_by = {saving.rung for saving in cleared.savings[len(draft.savings) :]}
+        useful = [rung for rung in rungs if rung.name in saved_by]
         touched = False
         if cleared.total.exceeds(goal):
             units = self._fewest_drops(cleared, layout, layout.lifted(), goal).units
@@ -128,30 +95,23 @@ class Ladder:
         return trial, touched or len(trial.savings) > len(draft.savings)
 
     def _last_resorts(self, draft: Draft) -> bool:
-        """Everything gives way to the newest prompt's own text. The marker's list goes first."""
-        before, limits = len(draft.savings), self._limits
-        self._climber.apply(draft, RUNGS, self._before(draft, self._layout(draft).newest), limits)
-        for stage in ("turns", "the rest", "the markers"):
-            if not draft.total.exceeds(limits):
-                break
-            layout = self._layout(draft)
-            units = layout.lifted() + (layout.last_resorts() if stage != "turns" else [])
-            units = (
-                [unit for number, unit in enumerate(units) if unit not in units[:number]]
-                if stage != "turns"
-                else units
-            )
-            room = None if stage == "the markers" else 0
-            nothing = Drop(draft, layout, [], self._meter, room)
-            self._do(
-                fewest_drops(draft, layout, units, limits, self._meter, room)
-                if nothing.total_after.exceeds(limits)
-                else nothing,
-                limits,
-            )
-            if stage == "turns":
-                self._climber.apply(draft, RUNGS, range(UNLIMITED), limits)
+        """Everything gives way to the newest prompt's own text, the markers last of all."""
+        before = len(draft.savings)
+        self._climber.apply(draft, RUNGS, self._before(draft, self._layout(draft).newest), self._limits)
+        self._drop_to_fit(draft, Layout.lifted, room=0)
+        self._climber.apply(draft, RUNGS, range(UNLIMITED), self._limits)
+        self._drop_to_fit(draft, Layout.last_resorts, room=0)
+        self._drop_to_fit(draft, Layout.last_resorts, room=None)
         return len(draft.savings) > before
+
+    def _drop_to_fit(self, draft: Draft, units: Callable[[Layout], list[Unit]], room: int | None) -> None:
+        if draft.total.exceeds(self._limits):
+            layout = self._layout(draft)
+            # A shorter marker may be enough.
+            drop = Drop(draft, layout, [], self._meter, room)
+            if drop.total_after.exceeds(self._limits):
+                drop = fewest_drops(draft, layout, units(layout), self._limits, self._meter, room)
+            self._do(drop, self._limits)
 
     def _layout(self, draft: Draft) -> Layout:
         return Layout(draft.entries, self._first_reply, self._limits.tokens, self._meter)

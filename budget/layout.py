@@ -60,7 +60,9 @@ class Layout:
         """What goes only when the request would otherwise be unfittable."""
         start = self.newest if self.prompt is None else self.prompt + 1
         newest = [index for index in range(start, len(self._entries)) if index not in self._kept]
-        return [unit for unit in (self.standing, *([index] for index in self.systems), newest) if unit]
+        units = [*self.turns, *self.steps, self.standing, *([index] for index in self.systems)]
+        taken = {index for unit in units for index in unit}
+        return [unit for unit in (*units, [index for index in newest if index not in taken]) if unit]
 
     def floor(self, meter: Meter) -> Cost:
         """What is left when all is dropped that may be, with the newest exchange as it is."""

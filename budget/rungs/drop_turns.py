@@ -95,7 +95,12 @@ class Drop:
             change = original.change(DROP_TURNS, "dropped", True, path, reason, max(owed.bytes, 0), shown)
             draft.save(DROP_TURNS, change, total(entries[index].cost for index in unit).minus(owed))
             owed, shown = Cost(), ""
-        draft.total = draft.total.plus(owed)
+        if not self.units:
+            path = entries[next(iter(self.markers))].message.origin.path
+            change = Original.of(None).change(
+                DROP_TURNS, "trimmed", True, path, "no room for the marker", 0, shown
+            )
+            draft.save(DROP_TURNS, change, Cost().minus(owed))
         kept = (
             self.markers.get(index, None if index in gone else entry) for index, entry in enumerate(entries)
         )

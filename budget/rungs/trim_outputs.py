@@ -1,6 +1,6 @@
 """For the newest exchange alone: an output that cannot fit whole keeps its head and its tail."""
 
-from fairlead.budget.cost import Cost
+from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Draft
 from fairlead.budget.meter import Meter
 from fairlead.budget.rungs.clear_outputs import output_length, output_texts, with_output
@@ -23,22 +23,23 @@ def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
     whole = {result: "\n".join(part.text for part in output_texts(result)) for result in results}
     have = outputs_cost(draft, start, meter)
     share = min((1 - saving.tokens / max(have.tokens, 1)), (1 - saving.bytes / max(have.bytes, 1)))
-    keep = sum(map(len, whole.values())) * max(share, 0)
+    length = sum(map(len, whole.values()))
+    keep = length * max(share, 0)
     swaps: dict[ToolResult, ToolResult] = {}
-    for _ in range(_TRIES):
+    for attempt in range(_TRIES):
         cap = _cap(sorted(map(len, whole.values())), int(keep))
         swaps = {
             result: with_output(result, notes.head_and_tail(text, cap, result.origin.original.ref))
             for result, text in whole.items()
             if len(text) > cap + _SHORTEST
         }
-        saved = [meter.part(old).minus(meter.part(new)) for old, new in swaps.items()]
-        if (
-            sum(each.tokens for each in saved) >= saving.tokens
-            and sum(each.bytes for each in saved) >= saving.bytes
-        ):
+        saved = total(meter.part(old).minus(meter.part(new)) for old, new in swaps.items())
+        short = saving.minus(saved)
+        if short.tokens <= 0 and short.bytes <= 0:
             break
-        keep = keep * 0.9 - _SHORTEST * len(swaps)
+        # Cut what is missing, with a margin that grows from one try to the next.
+        missing = max(short.tokens / max(have.tokens, 1), short.bytes / max(have.bytes, 1))
+        keep -= (length * missing + _SHORTEST / 4) * 2**attempt
     for old, new in swaps.items():
         index, origin, cost = results[old], old.origin, meter.part(old).minus(meter.part(new))
         shown = notes.head_and_tail(output_texts(new)[0].text, 4000)

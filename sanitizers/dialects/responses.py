@@ -81,7 +81,9 @@ class Responses(Dialect):
             summary = to_text(node["summary"]) if node.get("summary") else ""
             return Reasoning(summary, text_at(node, "encrypted_content"), origin=origin, node=node)
         if kind == "compaction":
-            return Compaction("", text_at(node, "encrypted_content"), origin=origin, node=node)
+            return Compaction(
+                text_at(node, "summary", "text"), text_at(node, "encrypted_content"), origin=origin, node=node
+            )
         return Opaque(origin=origin, node=node)
 
     def read_part(self, node: Object, origin: Origin, read: ContentReader) -> Part | None:

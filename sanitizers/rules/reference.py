@@ -43,10 +43,9 @@ def markdown() -> str:
     sections = [_INTRODUCTION]
     for entry in entries():
         where = "all APIs" if len(entry.dialects) == len(DIALECTS) else ", ".join(entry.dialects)
-        errors = "\n".join(entry.errors)
-        sections.append(
-            f"## {entry.name}\n\n{entry.summary} *Runs {entry.when}; {where}.*\n\n```text\n{errors}\n```\n"
-        )
+        sections.append(f"## {entry.name}\n\n{entry.summary} *Runs {entry.when}; {where}.*\n")
+        if entry.errors:
+            sections.append("\n".join(("```text", *entry.errors, "```\n")))
     return "\n".join(sections)
 
 

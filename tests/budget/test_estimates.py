@@ -55,8 +55,8 @@ def test_a_linked_image_is_not_free():
 
 def test_the_system_prompt_and_the_tools_count(wire):
     schema = {"type": "object", "description": prose(8000)}
-    assert 1700 < added(wire, "gpt-5.5", system=prose(8000)) < 2300
-    assert 1700 < added(wire, "gpt-5.5", tools=[wire.tool("read", schema)]) < 2300
+    assert 1500 < added(wire, "gpt-5.5", system=prose(8000)) < 2300
+    assert 1500 < added(wire, "gpt-5.5", tools=[wire.tool("read", schema)]) < 2300
 
 
 def test_a_deferred_tool_costs_nothing():

@@ -41,12 +41,13 @@ def test_the_cut_seldom_moves_and_reaches_the_low_water_mark(wire):
         previous = sent
         sizes.append(result.tokens_sent)
     assert 5 <= len(cuts) <= 25
-    assert all(0.7 * BUDGET < size <= 0.8 * BUDGET for size in cuts)
+    # The preamble is rounded up, so the first cut may lie a step in the past by the time it is needed.
+    assert all(0.7 * BUDGET < size <= 0.8 * BUDGET for size in cuts[1:])
     assert 0.95 * BUDGET < max(sizes) <= BUDGET
 
 
 def test_the_low_water_mark_can_be_set():
-    histories = [history for history in growing(C, 60) if len(history) > 90]
+    histories = [history for history in growing(C, 90) if len(history) > 120]
     sizes = [as_a_stranger(C.request(history), C, "low", low_water=0.5).tokens_sent for history in histories]
     assert 0.42 * BUDGET < min(sizes) <= 0.5 * BUDGET
 

@@ -247,7 +247,7 @@ def test_a_lift_uses_only_the_rungs_that_it_needs():
     result, seen = shrink(A, turns(A, 1, chars=10), pictures, budget=7000)
     assert (result.ladder.lifted, used(result)) == (True, {"clear-attachments"})
     assert numbers("output", seen.text) == ["0_0", "1_0", "1_1", "1_2"]
-    assert len(seen.images) == 1
+    assert len(seen.images) == 2
 
 
 def test_one_prompt_and_two_thousand_calls(wire):
@@ -354,7 +354,7 @@ def test_the_recorded_conversation():
 
 
 def test_the_byte_limit_costs_old_images_not_text():
-    big = [A.image(media.image(size=(1000, 1000), seed=n, noise=True)) for n in range(7)]
+    big = [A.image(media.image(size=(1000, 1000), seed=n % 2, noise=True)) for n in range(7)]
     history = [
         A.user(f"<prompt {n}>", image) + step(A, n, 1000) + A.assistant("ok") for n, image in enumerate(big)
     ]

@@ -126,7 +126,7 @@ def test_a_rule_answers_the_errors_that_it_quotes(rule):
 
 
 def test_the_reference_page_is_current(capsys):
-    assert all(entry.summary and entry.errors for entry in reference.entries())
+    assert all(entry.summary for entry in reference.entries())
     assert main(["rules", "--markdown"]) == 0
     assert capsys.readouterr().out == (Path(__file__).parents[3] / "docs/rules.md").read_text(
         encoding="utf-8"
