@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -25,16 +25,19 @@ _STEPS = (HOUR, 6 * HOUR, DAY)
 _MAX_POINTS = 100
 _NEVER = 10**6 * DAY
 
-# An hour (None for a sum over many), a counter's name, and its value.
+# A point's index in the series (None for a sum over the whole span), a counter's name, and its value.
 _Count = tuple[int | None, str, int]
+_t = totals.c
 
 
 def stats(database: Database, filters: Filters) -> dict[str, Any]:
     sums: Counter[str] = Counter()
-    hours: defaultdict[int, Counter[str]] = defaultdict(Counter)
     with database.read() as connection:
-        for hour, name, value in _counts(connection, filters):
-            (sums if hour is None else hours[hour])[name] += value
+        times = _times(connection, filters)
+        series = [{"time": moment} | dict.fromkeys(_SERIES, 0) for moment in times]
+        for index, name, value in _counts(connection, filters, times):
+            # Another replica's clock may be ahead of ours.
+            (sums if index is None else series[min(max(index, 0), len(series) - 1)])[name] += int(value)
 
     rules: list[dict[str, Any]] = [
         {"rule": rule, "changes": sums[RULE_CHANGES + rule], "requests": count}
@@ -48,60 +51,58 @@ def stats(database: Database, filters: Filters) -> dict[str, Any]:
         **{name: sums[name] for name in _TOTALS},
         "cache_hit_rate": sums["cache_read_tokens"] / sums["input_tokens"] if sums["input_tokens"] else None,
         "rules": sorted(rules, key=lambda rule: (-rule["changes"], -rule["requests"], rule["rule"])),
-        **_series(hours, filters),
+        "step_seconds": times.step,
+        "series": series,
     }
 
 
-def _counts(connection: Connection, filters: Filters) -> Iterator[_Count]:
+def _times(connection: Connection, filters: Filters) -> range:
+    """When each point of the series starts."""
+    now, since = time.time(), filters.since
+    if since is None:
+        since = connection.scalar(select(func.min(_t.start)).where(_span(filters, HOUR, 0, _NEVER))) or now
+    start = hour_of(since)
+    length = max(math.ceil(min(filters.until or now, now)) - start, 1)
+    days = math.ceil(length / _MAX_POINTS / DAY)
+    return range(start, start + length, next((s for s in _STEPS if length / s <= _MAX_POINTS), days * DAY))
+
+
+def _counts(connection: Connection, filters: Filters, times: range) -> Iterator[_Count]:
     first = math.ceil((filters.since or 0) / HOUR) * HOUR
-    end = None if filters.until is None else hour_of(filters.until)
-    if filters != Filters(filters.since, filters.until, filters.caller) or (end is not None and end <= first):
-        yield from _from_records(connection, filters)
+    end = _NEVER if filters.until is None else hour_of(filters.until)
+    if filters != Filters(filters.since, filters.until, filters.caller) or end <= first:
+        yield from _from_records(connection, filters, times)
         return
-    yield from _from_totals(connection, filters.caller, first, end)
-    yield from _from_records(connection, replace(filters, since=filters.since or 0, until=first))
-    if end is not None:
-        yield from _from_records(connection, replace(filters, since=end))
+    yield from _from_totals(connection, filters, first, end, times)
+    if filters.since not in (None, first):
+        yield from _from_records(connection, replace(filters, until=first), times)
+    if filters.until not in (None, end):
+        yield from _from_records(connection, replace(filters, since=end), times)
 
 
-def _from_totals(connection: Connection, caller: str | None, first: int, end: int | None) -> Iterator[_Count]:
-    t = totals.c
-
-    def span(seconds: int, start: int, stop: int) -> ColumnElement[bool]:
-        whose = EVERYONE if caller is None else caller
-        return and_(t.caller == whose, t.seconds == seconds, t.start >= start, t.start < stop)
-
-    end = _NEVER if end is None else end
+def _from_totals(
+    connection: Connection, filters: Filters, first: int, end: int, times: range
+) -> Iterator[_Count]:
     first_day = min(math.ceil(first / DAY) * DAY, end)
     end_day = max(end - end % DAY, first_day)
-    for part in (span(HOUR, first, first_day), span(DAY, first_day, end_day), span(HOUR, end_day, end)):
-        for name, value in connection.execute(select(t.name, func.sum(t.value)).where(part).group_by(t.name)):
-            yield None, name, int(value)
-    hourly = select(t.start, t.name, t.value).where(span(HOUR, first, end), t.name.in_(_SERIES))
-    yield from connection.execute(hourly).all()
+    for part in ((HOUR, first, first_day), (DAY, first_day, end_day), (HOUR, end_day, end)):
+        query = select(_t.name, func.sum(_t.value)).where(_span(filters, *part)).group_by(_t.name)
+        yield from ((None, name, value) for name, value in connection.execute(query))
+    point = ((_t.start - times.start) // times.step).label("point")
+    hourly = select(point, _t.name, func.sum(_t.value)).where(_span(filters, HOUR, first, end))
+    yield from connection.execute(hourly.where(_t.name.in_(_SERIES)).group_by("point", _t.name)).all()
 
 
-def _from_records(connection: Connection, filters: Filters) -> Iterator[_Count]:
-    if filters.since is not None and filters.since == filters.until:
-        return
+def _span(filters: Filters, seconds: int, start: int, stop: int) -> ColumnElement[bool]:
+    whose = EVERYONE if filters.caller is None else filters.caller
+    return and_(_t.caller == whose, _t.seconds == seconds, _t.start >= start, _t.start < stop)
+
+
+def _from_records(connection: Connection, filters: Filters, times: range) -> Iterator[_Count]:
     query = select(requests.c.record, requests.c.counted).where(*conditions(filters))
     for text, counted in connection.execute(query.execution_options(yield_per=1000)):
         record = msgspec.json.decode(text)
         for name, value in counters(record, msgspec.json.decode(counted or "{}")):
             yield None, name, value
             if name in _SERIES:
-                yield hour_of(record["time"]), name, value
-
-
-def _series(hours: dict[int, Counter[str]], filters: Filters) -> dict[str, Any]:
-    now = time.time()
-    start = hour_of(min(hours, default=now) if filters.since is None else filters.since)
-    span = max(min(filters.until or now, now), max(hours, default=0) + 1) - start
-    step = next(
-        (step for step in _STEPS if span / step <= _MAX_POINTS), math.ceil(span / _MAX_POINTS / DAY) * DAY
-    )
-    points = [{"time": start + n * step} | dict.fromkeys(_SERIES, 0) for n in range(math.ceil(span / step))]
-    for hour, values in hours.items():
-        for name, value in values.items():
-            points[(hour - start) // step][name] += value
-    return {"step_seconds": step, "series": points}
+                yield int(record["time"] - times.start) // times.step, name, value

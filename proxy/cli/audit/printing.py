@@ -65,6 +65,7 @@ def request(record: Record) -> str:
         rungs = [
             (r["rung"], f"{r['count']:,}", f"{r['tokens_saved']:,}", size(r["bytes_saved"]))
             for r in ladder["rungs"]
+            if r["count"]
         ]
         lifted = "\nThe newest turns were cut too." if ladder["lifted"] else ""
         sections.append(table(("RUNG", "EDITS", "TOKENS SAVED", "BYTES SAVED"), rungs) + lifted)

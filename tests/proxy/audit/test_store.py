@@ -106,7 +106,7 @@ async def test_text_that_a_client_chose_is_stored_whatever_it_is(store):
 
 async def test_any_filter_pages_through_exactly_its_requests(store, monkeypatch):
     monkeypatch.setattr(requests, "_GLANCE", 30)  # So that both ways of finding a page are taken.
-    dice, now = random.Random(2), int(time.time())
+    dice, now = random.Random(2), int(time.time()) - 1
     kinds = [("a_b", "cleared", True), ("a-b", "repaired", False), ("a-b-c", "cleared", True)]
     sent = [
         record(
@@ -154,7 +154,12 @@ async def test_any_filter_pages_through_exactly_its_requests(store, monkeypatch)
         assert found[::-1] == [each.request_id for each in matching], filters
         assert [each["request_id"] for each in requests.oldest_first(store.database, filters)] == found[::-1]
         totals = stats(store.database, filters)
-        assert totals["requests"] == sum(point["requests"] for point in totals["series"]) == len(found)
+        assert totals["requests"] == len(found)
+        assert [point["requests"] for point in totals["series"]] == [
+            sum(0 <= each.time - point["time"] < totals["step_seconds"] for each in matching)
+            for point in totals["series"]
+        ]
+        assert sum(point["requests"] for point in totals["series"]) == len(found)
 
 
 async def test_stats_add_up(store):
