@@ -4,6 +4,7 @@ import time
 from urllib.parse import unquote
 
 from fairlead.proxy.audit.db.database import Database
+from fairlead.proxy.config.routes import Route, provider_at
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.access import everyone_needs_a_key
 from fairlead.proxy.gateway.keys.key import SHAPE, Key
@@ -39,7 +40,7 @@ class Gate:
 
     async def authenticate(self, exchange: Exchange) -> Key | None:
         """Names the caller in the record, and takes its key, if it has one, out of what goes upstream."""
-        secret, exchange.query = take_key(exchange.headers, exchange.query)
+        secret, query = take_key(headers := exchange.headers.copy(), exchange.query)
         record, request = exchange.record, exchange.request
         record.caller = self._fingerprints.of_request(request.headers, request.query)
         if SHAPE.search(path := unquote(exchange.path)):
@@ -50,7 +51,13 @@ class Gate:
                 raise _key_required("This gateway")
             return None
         key = await self._find(secret)
-        record.caller, record.team = key.name, key.team
+        if key is None and self.keyring.is_empty() and not self._closed_to_strangers:
+            # Someone's own Fairlead, in front of their company's. `admit` checks where the key would go.
+            exchange.has_foreign_key = True
+            return None
+        exchange.headers, exchange.query = headers, query
+        if key:
+            record.caller, record.team = key.name, key.team
         return _if_active(key)
 
     async def holder_of(self, secret: str) -> Key:
@@ -59,8 +66,10 @@ class Gate:
 
     async def admit(self, exchange: Exchange, to: Destination, key: Key | None) -> None:
         """Raises Rejection. An admitted request holds one of its key's streams until `release`."""
-        route, method = to.route, exchange.record.method
+        route, method = to.route, _method_of(exchange, to)
         if key is None:
+            if exchange.has_foreign_key and not _may_be_a_gateway(route):
+                raise _unknown_key()
             if route.holds_credential:
                 raise _key_required(f"The route {route.name!r} holds the provider's credential, so it")
             return
@@ -82,15 +91,12 @@ class Gate:
         self.keyring.close()
         await self.limiter.close()
 
-    async def _find(self, secret: str) -> Key:
+    async def _find(self, secret: str) -> Key | None:
         try:
-            key = await self.keyring.find(secret)
+            return await self.keyring.find(secret)
         except KeysUnavailable:
             message = "Fairlead does not know this key yet, and cannot reach its database. Try again."
             raise Rejection(503, "keys_unavailable", message, {"retry-after": "5"}) from None
-        if key is None:
-            raise Rejection(401, "key_unknown", "This is not a key of this Fairlead gateway.", _CHALLENGE)
-        return key
 
     async def _limit(self, exchange: Exchange, key: Key) -> None:
         per_minute, streams = key.requests_per_minute, key.concurrent_streams
@@ -109,10 +115,26 @@ class Gate:
         self._slots[exchange] = slot
 
 
-def _if_active(key: Key) -> Key:
+def _method_of(exchange: Exchange, to: Destination) -> str:
+    """A WebSocket on the Responses path is inference, and a plain GET there would list stored replies."""
+    responses = to.endpoint and to.endpoint.target.dialect == "responses"
+    return "POST" if responses and exchange.wants_websocket else exchange.record.method
+
+
+def _may_be_a_gateway(route: Route) -> bool:
+    return bool(route.upstream and not route.holds_credential and not provider_at(route.upstream.host or ""))
+
+
+def _if_active(key: Key | None) -> Key:
+    if key is None:
+        raise _unknown_key()
     if (state := key.state(time.time())) != "active":
         raise Rejection(401, f"key_{state}", f"The Fairlead key {key.name!r} is {state}.", _CHALLENGE)
     return key
+
+
+def _unknown_key() -> Rejection:
+    return Rejection(401, "key_unknown", "This is not a key of this Fairlead gateway.", _CHALLENGE)
 
 
 def _key_required(who: str) -> Rejection:

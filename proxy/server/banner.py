@@ -13,16 +13,19 @@ _BY_PATH = (
 )
 
 
-def banner(origin: str, routes: Routes) -> str:
-    return f"""Fairlead is listening on {origin}
-
-{describe_routes(routes)}
-
-Point an agent here:
+def banner(origin: str, routes: Routes, all_need_keys: bool = False) -> str:
+    if held := [name for name, route in routes.named.items() if route.holds_credential]:
+        advice = f"Point an agent at {origin}/{held[0]}, with a key from `fairlead keys create NAME`."
+    else:
+        advice = f"""Point an agent here:
   export ANTHROPIC_BASE_URL={origin}
   export OPENAI_BASE_URL={origin}/v1
-  export GOOGLE_GEMINI_BASE_URL={origin}
-"""
+  export GOOGLE_GEMINI_BASE_URL={origin}"""
+        if all_need_keys:
+            advice += (
+                "\nIt must also send a key from `fairlead keys create NAME`, in the header x-fairlead-key."
+            )
+    return f"Fairlead is listening on {origin}\n\n{describe_routes(routes)}\n\n{advice}\n"
 
 
 def describe_routes(routes: Routes) -> str:

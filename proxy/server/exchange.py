@@ -21,6 +21,8 @@ class Exchange:
         self.path, _, self.query = request.raw_path.partition("?")
         # `query` and `headers` go upstream as the steps leave them.
         self.headers: CIMultiDict[str] = request_headers(request.headers)
+        # Whether it carries the key of another Fairlead gateway.
+        self.has_foreign_key = False
         # What the route lent to this request, which the client must not see.
         self.secret = ""
         # Set once the client has been sent anything. From then on there is no way back.
@@ -35,6 +37,10 @@ class Exchange:
     @property
     def elapsed_ms(self) -> float:
         return round((time.perf_counter() - self._started) * 1000, 2)
+
+    @property
+    def wants_websocket(self) -> bool:
+        return self.request.method == "GET" and self.request.headers.get("upgrade", "").lower() == "websocket"
 
     @property
     def api(self) -> DialectName:

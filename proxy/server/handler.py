@@ -12,7 +12,7 @@ from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.relay import break_off, relay
 from fairlead.proxy.server.routing import Destination, find_destination
 from fairlead.proxy.server.services import Services
-from fairlead.proxy.server.websockets import relay_websocket, wants_websocket
+from fairlead.proxy.server.websockets import relay_websocket
 
 log = structlog.get_logger()
 
@@ -23,7 +23,7 @@ async def handle(services: Services, request: web.Request) -> web.StreamResponse
         key = await services.gate.authenticate(exchange)
         to = _route(services, exchange)
         await services.gate.admit(exchange, to, key)
-        if wants_websocket(request):
+        if exchange.wants_websocket:
             return await relay_websocket(services, exchange, to)
         reply = await obtain_reply(services, exchange, to)  # read, project and fit, send, recover
         return await relay(exchange, reply)

@@ -17,7 +17,7 @@ from fairlead.proxy.audit.web.access import announce
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.gateway.access import refuse_unguarded
+from fairlead.proxy.gateway.access import everyone_needs_a_key, refuse_unguarded
 from fairlead.proxy.gateway.pool import run_workers
 from fairlead.proxy.records.log import configure_logging
 from fairlead.proxy.server.app import SERVICES, create_app
@@ -41,7 +41,8 @@ def serve(settings: Settings, reread: Callable[[], Settings]) -> int:
     origin = origin_of(sockets[0])
     _allow_many_files()
     configure_logging()
-    print(banner(origin, routes), announce(settings, origin), sep="\n", file=sys.stderr, flush=True)
+    greeting = banner(origin, routes, everyone_needs_a_key(settings))
+    print(greeting, announce(settings, origin), sep="\n", file=sys.stderr, flush=True)
     if not sys.stdout.isatty():
         log.info("listening", url=origin, pid=os.getpid())
     if settings.workers > 1:

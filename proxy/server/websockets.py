@@ -26,10 +26,6 @@ class _Declined(Exception):
         self.reply = reply
 
 
-def wants_websocket(request: web.Request) -> bool:
-    return request.method == "GET" and request.headers.get("upgrade", "").lower() == "websocket"
-
-
 async def relay_websocket(services: Services, exchange: Exchange, to: Destination) -> web.StreamResponse:
     if to.endpoint and to.endpoint.target.dialect == "responses" and not to.route.relays_responses_websocket:
         # Of all answers, only 426 sends Codex straight to HTTP.

@@ -59,6 +59,10 @@ class Keyring:
         """Whether it has read the table or, having failed to, has a snapshot."""
         return self._keys is not None or (not self._reachable and bool(self._last_known))
 
+    def is_empty(self) -> bool:
+        """Whether the table is known to have no key, not even a revoked one."""
+        return self._keys == {}
+
     def age(self) -> float:
         """Seconds since the table was last read, which is how late a revocation may be."""
         return 0 if self._read_at is None else time.monotonic() - self._read_at

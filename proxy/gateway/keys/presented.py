@@ -28,19 +28,15 @@ def take_key(headers: CIMultiDict[str], query: str) -> tuple[str | None, str]:
 
 def _take_from_headers(headers: CIMultiDict[str]) -> list[str]:
     found: list[str] = []
-    pairs = list(headers.items())
-    headers.clear()
-    for name, value in pairs:
-        if keys := (_AS_CREDENTIAL.findall(value) if name.lower() in KEY_HEADERS else []) or SHAPE.findall(
-            value
-        ):
+    for name in dict.fromkeys(name.lower() for name, value in headers.items() if PREFIX in value):
+        for value in headers.popall(name):
+            keys = (name in KEY_HEADERS and _AS_CREDENTIAL.findall(value)) or SHAPE.findall(value)
             found += keys
-            # A browser can't set headers on a WebSocket, so it lists its key among the protocols.
-            others = [each for each in value.split(",") if PREFIX not in each]
-            if name.lower() == _PROTOCOLS and others:
+            if not keys:
+                headers.add(name, value)
+            elif name == _PROTOCOLS and (others := [each for each in value.split(",") if PREFIX not in each]):
+                # A browser can't set headers on a WebSocket, so it lists its key among the protocols.
                 headers.add(name, ",".join(others).strip())
-        else:
-            headers.add(name, value)
     return found
 
 

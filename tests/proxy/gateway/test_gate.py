@@ -6,6 +6,7 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from fairlead.proxy.gateway import gate
 from tests.proxy.gateway.services import eventually
 from tests.proxy.gateway.support import HELD_KEY, answers, ask, is_ready, open_stream
 from tests.standin import Reply
@@ -85,10 +86,26 @@ async def test_a_held_credential_always_needs_a_key(start_gateway, provider, acc
 
 
 @pytest.mark.parametrize("key", [STRANGE_KEY, STRANGE_KEY[:30], STRANGE_KEY + "0"])
-async def test_a_wrong_or_damaged_key_is_refused_and_not_passed_on(gateway, provider, key):
+async def test_a_wrong_or_damaged_key_is_refused_and_not_passed_on(gateway, keys, provider, key):
+    keys("create", "ci")
     assert await answers(401, gateway.url, key, "/own/v1/messages")
     assert gateway.record().notes == ["key_unknown"]
     assert not provider.attempts
+
+
+async def test_a_fairlead_with_no_keys_passes_one_on_to_a_gateway_but_to_no_provider(
+    gateway, start_proxy, keys, provider, tmp_path, monkeypatch
+):
+    key, local = (
+        keys("create", "ci"),
+        start_proxy(upstream=f"{gateway.url}/held", data_dir=tmp_path / "local"),
+    )
+    assert await answers(200, local.url, key, "/v1/messages")
+    assert (gateway.record().caller, provider.attempts[0].headers["x-api-key"]) == ("ci", HELD_KEY)
+
+    monkeypatch.setattr(gate, "provider_at", lambda _: "anthropic")
+    assert await answers(401, local.url, key, "/v1/messages")
+    assert len(provider.attempts) == len(gateway.records) == 1
 
 
 async def test_a_key_in_the_path_is_neither_sent_nor_recorded(gateway, keys, provider):
@@ -115,6 +132,12 @@ async def test_a_held_credential_opens_only_inference_and_what_is_listed(start_g
     for path in ("/held/v1/models", "/held/v1/files/f", "/own/v1/files"):
         await ask(gateway.url, key, path, "GET")
     assert [each.path for each in provider.attempts] == ["/v1/models", "/v1/files/f", "/v1/files"]
+
+
+async def test_codex_is_sent_to_http_on_a_held_route_too(gateway, keys):
+    key, upgrade = keys("create", "ci"), {"connection": "upgrade", "upgrade": "websocket"}
+    assert await answers(426, gateway.url, key, "/held/v1/responses", "GET", headers=upgrade)
+    assert await answers(403, gateway.url, key, "/held/v1/responses", "GET")
 
 
 async def test_a_key_expires(gateway, keys, monkeypatch):
@@ -181,6 +204,7 @@ async def test_no_credential_reaches_the_log_or_the_disk(serve, keys, provider, 
     served.process.terminate()
     assert served.process.wait() == 0
 
+    assert f"{served.url}/held, with a key from" in served.stderr.read_text()
     written = b"".join(path.read_bytes() for path in tmp_path.rglob("*") if path.is_file())
     assert written.count(served.request_line(3)["request_id"].encode()) >= 2  # The log and the store.
     for secret in (key, HELD_KEY, "AIza-its-own", STRANGE_KEY):
