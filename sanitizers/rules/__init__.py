@@ -63,6 +63,8 @@ PART_RULES = (
     PartRule("verify-images", Attachment, images.verify_images,
              on_refusal=r"(not|unable to) process (input )?image|valid image|image is not valid|image_parse_error|invalid_image|unsupported image|load image"),
     PartRule("convert-image", Attachment, images.convert_image),
+    PartRule("animated-gif", Attachment, images.animated_gif, dialects=_OPENAI,
+             on_refusal=r"unsupported image|represent a valid image|animated"),
     PartRule("broken-pdf", Attachment, pdfs.broken_pdf),
     PartRule("encrypted-pdf", Attachment, pdfs.encrypted_pdf, on_refusal=r"password.protected|encrypted (pdf|file)"),
     PartRule("long-pdf", Attachment, pdfs.long_pdf),

@@ -1,5 +1,7 @@
 """Images that are damaged, too large, or of a type that the target does not take."""
 
+from dataclasses import replace
+
 import pybase64
 
 from fairlead.sanitizers.media.attachments import bytes_of
@@ -41,6 +43,22 @@ def convert_image(part: Attachment, spot: Spot) -> Edit | None:
     > The image you provided requires N patches after processing, exceeding the limit of 30000.
     """
     return _fit(part, spot, spot.profile.max_image_side)
+
+
+def animated_gif(part: Attachment, spot: Spot) -> Edit | None:
+    """Sends the first frame of an animated GIF, where only still ones are taken.
+
+    > You uploaded an unsupported image.
+    > The image data you provided does not represent a valid image.
+    """
+    if part.mime != "image/gif":
+        return None
+    still = spot.profile.image_types - {"image/gif"}
+    edit = _fit(part, spot._replace(profile=replace(spot.profile, image_types=still)), None)
+    # Only an animation loses anything as a PNG.
+    if edit and edit.lossy and edit.action == "repaired":
+        return edit._replace(reason="this provider takes no animation; its first frame was sent")
+    return None
 
 
 def many_images(messages: list[Message], context: Context) -> list[Message]:
