@@ -1,0 +1,177 @@
+"""Refusals that no rule foresaw: how narrow the lesson is, and what is never touched."""
+
+import json
+
+import pytest
+
+from fairlead.proxy.policy import Policy
+from tests.standin import Refusal, media, seals
+from tests.standin.wire import WIRES
+
+A, C, R, G, B = WIRES.values()
+ONE, TWO, THREE = (media.png(seed) for seed in (1, 2, 3))
+HOLOGRAM = {"type": "hologram", "scene": "x"}
+
+
+def refusing(test, *args, **details):
+    return lambda body, seen: Refusal(*args, **details) if test(seen) else None
+
+
+def rich(wire, opening="look"):
+    return (
+        wire.user(opening, wire.image(ONE))
+        + wire.assistant(wire.thinking("hm"), "seen")
+        + wire.user("<last>")
+    )
+
+
+async def test_a_refused_type_is_remembered_for_the_callers_other_conversations(line):
+    assert (await line.send(A, A.user("a", HOLOGRAM))).refusals == 1
+    other = await line.send(A, A.user("b", {**HOLOGRAM, "scene": "y", "text": "<words>"}))
+    assert (other.refusals, "<words>" in other.seen.text) == (0, True)
+
+
+async def test_one_refused_image_costs_that_image_in_that_conversation(line):
+    line.set(
+        veto=refusing(lambda seen: TWO in seen.images, "messages.0.content.2.image: a rule from next year")
+    )
+    history = A.user("look", A.image(ONE), A.image(TWO), A.image(THREE))
+    assert (await line.send(A, history)).seen.images == [ONE, THREE]
+    line.set(veto=None)
+    assert (await line.send(A, history, A.assistant("ok"), A.user("more"))).seen.images == [ONE, THREE]
+    assert (await line.send(A, A.user("another", A.image(TWO)))).seen.images == [TWO]
+
+
+async def test_a_path_is_one_into_the_request_as_it_was_sent(line):
+    line.set(veto=refusing(lambda seen: TWO in seen.images, "Invalid.", param="messages[3].content[1]"))
+    exchange = await line.send(C, C.user("look", C.image(ONE)), C.exchange("c1", "shot", C.image(TWO)))
+    assert (exchange.refusals, exchange.seen.images) == (1, [ONE])
+    assert "messages.2.content.1" in {
+        change.path for change in exchange.record.changes if change.rule == "refused-block"
+    }
+
+
+async def test_anthropics_paths_may_count_merged_messages(line):
+    line.set(veto=refusing(lambda seen: TWO in seen.images, "messages.2.content.1: a rule from next year"))
+    history = A.user("a") + A.user("b") + A.assistant("c") + A.user(A.image(ONE)) + A.user(A.image(TWO))
+    assert (await line.send(A, history)).seen.images == [ONE]
+
+
+@pytest.mark.parametrize(("bad", "left"), [(THREE, [ONE, TWO]), (TWO, [ONE, THREE]), (ONE, [TWO, THREE])])
+async def test_an_image_that_is_not_named_is_looked_for_newest_first(line, bad, left):
+    line.set(veto=refusing(lambda seen: bad in seen.images, "Could not process image"))
+    assert (
+        await line.send(A, A.user("look", A.image(ONE), A.image(TWO), A.image(THREE)))
+    ).seen.images == left
+    assert (await line.send(A, A.user("another", A.image(media.png(9))))).record.changes == ()
+
+
+async def test_a_search_for_a_bad_image_ends_with_all_of_them(line):
+    line.set(veto=refusing(lambda seen: ONE in seen.images, "Could not process image"))
+    exchange = await line.send(A, A.user("look", *(A.image(media.png(seed)) for seed in range(1, 20))))
+    assert exchange.seen.images == []
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        Refusal("messages.0.content.0.text: a rule from next year"),
+        Refusal("messages.0.content.0: Extra inputs are not permitted"),
+        Refusal("temperature: Extra inputs are not permitted"),
+        Refusal("max_tokens: 100 > 64, which is the maximum allowed number of output tokens"),
+        Refusal("Unsupported value: 'top_p' does not support 0.5 with this model.", param="top_p"),
+        Refusal("messages.0.content.1: the image was flagged by our content policy"),
+        Refusal("Your input image may contain content that is not allowed by our safety system."),
+        Refusal("Your credit balance is too low to process this image."),
+        Refusal("model: claude-vision-image was not found", 404),
+        Refusal("Could not process image", 401),
+        Refusal("Rate limit reached for input images per minute.", 429),
+        Refusal("Overloaded", 529),
+        Refusal("Internal server error", 500),
+        Refusal("", 503),
+    ],
+    ids=lambda error: f"{error.status} {error.message[:40]}",
+)
+async def test_any_other_error_is_not_retried(line, error):
+    line.set(veto=lambda *_: error)
+    exchange = await line.send(A, rich(A))
+    assert (len(exchange.sent), exchange.record.attempts[0].refusal) == (1, None)
+
+
+VAGUE = [
+    "Request contains an invalid argument.",
+    "Bad Request",
+    "",
+    "Something is wrong with this request.",
+    "nope (ref 4f2a)",
+]
+
+
+@pytest.mark.parametrize("words", VAGUE)
+@pytest.mark.parametrize(
+    ("dislikes", "reasoning", "images", "refusals"),
+    [
+        (lambda seen: seen.reasoning, [], [ONE], 1),
+        (lambda seen: seen.images, ["hm"], [], 2),
+        (lambda seen: seen.images or seen.reasoning, [], [], 3),
+    ],
+)
+async def test_a_400_that_names_nothing_keeps_only_the_guess_that_worked(
+    line, words, dislikes, reasoning, images, refusals
+):
+    line.set(veto=refusing(dislikes, words))
+    exchange = await line.send(A, rich(A))
+    assert (exchange.seen.reasoning, exchange.seen.images, exchange.refusals) == (reasoning, images, refusals)
+    assert (await line.send(A, rich(A))).sent == exchange.sent[-1:]
+    line.set(veto=None)
+    assert (await line.send(A, rich(A, "another conversation"))).record.changes == ()
+
+
+async def test_guesses_that_all_fail_leave_no_trace(line, wire):
+    line.set(veto=lambda *_: Refusal("Bad Request"))
+    assert len((await line.send(wire, rich(wire))).sent) == 4
+    assert len((await line.send(wire, wire.user("only text"))).sent) == 1
+    line.set(veto=None)
+    assert (await line.send(wire, rich(wire))).record.changes == ()
+
+
+async def test_reasoning_made_after_a_refusal_stays(line):
+    history = A.user("go") + A.assistant(A.thinking("foreign", "Zm9yZWlnbg=="), "a") + A.user("on")
+    await line.send(A, history)
+    later = await line.send(A, history, A.assistant(A.thinking("own"), "b"), A.user("<last>"))
+    assert (later.refusals, later.seen.reasoning) == (0, ["own"])
+
+
+async def test_thinking_that_the_agent_voided_goes_and_later_thinking_stays(line):
+    line.set(bound_thinking=True)
+    seen = (await line.send(A, A.user("go"), system="old")).seen
+    history = A.user("go") + A.assistant(A.thinking("a", seals.sign_thinking("a", seen)), "a") + A.user("on")
+    seen = (await line.send(A, history, system="new")).seen
+    history += A.assistant(A.thinking("b", seals.sign_thinking("b", seen)), "b") + A.user("<last>")
+    later = await line.send(A, history, system="new")
+    assert (seen.reasoning, later.refusals, later.seen.reasoning) == ([], 0, ["b"])
+
+
+async def test_lossless_mode_learns_only_what_loses_nothing(line):
+    line.policy = Policy(mode="lossless")
+    assert (await line.send(A, A.user("a", HOLOGRAM))).seen is None
+    line.set(server="mistral")
+    assert (await line.send(C, C.user("a"), C.exchange("call_1", "ok"))).seen
+
+
+async def test_a_rule_that_is_off_stays_off(line):
+    line.policy = Policy(rules_off=frozenset({"no-prefill"}))
+    line.set(prefill=False)
+    assert len((await line.send(A, A.user("a"), A.assistant("Half"))).sent) == 1
+
+
+async def test_the_record_quotes_neither_the_error_nor_the_history(line):
+    line.set(veto=refusing(lambda seen: seen.images, "messages.0.content.1: cannot read <private>"))
+    record = (await line.send(A, A.user("<private>", A.image(ONE)))).record
+    logged = (
+        [attempt.model_dump() for attempt in record.attempts],
+        [change.to_dict() for change in record.changes],
+        record.notes,
+    )
+    assert record.changes
+    assert "private" not in json.dumps(logged)
