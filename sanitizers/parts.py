@@ -81,6 +81,9 @@ class Text(Part, frozen=True):
     def size(self) -> int:
         return _WRAPPING + utf8_length(self.text)
 
+    def _content(self) -> bytes:
+        return encode(self.text)
+
 
 class Attachment(Part, frozen=True):
     kind: MediaKind

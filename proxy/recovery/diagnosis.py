@@ -1,13 +1,23 @@
 """From a refusal that is not about size to the lessons that might cure it, narrowest first."""
 
-import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from fairlead.proxy.recovery import pointing
+from fairlead.proxy.recovery.guesses import blind_guesses, suspect_attachments
 from fairlead.proxy.recovery.limits import tighter_limits
-from fairlead.proxy.recovery.refusal import EXPIRED_FILE, Refusal
-from fairlead.sanitizers.parts import Attachment, Compaction, Opaque, Part, Reasoning, ServerTool
+from fairlead.proxy.recovery.refusal import Refusal
+from fairlead.sanitizers.parts import (
+    Attachment,
+    Compaction,
+    Opaque,
+    Part,
+    Reasoning,
+    ServerTool,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.request import Request
 from fairlead.sanitizers.rules import RULES
@@ -24,16 +34,6 @@ _SIGNATURES = (
     r"(corrupted|invalid) thought.signature|thought.signature is not valid|thought_signature'? \(TYPE_BYTES"
 )
 _STALE_ITEMS = r"Item with id .{0,200}not found|without its required '?reasoning|different Azure OpenAI resource|authenticated continuation"
-_LINKS = r"(unable|failed) to download|error while downloading|timeout while downloading|invalid_image_url|media_download_failed|fetch content from|robots\.txt"
-_STORED_FILES = r"file.{0,80}(not found|not exist|expired)|" + EXPIRED_FILE
-_MEDIA = r"\bimage|\bpdf\b|\bdocument|\bmime\b|media_processing"
-# An error that says no more than this names nothing. Any other names a parameter, and guesses won't help.
-_SAYS_NOTHING = (
-    r"\A(?:[\s.:!,-]|error|invalid[_ ](?:request(?:[_ ]error| body| data)?|argument|input|params?|parameters?)|bad[_ ]?request(?:error)?|"
-    r"(?:the )?request (?:contains an invalid argument|(?:is|was) (?:invalid|malformed|rejected)|could not be processed|failed|rejected|validation failed)|"
-    r"provider returned error|improperly formed request|malformed request|something went wrong|an error occurred|unknown|"
-    r"validation[_ ]?(?:exception|error|failed)|upstream|there was an issue with your request|\w+=\d+|400|422)*+\Z"
-)
 
 
 class Remedy(NamedTuple):
@@ -73,31 +73,13 @@ def _remedies(refusal: Refusal, sent: Request, profile: Profile) -> Iterator[Rem
     tag = pointing.refused_type(refusal)
     if tag and any(tag_of(part.node) == tag and not isinstance(part, Attachment) for part in parts):
         yield Remedy("block", "type", tag)
-    if pointing.refuses_a_field(refusal):
-        yield from (Remedy("field", "field", field) for pointer in found if (field := pointer.field))
-    for pointer in found:
-        if isinstance(pointer.part, Reasoning):
-            yield _blocks("reasoning", (part for part in parts if isinstance(part, Reasoning)))
-        elif isinstance(pointer.part, ServerTool):
-            yield _blocks(
-                "block",
-                (part for part in parts if isinstance(part, ServerTool) and part.id == pointer.part.id),
-            )
-        elif isinstance(pointer.part, Attachment | Opaque | Compaction):
-            yield _blocks("block", [pointer.part])
-    yield from (Remedy("field", "field", field) for pointer in found if (field := pointer.field))
-    yield from _unplaced_media(refusal, attachments) if not any(pointer.part for pointer in found) else ()
-    if refusal.status in (400, 422) and not found and refusal.search(_SAYS_NOTHING):
-        reasoning = [part for part in parts if isinstance(part, Reasoning)]
-        unknown = [
-            part
-            for message in sent.messages
-            if message.role != "system"
-            for part in message.leaves()
-            if isinstance(part, Opaque)
-        ]
-        for guess in (reasoning, attachments, [*reasoning, *attachments, *unknown]):
-            yield _blocks("guess", guess)
+    fields = [Remedy("field", "field", field) for pointer in found if (field := pointer.field)]
+    blocks = [remedy for pointer in found for remedy in _at(pointer, parts)]
+    yield from fields + blocks if pointing.refuses_a_field(refusal) else blocks + fields
+    if not any(pointer.part for pointer in found):
+        yield from (_blocks("block", suspects) for suspects in suspect_attachments(refusal, attachments))
+    if not found:
+        yield from (_blocks("guess", guess) for guess in blind_guesses(refusal, sent))
 
 
 def _sealed(refusal: Refusal, sent: Request, parts: list[Part]) -> Iterator[Remedy]:
@@ -120,24 +102,24 @@ def _sealed(refusal: Refusal, sent: Request, parts: list[Part]) -> Iterator[Reme
         yield _fingerprints("item", [*unsealed, *map(item_fingerprint, sent.messages)])
 
 
-def _unplaced_media(refusal: Refusal, attachments: list[Attachment]) -> Iterator[Remedy]:
-    """The refusal says what kind of attachment, but not which."""
-    if refusal.search(_LINKS):
-        links = [part for part in attachments if part.url]
-        yield _blocks("block", [part for part in links if part.url and part.url in refusal.text] or links)
-    if refusal.search(_STORED_FILES):
-        yield _blocks("block", (part for part in attachments if part.stored and part.text is None))
-    if refusal.status in (200, 400, 415, 422, 500) and refusal.search(_MEDIA):
-        typed = [
-            part
-            for part in attachments
-            if part.mime and refusal.search(f"unsupported.*{re.escape(part.mime)}")
-        ]
-        kind = "image" if refusal.search(r"\bimage") else "document"
-        same_kind = typed or [part for part in attachments if part.kind == kind]
-        # A conversation that worked until now most likely choked on its newest attachment.
-        yield _blocks("block", same_kind if typed else same_kind[-1:])
-        yield _blocks("block", same_kind)
+def _at(pointer: pointing.Pointer, parts: list[Part]) -> Iterator[Remedy]:
+    """Whatever it points at, unless that is a user's text."""
+    part, message = pointer.part, pointer.message
+    if isinstance(part, Reasoning):
+        yield _blocks("reasoning", (each for each in parts if isinstance(each, Reasoning)))
+    elif isinstance(part, ServerTool):
+        yield _blocks(
+            "block", (each for each in parts if isinstance(each, ServerTool) and each.id == part.id)
+        )
+    elif isinstance(part, Text | ToolCall | ToolResult) and not pointer.is_at_content:
+        return
+    elif isinstance(part, ToolResult):
+        yield _blocks("block", (each for each in part.parts if not isinstance(each, Text)))
+        yield _blocks("block", part.parts)
+    elif part is None:
+        yield _blocks("block", (each for each in message.leaves() if isinstance(each, Attachment | Opaque)))
+    elif not isinstance(part, Text) or message.role == "assistant" or part not in message.parts:
+        yield _blocks("block", [part])
 
 
 def _is_malformed(part: Attachment) -> bool:

@@ -18,6 +18,7 @@ _NAMED_FIELD = (
     r"|extraneous key \[([\w-]+)\]"
 )
 _UNKNOWN_FIELD = r"extra inputs|unknown[ _]parameter|extra_forbidden|unknown field|not permitted|unexpected (field|key|property)|unsupported|not allowed"
+_CONTENT = frozenset({"text", "content", "input", "arguments", "args", "output", "response"})
 # Without these a block says nothing, or pairs with nothing. All are spelled as `plain` gives them.
 _ESSENTIAL = frozenset(
     [
@@ -67,6 +68,11 @@ class Pointer(NamedTuple):
     part: Part | None
     # The keys that lead on from that part, or from the message.
     keys: tuple[str, ...]
+
+    @property
+    def is_at_content(self) -> bool:
+        """At the block as a whole or at what it says, and not at its type, its id or a setting."""
+        return not self.keys or not _CONTENT.isdisjoint(self.keys)
 
     @property
     def field(self) -> str | None:

@@ -69,7 +69,7 @@ PART_RULES = (
     PartRule("encrypted-pdf", Attachment, pdfs.encrypted_pdf, on_refusal=r"password.protected|encrypted (pdf|file)"),
     PartRule("long-pdf", Attachment, pdfs.long_pdf),
     # The provider refused what we sent, so this comes after every conversion.
-    PartRule("refused-block", (Attachment, Opaque, Compaction, ServerTool, Reasoning), refused.refused_block, taught=True),
+    PartRule("refused-block", (Text, ToolCall, Attachment, Opaque, Compaction, ServerTool, Reasoning), refused.refused_block, taught=True),
     PartRule("media-label", Attachment, attachments.media_label),
     PartRule("empty-part", Opaque, text.empty_part),
     PartRule("blank-text", Text, text.blank_text),

@@ -1,8 +1,17 @@
 """Blocks and fields that no other rule foresaw, and that a refusal pointed at."""
 
 from fairlead.sanitizers import notes
-from fairlead.sanitizers.jsonio import Json, text_at, without
-from fairlead.sanitizers.parts import PDF, Attachment, Compaction, Opaque, Part, Reasoning, ServerTool, Text
+from fairlead.sanitizers.jsonio import Json, text_at, to_text, without
+from fairlead.sanitizers.parts import (
+    PDF,
+    Attachment,
+    Compaction,
+    Part,
+    Reasoning,
+    ServerTool,
+    Text,
+    ToolCall,
+)
 from fairlead.sanitizers.rules.attachments import as_text
 from fairlead.sanitizers.rules.foreign import tool_block_as_text
 from fairlead.sanitizers.rules.pdfs import extracted
@@ -12,19 +21,31 @@ from fairlead.sanitizers.view import Message
 _WHY = "the provider refused it"
 
 
-def refused_block(part: Attachment | Opaque | Compaction | ServerTool | Reasoning, spot: Spot) -> Edit | None:
-    """Puts a placeholder where the provider has refused a block, or every block of its type. Whatever text
-    it holds is kept.
+def refused_block(part: Part, spot: Spot) -> Edit | None:
+    """Puts a placeholder where the provider has refused a block, or every block of its type. A user's
+    text is never replaced, and an unknown block's text is kept.
 
     > Input tag 'hologram' found using 'type' does not match any of the expected tags
     > Unable to download the file.
     """
     profile = spot.profile
-    by_type = bool(profile.refused_types) and tag_of(part.node) in profile.refused_types
+    by_type = (
+        bool(profile.refused_types)
+        and not isinstance(part, Text | ToolCall)
+        and tag_of(part.node) in profile.refused_types
+    )
     if isinstance(part, Reasoning):
         return dropped(_WHY) if by_type else None
     if not by_type and not (profile.refused_blocks and part.fingerprint in profile.refused_blocks):
         return None
+    if isinstance(part, Text):
+        return omitted(part, "text", _WHY) if spot.in_result or spot.role == "assistant" else None
+    if isinstance(part, ToolCall):
+        words = notes.placeholder(part, f"input omitted: {_WHY}").text
+        value = {"input": words}
+        return Edit(
+            [part.edit(input=to_text(value) if isinstance(part.input, str) else value)], _WHY, True, "cleared"
+        )
     if isinstance(part, Attachment):
         if part.text is not None:
             return as_text(part, part.text, _WHY)

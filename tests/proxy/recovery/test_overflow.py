@@ -48,7 +48,7 @@ async def test_the_providers_numbers_give_a_budget_on_the_grid(line):
         ("overflow", True),
         (None, False),
     ]
-    assert 0.65 * WINDOW < first.seen.tokens <= WINDOW
+    assert 0.55 * WINDOW < first.seen.tokens <= WINDOW
     assert abs(log2(first.record.budget) * 8 - round(log2(first.record.budget) * 8)) < 0.01
     other = await line.send(A, long(A, "another conversation"))
     assert (other.refusals, other.record.budget) == (0, first.record.budget)

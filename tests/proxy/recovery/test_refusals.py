@@ -42,6 +42,28 @@ async def test_one_refused_image_costs_that_image_in_that_conversation(line):
     assert (await line.send(A, A.user("another", A.image(TWO)))).seen.images == [TWO]
 
 
+@pytest.mark.parametrize(
+    ("path", "lost"),
+    [
+        ("messages.1.content.0", "<said>"),
+        ("messages.1.content.1.tool_use.input", "<input>"),
+        ("messages.2.content.0", "<output>"),
+    ],
+)
+async def test_a_refused_reply_input_or_output_gives_way_to_a_placeholder(line, path, lost):
+    line.set(
+        veto=refusing(
+            lambda seen: any(lost in piece.text for piece in seen.pieces), f"{path}: a rule from next year"
+        )
+    )
+    step = A.assistant("<said>", A.call("c1", input={"a": "<input>"})) + A.user(A.result("c1", "<output>"))
+    exchange = await line.send(A, A.user("<ask>"), step)
+    assert {
+        word for word in ("<ask>", "<said>", "<input>", "<output>") if word.encode() not in exchange.sent[-1]
+    } == {lost}
+    assert (exchange.refusals, len(exchange.seen.results)) == (1, 1)
+
+
 async def test_a_path_is_one_into_the_request_as_it_was_sent(line):
     line.set(veto=refusing(lambda seen: TWO in seen.images, "Invalid.", param="messages[3].content[1]"))
     exchange = await line.send(C, C.user("look", C.image(ONE)), C.exchange("c1", "shot", C.image(TWO)))
@@ -57,7 +79,11 @@ async def test_anthropics_paths_may_count_merged_messages(line):
     assert (await line.send(A, history)).seen.images == [ONE]
 
 
-@pytest.mark.parametrize(("bad", "left"), [(THREE, [ONE, TWO]), (TWO, [ONE, THREE]), (ONE, [TWO, THREE])])
+@pytest.mark.parametrize(
+    ("bad", "left"),
+    [(THREE, [ONE, TWO]), (TWO, [ONE, THREE]), (ONE, [TWO, THREE])],
+    ids=["newest", "middle", "oldest"],
+)
 async def test_an_image_that_is_not_named_is_looked_for_newest_first(line, bad, left):
     line.set(veto=refusing(lambda seen: bad in seen.images, "Could not process image"))
     assert (
