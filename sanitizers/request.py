@@ -13,7 +13,7 @@ from fairlead.sanitizers.dialects import DIALECTS
 from fairlead.sanitizers.dialects.base import Dialect
 from fairlead.sanitizers.dialects.reader import Reader
 from fairlead.sanitizers.effort import WouldBlock
-from fairlead.sanitizers.jsonio import Json, decode, encode, text_at
+from fairlead.sanitizers.jsonio import Json, decode, encode
 from fairlead.sanitizers.memo import Memo
 from fairlead.sanitizers.parts import Attachment, Origin, Text
 from fairlead.sanitizers.profiles import DialectName
@@ -75,8 +75,8 @@ class Request:
     messages: list[Message]
     seed: int
     source: Split
-    # The objects around it, outermost first, if a counting request nests it.
-    wrappers: tuple[dict[str, msgspec.Raw], ...] = ()
+    # The objects around it, outermost first, each with the key that leads further in.
+    wrappers: tuple[tuple[str, dict[str, msgspec.Raw]], ...] = ()
     # What held lone surrogates.
     mended: tuple[Origin, ...] = ()
 
@@ -91,7 +91,9 @@ class Request:
 
     @property
     def model(self) -> str:
-        return text_at({"model": self.values.get("model")}, "model")[:200]
+        outer = self.wrappers[0][1].get("model") if self.wrappers else None
+        named = self.values.get("model") or (outer and decode(outer))
+        return named[:200] if isinstance(named, str) else ""
 
     @property
     def opening(self) -> str:
@@ -120,7 +122,7 @@ class Request:
             elif name in fields:
                 chunks += [b",", encode(name), b":", fields[name].raw]
         body = b"".join([b"{", *chunks[1:], b"}"])
-        for name, outer in reversed(list(zip(self.dialect.wrapper, self.wrappers, strict=False))):
+        for name, outer in reversed(self.wrappers):
             body = encode({**outer, name: msgspec.Raw(body)})
         return body
 
@@ -163,11 +165,12 @@ def read_request(
 def _read(body: bytes, dialect: Dialect, seed: int, quick_bytes: int | None) -> Request:
     key = dialect.history_key
     source, wrappers = split(body, key, seed, quick_bytes), []
-    if key not in source.fields and dialect.wrapper:
+    nesting = next((path for path in dialect.nestings if path[0] in source.fields), None)
+    if key not in source.fields and nesting:
         inner = body
-        for name in dialect.wrapper:
-            wrappers.append(split_object(inner))
-            inner = bytes(wrappers[-1].get(name, b"{}"))
+        for name in nesting:
+            wrappers.append((name, outer := split_object(inner)))
+            inner = bytes(outer.get(name, b"{}"))
         source = split(inner, key, seed, quick_bytes)
     if key not in source.fields:
         raise UnreadableRequest(f'the body has no "{key}"')

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from fairlead.proxy.agents.kinds import AGENTS, kind_of
+from fairlead.proxy.agents.kinds.agent import Launch, Redirect
 from fairlead.proxy.agents.running.child import end_like, run_child
 from fairlead.proxy.cli.options import (
     add_config_options,
@@ -67,9 +68,12 @@ def run(args: argparse.Namespace) -> int:
         sidecar = Sidecar(private_settings(settings, wiring, agent.env), outbound_variables(agent.env))
         try:
             urls = {setting: sidecar.origin + path for setting, path in wiring.paths.items()}
-            launch = agent.launch(urls, Path(scratch)) if urls else None
-            command = [program, *(launch.arguments if launch else arguments)]
-            status = run_child(command, {**os.environ, **(launch.variables if launch else {})})
+            launch = (
+                agent.launch(Redirect(urls, Path(scratch), settings.upstream))
+                if urls
+                else Launch(arguments, {})
+            )
+            status = run_child([program, *launch.arguments], {**os.environ, **launch.variables})
         except OSError as error:
             _say([f"cannot run {name}: {error.strerror}."])
             return _CANNOT_RUN

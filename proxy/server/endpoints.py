@@ -32,6 +32,7 @@ ANTHROPIC = "https://api.anthropic.com"
 OPENAI = "https://api.openai.com"
 GEMINI = "https://generativelanguage.googleapis.com"
 CHATGPT = "https://chatgpt.com"
+CODE_ASSIST = "https://cloudcode-pa.googleapis.com"
 
 _MODEL = r"(?P<model>[^/]+?)"
 _GENERATE = r":(generateContent|streamGenerateContent|countTokens)"
@@ -43,6 +44,7 @@ _PATHS = (
     _Path(rf"/(publishers/[^/]+/models|endpoints)/{_MODEL}{_GENERATE}", "gemini", "vertex"),
     _Path(rf"/v1\w*/(models|tunedModels)/{_MODEL}{_GENERATE}", "gemini", None, GEMINI + "{}"),
     _Path(rf"/(models|tunedModels)/{_MODEL}{_GENERATE}", "gemini", None, GEMINI + "/v1beta{}"),
+    _Path(rf"/v1internal{_GENERATE}", "gemini", None, CODE_ASSIST + "{}"),
     # A Bedrock model may be an ARN, and not every client escapes its slash.
     _Path(r"/model/(?P<model>.+)/(converse|converse-stream|count-tokens)", "bedrock", "bedrock"),
     _Path(r"/model/(?P<model>.+)/(invoke|invoke-with-response-stream)", "anthropic", "bedrock"),

@@ -10,7 +10,15 @@ from yarl import URL
 from fairlead.proxy.config.errors import did_you_mean
 from fairlead.proxy.config.routes import Route, Routes
 from fairlead.proxy.server.credentials import issuers
-from fairlead.proxy.server.endpoints import ANTHROPIC, CHATGPT, GEMINI, OPENAI, Endpoint, endpoint_at
+from fairlead.proxy.server.endpoints import (
+    ANTHROPIC,
+    CHATGPT,
+    CODE_ASSIST,
+    GEMINI,
+    OPENAI,
+    Endpoint,
+    endpoint_at,
+)
 from fairlead.proxy.server.errors import Rejection
 
 _ISSUER_AT = {ANTHROPIC: "Anthropic", OPENAI: "OpenAI", CHATGPT: "OpenAI", GEMINI: "Google"}
@@ -86,6 +94,8 @@ def _default_url(endpoint: Endpoint | None, path: str, query: str, headers: Mapp
         url = endpoint.home
     elif path.startswith("/backend-api/"):
         url = CHATGPT + path
+    elif path.startswith(("/v1internal:", "/v1internal/")):
+        url = CODE_ASSIST + path  # Gemini CLI, after a Google login.
     else:
         origin = _origin_shown_by(headers, query)
         url = origin and origin + path

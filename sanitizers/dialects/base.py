@@ -20,8 +20,8 @@ class Dialect(ABC):
     history_key: ClassVar[str] = "messages"
     # The other top-level fields that the model reads.
     preamble_keys: ClassVar[tuple[str, ...]]
-    # Where a counting request may nest the real one.
-    wrapper: ClassVar[tuple[str, ...]] = ()
+    # The paths at which a body may nest the real request, as counting requests do.
+    nestings: ClassVar[tuple[tuple[str, ...], ...]] = ()
     mark_key: ClassVar[str | None] = None
     # Whether the provider reads neighbours of one role as a single message.
     merges_neighbours: ClassVar[bool] = True

@@ -24,7 +24,7 @@ _FORMATS = {"pdf": PDF, "txt": "text/plain", "md": "text/markdown", "csv": "text
 class Bedrock(Dialect):
     name = "bedrock"
     preamble_keys = ("system", "toolConfig")
-    wrapper = ("input", "converse")
+    nestings = (("input", "converse"),)
     merges_neighbours = False
 
     def read_message(self, node: Object, origin: Origin, read: ContentReader) -> Message | None:

@@ -20,7 +20,8 @@ class Gemini(Dialect):
     name = "gemini"
     history_key = "contents"
     preamble_keys = ("systemInstruction", "system_instruction", "tools", "contents")
-    wrapper = ("generateContentRequest",)
+    # The second is Code Assist's, which Gemini CLI calls after a Google login.
+    nestings = (("generateContentRequest",), ("request",))
     merges_neighbours = False
 
     def read_message(self, node: Object, origin: Origin, read: ContentReader) -> Message | None:

@@ -1,6 +1,6 @@
 """Tells the dialect of a saved request, which comes with no path. Foreign parts must not mislead it."""
 
-from fairlead.sanitizers.jsonio import Json, Object, text_at
+from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at
 from fairlead.sanitizers.profiles import DialectName
 
 _BEDROCK_KEYS = {"toolConfig", "inferenceConfig", "modelId", "additionalModelRequestFields"}
@@ -9,7 +9,7 @@ _CHAT_KEYS = {"max_completion_tokens", "response_format", "stream_options", "rea
 
 
 def guess_dialect(body: Object) -> DialectName | None:
-    if "contents" in body or "generateContentRequest" in body:
+    if "contents" in body or "generateContentRequest" in body or "contents" in object_at(body, "request"):
         return "gemini"
     if "messages" not in body:
         return "responses" if "input" in body else None

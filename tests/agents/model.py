@@ -10,9 +10,12 @@ _WORDS = "rope sail mast keel deck helm knot wind tide hull line boom spar reef 
 
 
 def prose(tokens, seed):
-    """Never the same twice, since agents stop a model that repeats itself."""
+    """Never the same twice, since agents stop a model that repeats itself.
+
+    It has no spaces, at which the stand-in would cut its stream into thousands of events.
+    """
     dice = random.Random(seed)
-    return "\n".join(" ".join(dice.choices(_WORDS.split(), k=16)) for _ in range(tokens // 20))
+    return "\n".join("\t".join(dice.choices(_WORDS.split(), k=16)) for _ in range(tokens // 20))
 
 
 class Worker:

@@ -1,6 +1,8 @@
 """What is particular to Codex, OpenCode and Gemini CLI."""
 
+import base64
 import json
+import time
 import tomllib
 
 import pytest
@@ -29,6 +31,33 @@ def test_codex_with_a_provider_of_the_users_own_compacts_by_prompt(codex, provid
     assert {record["status"] for record in run.records} == {200}
     last = provider.accepted[-1]
     assert (last.path, last.body["reasoning"]["effort"]) == ("/team/v1/responses", "high")
+
+
+def test_a_codex_subscription_passes_like_a_key(codex, provider, dead_end):
+    claims = {"exp": int(time.time()) + 86400, "https://api.openai.com/auth": {"chatgpt_account_id": "own"}}
+    token = "e30." + base64.urlsafe_b64encode(json.dumps(claims).encode()).decode().rstrip("=") + ".x"
+    tokens = {"id_token": token, "access_token": token, "refresh_token": "x", "account_id": "own"}
+    codex.write(
+        ".codex/auth.json", {"tokens": tokens, "last_refresh": time.strftime("%FT%TZ", time.gmtime())}
+    )
+    backend = f"{provider.url}/backend-api"
+    codex.configure(provider=f'chatgpt_base_url = "{backend}"\nopenai_base_url = "{backend}/codex"')
+    del codex.env["CODEX_API_KEY"]
+    account = {
+        "id": "own",
+        "workspace_backend_origin": dead_end.replace("http", "https"),
+        "account_routing_override": "NO_CONSTRAINT",
+    }
+    provider.pages["/backend-api/wham/accounts/check"] = {"accounts": [account]}
+    Worker(codex, steps=1)
+    assert codex.through("Hello.").status == 0
+    codex.poison()
+
+    run = codex.through("Go on.", resume=True)
+
+    last = provider.accepted[-1]
+    assert run.status == 0 and run.changes and last.path == "/backend-api/codex/responses", run
+    assert (last.headers["authorization"], last.headers["chatgpt-account-id"]) == (f"Bearer {token}", "own")
 
 
 def test_codex_takes_its_lasting_settings(codex, proxy):
@@ -68,6 +97,23 @@ def test_gemini_still_infers_its_login_from_a_key(gemini, provider):
 
     assert run.status == 0 and provider.accepted[-1].headers["x-goog-api-key"] == KEY, run
     assert json.loads((gemini.home / ".gemini/settings.json").read_text()) == json.loads(settings)
+
+
+def test_gemini_is_repaired_after_a_google_login(gemini, provider):
+    gemini.configure(login="oauth-personal")
+    login = {"GOOGLE_GENAI_USE_GCA": "true", "GOOGLE_CLOUD_ACCESS_TOKEN": "made-up"}
+    gemini.env |= login | {"CODE_ASSIST_ENDPOINT": provider.url}
+    tier = {"currentTier": {"id": "standard-tier"}, "cloudaicompanionProject": "own"}
+    provider.pages["/v1internal:loadCodeAssist"] = tier
+    assert gemini.direct("Hello.").status == 0
+    gemini.poison()
+
+    run = gemini.through("Go on.", resume=True)
+
+    last = provider.accepted[-1]
+    assert run.status == 0 and run.changes and run.records[-1]["model"] == last.model, run
+    assert (last.path, last.body["project"]) == ("/v1internal:streamGenerateContent", "own")
+    assert last.headers["authorization"] == "Bearer made-up"
 
 
 def test_gemini_takes_its_lasting_settings(gemini, proxy):

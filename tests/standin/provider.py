@@ -14,7 +14,7 @@ from tests.standin.cache import PromptCache, Usage
 from tests.standin.checks import check
 from tests.standin.quirks import Quirks
 from tests.standin.refusal import Refusal
-from tests.standin.replies import anthropic, bedrock, chat, gemini, invoke, responses
+from tests.standin.replies import anthropic, bedrock, chat, code_assist, gemini, invoke, responses
 from tests.standin.replies.reply import Answer, Reply
 from tests.standin.seen import Seen
 
@@ -31,6 +31,7 @@ _ROUTES = (
     (r"/responses(/input_tokens|/compact)?", "responses", None, responses),
     (rf"/publishers/google/models/{_MODEL}:(\w+Content|countTokens)", "gemini", "vertex", gemini),
     (rf"/models/{_MODEL}:(\w+Content|countTokens)", "gemini", None, gemini),
+    (r"/v1internal:(\w+Content|countTokens)", "gemini", None, code_assist),
 )
 _COUNTING = re.compile(r"count[-_]?tokens|input_tokens", re.IGNORECASE)
 _STREAMING = re.compile(r"(:streamGenerateContent|-stream)$")
@@ -76,6 +77,8 @@ class Provider:
         self.respond = lambda attempt: DEFAULT_REPLY
         # Seconds between the events of a stream.
         self.pace = 0
+        # The JSON at other paths, such as those that a login needs.
+        self.pages = {}
         self._script = deque()
         self._cache = PromptCache()
 
@@ -135,6 +138,8 @@ class Provider:
                 return await self._answer(request, attempt, self.quirks.host or host, shape)
         if request.headers.get("upgrade", "").lower() == "websocket":
             attempt.status = 426
+        elif request.path in self.pages:
+            return web.json_response(self.pages[request.path])
         elif request.path.endswith("/models"):
             return web.json_response({"object": "list", "data": [{"id": "stand-in", "object": "model"}]})
         else:
@@ -147,7 +152,7 @@ class Provider:
         try:
             attempt.seen = check(
                 attempt.dialect,
-                attempt.raw,
+                json.dumps(attempt.body["request"]).encode() if shape is code_assist else attempt.raw,
                 replace(self.quirks, host=host),
                 model=attempt.model,
                 counting=attempt.counting,

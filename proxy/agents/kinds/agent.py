@@ -25,6 +25,16 @@ class Outlet:
 
 
 @dataclass(frozen=True, slots=True)
+class Redirect:
+    # The new value of each outlet's setting.
+    urls: Mapping[str, str]
+    # A private folder that lasts as long as the run.
+    scratch: Path
+    # Set if the proxy sends everything there, and not where it went before.
+    upstream: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Launch:
     arguments: Sequence[str]
     variables: Mapping[str, str]
@@ -51,9 +61,8 @@ class Agent(ABC):
     def lasting(self, origin: str) -> str:
         """The settings that point the agent at a proxy for good, with comments on where they go."""
 
-    def launch(self, urls: Mapping[str, str], scratch: Path) -> Launch:
-        """How to start with these URLs, by setting. Files that this takes go in `scratch`."""
-        return Launch(self.arguments, {**urls, **self.no_proxy()})
+    def launch(self, to: Redirect) -> Launch:
+        return Launch(self.arguments, {**to.urls, **self.no_proxy()})
 
     def no_proxy(self) -> dict[str, str]:
         """A company's outbound proxy cannot reach this machine's loopback."""

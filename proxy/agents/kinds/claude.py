@@ -2,12 +2,11 @@
 
 import json
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
-from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet
+from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet, Redirect
 from fairlead.proxy.agents.kinds.reading import (
     comment,
     dig,
@@ -22,6 +21,7 @@ from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.jsonio import Object, object_at
 
 BASE_URL = "ANTHROPIC_BASE_URL"
+_ANTHROPIC = "https://api.anthropic.com"
 # The variable that switches a cloud on, and the one that holds its base URL.
 _CLOUDS = {
     "CLAUDE_CODE_USE_BEDROCK": "ANTHROPIC_BEDROCK_BASE_URL",
@@ -73,12 +73,12 @@ class ClaudeCode(Agent):
             doubt = "Claude Code presents a client certificate, which Fairlead cannot"
         return [replace(outlet, doubt=doubt or outlet.doubt)]
 
-    def launch(self, urls: Mapping[str, str], scratch: Path) -> Launch:
-        variables = {**urls, **self.no_proxy(), **self._restored()}
+    def launch(self, to: Redirect) -> Launch:
+        variables = {**to.urls, **self.no_proxy(), **self._restored(to.upstream)}
         if not variables.keys() & self._sources.keys():
             return Launch(self.arguments, variables)
         # Only the last --settings counts, so the user's own goes into ours.
-        file = scratch / "settings.json"
+        file = to.scratch / "settings.json"
         file.write_text(json.dumps(merged(self._flag_settings(), {"env": variables})))
         given = last_option(self.arguments, "--settings")
         start, end = (given.start, given.end) if given else (0, 0)
@@ -100,7 +100,7 @@ class ClaudeCode(Agent):
     def _outlet(self) -> Outlet:
         cloud = next((name for switch, name in _CLOUDS.items() if self._is_on(switch)), None)
         if cloud is None:
-            return self.variable(BASE_URL, "https://api.anthropic.com", self._sources)
+            return self.variable(BASE_URL, _ANTHROPIC, self._sources)
         outlet = self.variable(cloud, "", self._sources)
         signs = not (self.env.get("AWS_BEARER_TOKEN_BEDROCK") or self._is_on("CLAUDE_CODE_SKIP_BEDROCK_AUTH"))
         if "BEDROCK" in cloud and signs:
@@ -108,10 +108,10 @@ class ClaudeCode(Agent):
             return replace(outlet, doubt=doubt)
         return outlet if outlet.url else replace(outlet, doubt="the cloud's host is not known")
 
-    def _restored(self) -> dict[str, str]:
+    def _restored(self, upstream: str | None = None) -> dict[str, str]:
         """Older releases switch tool search off behind any base URL, in case a gateway drops its blocks."""
         outlet = self._outlet()
-        direct = outlet.setting == BASE_URL and urlsplit(outlet.url).hostname == "api.anthropic.com"
+        direct = outlet.setting == BASE_URL and (upstream or outlet.url).rstrip("/") == _ANTHROPIC
         return {"ENABLE_TOOL_SEARCH": "true"} if direct and "ENABLE_TOOL_SEARCH" not in self.env else {}
 
     def _apply(self, source: Path | str, settings: Object | None = None) -> None:

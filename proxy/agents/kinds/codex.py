@@ -2,10 +2,10 @@
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 
-from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet
+from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet, Redirect
 from fairlead.proxy.agents.kinds.reading import (
     comment,
     dig,
@@ -42,8 +42,8 @@ class Codex(Agent):
         # A key goes to OpenAI and a subscription to ChatGPT, and the user may yet log in with either.
         return [Outlet(".".join(keys), str(url or "https://api.openai.com/v1"), source, by_request=not url)]
 
-    def launch(self, urls: Mapping[str, str], scratch: Path) -> Launch:
-        ours = [word for key, url in urls.items() for word in ("-c", f"{key}={url}")]
+    def launch(self, to: Redirect) -> Launch:
+        ours = [word for key, url in to.urls.items() for word in ("-c", f"{key}={url}")]
         # The last override of a key wins.
         place = given.end if (given := last_option(self.arguments, "-c", "--config")) else 0
         return Launch([*self.arguments[:place], *ours, *self.arguments[place:]], self.no_proxy())

@@ -1,11 +1,10 @@
 """Gemini CLI. Each way of logging in has a variable of its own, which a `.env` file may set."""
 
 import sys
-from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
-from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet
+from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet, Redirect
 from fairlead.proxy.agents.kinds.reading import (
     comment,
     dig,
@@ -54,22 +53,21 @@ class GeminiCli(Agent):
             replace(each, doubt=doubt) if each.setting in added and not trusted else each for each in outlets
         ]
 
-    def launch(self, urls: Mapping[str, str], scratch: Path) -> Launch:
-        variables = {**urls, **self.no_proxy()}
+    def launch(self, to: Redirect) -> Launch:
+        variables = {**to.urls, **self.no_proxy()}
         headless = has_flag(self.arguments, "-p", "--prompt") or not (sys.stdin and sys.stdin.isatty())
-        if headless and BASE_URL in urls and self._has_key and not self._login():
+        if headless and BASE_URL in to.urls and self._has_key and not self._login():
             # Given a base URL, it no longer infers the login from the key: "Invalid auth method selected".
             variables["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
         return Launch(self.arguments, variables)
 
     def lasting(self, origin: str) -> str:
-        text = exports({_VERTEX_URL if self._login() == "vertex-ai" else BASE_URL: origin})
+        others = {"vertex-ai": _VERTEX_URL, "oauth-personal": _LOGIN_URL}
+        text = exports({others.get(str(self._login()), BASE_URL): origin})
         if not self._login():
             login = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
             need = f"With a base URL, {self._home / '.gemini/settings.json'} must name the login:"
             text += f"\n{comment(need)}\n{comment(login)}"
-        elif self._login() == "oauth-personal":
-            text += "\n# A Google login goes to another host, which only `fairlead run gemini` points here."
         return text
 
     def _login(self) -> Json:

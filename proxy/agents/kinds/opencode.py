@@ -8,7 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
-from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet
+from fairlead.proxy.agents.kinds.agent import Agent, Launch, Outlet, Redirect
 from fairlead.proxy.agents.kinds.reading import (
     before_separator,
     dig,
@@ -60,13 +60,15 @@ class OpenCode(Agent):
                 outlets.append(found.pop())
         return outlets
 
-    def launch(self, urls: Mapping[str, str], scratch: Path) -> Launch:
+    def launch(self, to: Redirect) -> Launch:
         text = self.env.get(_INLINE) or "{}"
         # Unlike the other agents, it allows a trailing comma.
         inline = parse_json(text) or parse_json(re.sub(r",(\s*[}\]])", r"\1", text))
         if not inline and text.strip() != "{}":
             raise UserError(f"{_INLINE} must hold a JSON object, so that Fairlead can add to it")
-        return Launch(self.arguments, {_INLINE: json.dumps(merged(inline, _config(urls))), **self.no_proxy()})
+        return Launch(
+            self.arguments, {_INLINE: json.dumps(merged(inline, _config(to.urls))), **self.no_proxy()}
+        )
 
     def lasting(self, origin: str) -> str:
         versions = {"anthropic": "/v1", "openai": "/v1", "google": "/v1beta"}

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fairlead.proxy.agents.kinds import ClaudeCode, Codex, GeminiCli, OpenCode, SdkProgram, kind_of
+from fairlead.proxy.agents.kinds.agent import Redirect
 from fairlead.proxy.agents.running.wiring import private_settings, wire
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
@@ -22,7 +23,8 @@ class Plan:
         self.notes = " ".join(agent.notes + wiring.notes)
         self.paths = wiring.paths
         self.routes = build_routes(private_settings(Settings(upstream=upstream), wiring, agent.env))
-        launch = agent.launch({name: ORIGIN + path for name, path in wiring.paths.items()}, agent.home)
+        urls = {name: ORIGIN + path for name, path in wiring.paths.items()}
+        launch = agent.launch(Redirect(urls, agent.home, upstream))
         self.arguments, self.variables = list(launch.arguments), launch.variables
 
     def sends(self, setting, path, **headers):
@@ -136,6 +138,9 @@ class TestClaudeCode:
     )
     def test_tool_search_is_only_restored_where_fairlead_would_have_cost_it(self, user, own):
         assert "ENABLE_TOOL_SEARCH" not in Plan(user.survey(ClaudeCode, **own)).variables
+
+    def test_tool_search_is_not_forced_on_another_upstream(self, user):
+        assert "ENABLE_TOOL_SEARCH" not in Plan(user.survey(ClaudeCode), "https://gw.example").variables
 
     def test_each_settings_file_beats_those_before_it(self, user):
         local = [user.project / f".claude/{name}.json" for name in ("settings", "settings.local")]
@@ -257,6 +262,7 @@ class TestGeminiCli:
 
         url = plan.sends("CODE_ASSIST_ENDPOINT", "/v1internal:loadCodeAssist")
         assert url == "https://cloudcode-pa.googleapis.com/v1internal:loadCodeAssist"
+        assert find_destination(plan.routes, "/v1internal:loadCodeAssist", "", {}).url == url
         assert "GEMINI_CLI_AUTH_OVERRIDE" not in plan.variables
 
     def test_a_container_is_not_pointed_at_our_loopback(self, user):

@@ -1,0 +1,24 @@
+"""After a Google login, Gemini CLI wraps its request in another."""
+
+import json
+import urllib.request
+
+
+def post(proxy, parts):
+    inner = {"contents": [{"role": "user", "parts": parts}]}
+    body = json.dumps({"model": "gemini-3.8-flash", "project": "own", "request": inner}).encode()
+    urllib.request.urlopen(f"{proxy.url}/v1internal:generateContent", body).close()
+    return body
+
+
+def test_a_sound_request_arrives_as_it_was_sent(proxy, provider):
+    assert post(proxy, [{"text": "Hello."}]) == provider.attempts[0].raw
+
+
+def test_a_broken_one_is_repaired_inside_its_wrapper(proxy, provider):
+    post(proxy, [{"text": "Hello."}, {}])
+
+    (attempt,) = provider.attempts
+    assert attempt.status == 200 and attempt.body["project"] == "own" and "Hello." in provider.seen.text
+    record = proxy.record()
+    assert record.model == "gemini-3.8-flash" and record.usage.input_tokens == provider.seen.tokens
