@@ -4,12 +4,14 @@ import zlib
 from dataclasses import dataclass, field
 
 from fairlead.sanitizers.parts import Part
+from tests.sanitizers.media.samples import encode, flag, noise
 from tests.standin import media
 from tests.standin.wire import WIRES
 
 A, C, R, G, B = WIRES.values()
 PNG, JPEG, PDF = media.png(), media.jpeg(), media.pdf()
 NOISE = media.image(size=(64, 64), noise=True)
+ANIMATION = encode(flag(), "GIF", save_all=True, append_images=[noise()])
 
 
 def scrambled(png):
@@ -148,6 +150,7 @@ CASES = {
     "corrupt-image": case(A, asked, [A.image(NOISE[:2000])], [A.image(NOISE + b"trailing bytes")]),
     "verify-images": case(A, asked, [A.image(scrambled(NOISE)), A.image(PNG)], [A.image(NOISE)]),
     "convert-image": case(A, asked, [A.image(media.image("BMP"), "image/bmp"), WIDE], [A.image(media.png(size=(100, 10)))], max_image_side=100),
+    "animated-gif": case(C, asked, [C.image(ANIMATION, "image/gif")], [C.image(encode(flag(), "GIF"), "image/gif")]),
     "broken-pdf": case(A, asked, [A.document(media.pdf(password="x")), A.document(b"%PDF-1.7 cut")], [A.document(PDF)]),
     "encrypted-pdf": case(A, asked, [A.document(media.restricted_pdf())], [A.document(PDF)]),
     "long-pdf": case(A, asked, [A.document(media.pdf(4))], [A.document(media.pdf(3))], max_pdf_pages=3),
