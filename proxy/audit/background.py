@@ -8,6 +8,9 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
+# Loading the database's libraries competes for the interpreter, so the server gets to be ready first.
+HEAD_START_SECONDS = 0.15
+
 
 async def detached(work: Callable[[], T]) -> T:
     """Python waits for an executor's threads at exit, and one of ours may hang on a silent database."""

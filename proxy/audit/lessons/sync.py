@@ -6,7 +6,7 @@ from functools import partial
 
 import structlog
 
-from fairlead.proxy.audit.background import detached, wait_for
+from fairlead.proxy.audit.background import HEAD_START_SECONDS, detached, wait_for
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.recovery.lessons import Lesson, LessonBook, Scope
@@ -68,6 +68,7 @@ class LessonSync:
         self._wake.set()
 
     async def _run(self) -> None:
+        await wait_for(self._wake, HEAD_START_SECONDS)
         while True:
             self._wake.clear()
             done, self._next_done = self._next_done, asyncio.Event()

@@ -8,10 +8,10 @@ import contextlib
 import os
 import time
 from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import msgspec
-from filelock import FileLock
 
 from fairlead.proxy.audit.entries import Entry, Purge
 from fairlead.proxy.records.private import private_dir, write_private
@@ -68,7 +68,7 @@ class Spool:
             if start + len(lines) > SEAL_BYTES:
                 self._seal()
 
-    def delivering(self, wait: float) -> FileLock:
+    def delivering(self, wait: float) -> AbstractContextManager[object]:
         """Hold this while working through `files`."""
         return self._locked("deliver", wait)
 
@@ -102,6 +102,8 @@ class Spool:
         with contextlib.suppress(FileNotFoundError):
             self._open.rename(self.folder / f"{time.time_ns():020}-{os.urandom(4).hex()}.jsonl")
 
-    def _locked(self, name: str, wait: float) -> FileLock:
+    def _locked(self, name: str, wait: float) -> AbstractContextManager[object]:
+        from filelock import FileLock
+
         private_dir(self.folder.parent)
         return FileLock(private_dir(self.folder) / f"{name}.lock", timeout=wait, mode=0o600)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 import structlog
 
-from fairlead.proxy.audit.background import detached, wait_for
+from fairlead.proxy.audit.background import HEAD_START_SECONDS, detached, wait_for
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.writing.losses import Losses
 from fairlead.proxy.audit.writing.packer import Packer
@@ -98,6 +98,7 @@ class Writer:
             self.losses.report()
 
     async def _keep_delivering(self) -> None:
+        await asyncio.sleep(HEAD_START_SECONDS)
         while True:
             self._spooled.clear()
             await self._deliver(wait=0)
