@@ -59,7 +59,7 @@ class Draft:
 
 
 def users_texts(message: Message) -> Iterable[Text]:
-    for part in message.parts if message.role == "user" else ():
+    for part in message.parts if message.role == "user" and not _was_a_system_message(message) else ():
         if isinstance(part, Text) and not notes.is_ours(part.text) and not part.text.startswith(_AGENTS_OWN):
             yield part
 
@@ -83,5 +83,12 @@ def _kind_of(message: Message, before: Message | None) -> Kind:
         return "system" if message.role == "system" else "other"
     if any(users_texts(message)):
         return "prompt"
+    if _was_a_system_message(message):
+        return "system"
     has_text = any(isinstance(part, Text) for part in message.parts)
     return "prompt" if message.attachments and not has_text and not (before and before.results) else "other"
+
+
+def _was_a_system_message(message: Message) -> bool:
+    first = message.parts[0] if message.parts else None
+    return isinstance(first, Text) and first.text == notes.SYSTEM_FOLLOWS

@@ -5,6 +5,7 @@ from itertools import pairwise
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Entry, users_texts
 from fairlead.budget.meter import Meter
+from fairlead.sanitizers import notes
 from fairlead.sanitizers.parts import Text
 
 # The indexes of entries that go together or not at all.
@@ -85,7 +86,11 @@ class Layout:
 def text_cost(entry: Entry, meter: Meter) -> Cost:
     """What a message costs with no more than its text."""
     return entry.cost.minus(
-        total(meter.part(part) for part in entry.message.parts if not isinstance(part, Text))
+        total(
+            meter.part(part)
+            for part in entry.message.parts
+            if not isinstance(part, Text) or notes.is_fenced(part)
+        )
     )
 
 

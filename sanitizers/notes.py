@@ -6,12 +6,17 @@ from fairlead.sanitizers.parts import Part, Reasoning, Text
 
 _OPENING = "[fairlead: "
 _PLACEHOLDER = re.compile(re.escape(_OPENING) + r"[^\]\n]{1,300}\]")
+_FENCED = re.compile(_PLACEHOLDER.pattern + "\n```")
 _BACKTICKS = re.compile("`{3,}")
 _UNSAFE = re.compile(r"[^\w.:/+-]+", re.ASCII)
 
 
 def note(words: str) -> str:
     return f"{_OPENING}{words}]"
+
+
+# Opens a system message that had to become a user's.
+SYSTEM_FOLLOWS = note("a system message follows")
 
 
 def is_ours(text: str) -> bool:
@@ -42,6 +47,11 @@ def fenced(label: str, content: str) -> str:
     """The fence is longer than any run of backticks inside, so the content cannot close it."""
     fence = "`" * (max(map(len, _BACKTICKS.findall(content)), default=2) + 1)
     return f"{note(label)}\n{fence}\n{content}\n{fence}"
+
+
+def is_fenced(part: Part) -> bool:
+    """Whether it is a file's or a tool's content that became text."""
+    return isinstance(part, Text) and _FENCED.match(part.text) is not None
 
 
 def head_and_tail(text: str, keep: int, ref: str = "") -> str:

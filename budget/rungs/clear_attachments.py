@@ -1,4 +1,7 @@
-"""Rung 3: images, documents and blocks that we don't know, also inside tool results."""
+"""Rung 3: images, documents and blocks that we don't know, also inside tool results.
+
+A file or an orphaned output that became fenced text is still no user's text, and goes with them.
+"""
 
 from fairlead.budget.rungs.rung import Replacement, Rung
 from fairlead.sanitizers import notes
@@ -13,11 +16,12 @@ def _targets(message: Message) -> list[Part]:
     return [
         part
         for part in message.leaves()
-        if isinstance(part, Attachment | Opaque) and part.origin is not message.origin
+        if (isinstance(part, Attachment | Opaque) and part.origin is not message.origin)
+        or (notes.is_fenced(part) and part in message.parts)
     ]
 
 
-def _clear(part: Attachment | Opaque) -> Replacement:
+def _clear(part: Part) -> Replacement:
     noun = part.noun if isinstance(part, Attachment) else "attachment"
     new = notes.placeholder(part, f"{noun} cleared to make room")
     return Replacement(new, f"old {noun}", new.text)

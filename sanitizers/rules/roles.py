@@ -73,7 +73,7 @@ def _as_user(message: Message, why: str) -> Edit:
     lossy = len(parts) < len(message.parts) or _has_settings(message)
     if not parts:
         return dropped(why, lossy)
-    label = [notes.made(notes.note("a system message follows"))] * bool(texts)
+    label = [notes.made(notes.SYSTEM_FOLLOWS)] * bool(texts)
     return repaired(Message("user", [*label, *parts], message.origin), why, lossy)
 
 

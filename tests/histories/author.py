@@ -28,6 +28,8 @@ class History:
     prompts: list = field(default_factory=list)
     outputs: list = field(default_factory=list)
     image_widths: list = field(default_factory=list)
+    # The index in `prompts` at which the last turn starts.
+    last_turn: int = 0
     layout: dict = field(default_factory=dict)
 
     def body(self, end=None):
@@ -75,6 +77,7 @@ class Author:
             history.fields["system"] = "Be brief."
         self.add(self.opening())
         for turn in reversed(range(self.pick(*range(1, self.turns + 1)))):
+            history.last_turn = len(history.prompts)
             self.add(self.prompt(), ends=True)
             for _ in range(self.pick(0, 1, 2)):
                 self.add(self.step(), ends=True)

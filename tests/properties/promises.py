@@ -51,3 +51,11 @@ def assert_nothing_is_lost(history, seen):
     for output in history.outputs:
         assert stem(output) in everything
     assert Counter(media.size_of(image)[0] for image in seen.images) == Counter(history.image_widths)
+
+
+def assert_the_newest_prompt_is_kept(history, seen):
+    """What a user says in the middle of a turn starts a new one only where the API lets it stand alone."""
+    texts = [
+        piece.text for piece in seen.of("text", "user") if not piece.text.startswith("[fairlead: earlier")
+    ]
+    assert any(prompt in text for prompt in history.prompts[history.last_turn :] for text in texts)

@@ -2,7 +2,7 @@ from hypothesis import strategies as st
 
 from fairlead.proxy import Unfittable
 from tests import histories
-from tests.properties.promises import accepted, for_any, repaired
+from tests.properties.promises import accepted, assert_the_newest_prompt_is_kept, for_any, repaired
 
 
 def bulky(wire, turns=6):
@@ -28,7 +28,7 @@ def test_under_any_budget_it_fits_is_acceptable_and_keeps_the_newest_prompt(wire
     assert result.tokens_sent <= budget
     # The stand-in's own count is cruder, and differs.
     assert seen.tokens <= budget * 1.3 + 1200 * len(seen.images + seen.documents)
-    assert history.prompts[-1] in seen.said("user")
+    assert_the_newest_prompt_is_kept(history, seen)
     assert "Be brief." in seen.said("system") or "system" not in history.fields
 
     again = repaired(wire, result.body, budget_tokens=budget)

@@ -11,7 +11,12 @@ from fairlead.proxy.records.record import Attempt, RequestRecord
 from fairlead.proxy.recovery.lessons import LessonBook
 from fairlead.proxy.recovery.mender import Mender, Refusal
 from tests import histories, standin
-from tests.properties.promises import assert_nothing_is_lost, for_any, repaired
+from tests.properties.promises import (
+    assert_nothing_is_lost,
+    assert_the_newest_prompt_is_kept,
+    for_any,
+    repaired,
+)
 from tests.standin import Quirks, check, seals
 from tests.standin.wire import WIRES
 
@@ -61,7 +66,7 @@ def test_any_history_is_brought_inside_any_window(wire, data):
     history = data.draw(histories.broken(wire, turns=6, bulky=True))
     quirks = Quirks(window=data.draw(st.sampled_from([3000, 5000, 9000])))
     seen, _ = asyncio.run(converse(wire, history.raw(), quirks, LessonBook()))
-    assert history.prompts[-1] in seen.said("user")
+    assert_the_newest_prompt_is_kept(history, seen)
 
 
 @for_any(20)

@@ -35,12 +35,16 @@ def test_without_a_budget_each_request_extends_the_last(wire, data):
 @for_any(25)
 def test_under_a_budget_the_past_changes_only_when_the_new_messages_do_not_fit(wire, data):
     history, budget = data.draw(bulky(wire)), data.draw(budgets())
-    results = [repaired(wire, history.raw(end), budget_tokens=budget) for end in history.ends]
-    whole = [repaired(wire, history.raw(end), budget_tokens=10**9).tokens_sent for end in history.ends]
-    seen = [accepted(wire, result.body) for result in results]
-    for n in range(1, len(results)):
-        if results[n - 1].tokens_sent + whole[n] - whole[n - 1] <= budget:
-            assert seen[n].pieces[: len(seen[n - 1].pieces)] == seen[n - 1].pieces
+    whole = [repaired(wire, history.raw(end), budget_tokens=10**9) for end in history.ends]
+    fitted = [repaired(wire, history.raw(end), budget_tokens=budget) for end in history.ends]
+    for (whole_before, before), (whole_after, after) in itertools.pairwise(zip(whole, fitted, strict=True)):
+        # With no reply after it, a later request does not show where the earlier one ended.
+        first_new = accepted(wire, whole_after.body).pieces[len(accepted(wire, whole_before.body).pieces)]
+        # The system prompt and the tools are rounded up to a 32nd of the budget.
+        fits = before.tokens_sent + whole_after.tokens_sent - whole_before.tokens_sent <= budget * 31 / 32
+        earlier, later = accepted(wire, before.body).pieces, accepted(wire, after.body).pieces
+        if fits and first_new.role == "assistant":
+            assert later[: len(earlier)] == earlier
 
 
 @for_any(25)

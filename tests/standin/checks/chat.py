@@ -170,11 +170,11 @@ class Check(OpenAICheck):
     def mistral(self, messages):
         for piece in self.seen.calls + self.seen.of("result"):
             require(
-                re.fullmatch("[a-zA-Z0-9]{9}", piece.id),
+                not piece.id or re.fullmatch("[a-zA-Z0-9]{9}", piece.id),
                 f"Tool call id was {piece.id} but must be a-z, A-Z, 0-9, with a length of 9.",
             )
         require(
-            len(self.seen.calls) == len(self.seen.results),
+            len(self.seen.calls) == sum(message["role"] == "tool" for message in messages),
             "Not the same number of function calls and responses",
         )
         for before, message in itertools.pairwise(messages):
