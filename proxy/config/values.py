@@ -67,6 +67,8 @@ def _valkey_url(url: SecretStr) -> SecretStr:
     server = r"(redis|valkey)s?://([^@/?#\s]*@)?([\w.-]+|\[[0-9a-fA-F:]+\])(:[0-9]{1,5})?(/[0-9]*)?(\?\S*)?"
     if not re.fullmatch(rf"{server}|unix:///\S+", url.get_secret_value()):
         raise ValueError("it must look like redis://:PASSWORD@HOST:6379/0, with the password percent-encoded")
+    if urlsplit(url.get_secret_value()).port == 0:  # Reading the port also checks its range.
+        raise ValueError("its port cannot be 0")
     return url
 
 

@@ -47,6 +47,14 @@ def test_only_an_active_key_counts(starts, keys):
     assert not starts("--host", "0.0.0.0")
 
 
+@pytest.mark.parametrize("url", ["host:6379", "redis://:hunter2@host:99999", "redis://:hunter2/x@host"])
+def test_a_bad_valkey_url_stops_the_start_without_showing_its_password(starts, capsys, monkeypatch, url):
+    monkeypatch.setenv("FAIRLEAD_VALKEY_URL", url)
+    assert not starts()
+    complaint = capsys.readouterr().err
+    assert ("FAIRLEAD_VALKEY_URL" in complaint, "hunter2" in complaint) == (True, False)
+
+
 async def test_beyond_loopback_every_route_needs_a_key(start_gateway, keys):
     gateway = start_gateway(host="0.0.0.0")  # Only the setting: the fixture's socket is on loopback.
     assert await answers(401, gateway.url, "its-own", "/own/v1/messages")
