@@ -46,10 +46,11 @@ class Postgres:
         self._run("pg_ctl", "stop", "--wait", "-m", "immediate")
 
     def new_database(self):
-        name, server = f"test_{secrets.token_hex(6)}", f"postgresql://fairlead@127.0.0.1:{self.port}"
-        with psycopg.connect(f"{server}/postgres", autocommit=True) as connection:
-            connection.execute(f"CREATE DATABASE {name}")
-        return f"{server}/{name}"
+        """The URL of an empty schema. A whole database is hundreds of files to copy and to delete."""
+        name, url = f"test_{secrets.token_hex(6)}", f"postgresql://fairlead@127.0.0.1:{self.port}/postgres"
+        with psycopg.connect(url, autocommit=True) as connection:
+            connection.execute(f"CREATE SCHEMA {name}")
+        return f"{url}?options=-csearch_path%3D{name}"
 
     def __enter__(self):
         self.start()
