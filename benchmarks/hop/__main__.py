@@ -1,0 +1,107 @@
+"""What the hop costs, beside nginx, a bare aiohttp relay and LiteLLM, and whether it meets its targets.
+
+Run it on Linux with `uv run --group bench python benchmarks/hop`. docs/performance.md has the method.
+It exits with 1 if a target is missed.
+"""
+
+import argparse
+import contextlib
+import os
+import platform
+import re
+import resource
+import sys
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import compare
+import growth
+import hops
+import stress
+import tables
+import targets
+import uvloop
+from chart import Panel, draw
+from client import Client
+from hops import Hop
+from targets import Target
+
+COMPARED = (*compare.WORKLOADS, "streams")
+PARTS = (*COMPARED, "open", "neighbours", "growth", "peak", "idle")
+
+
+def options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser("benchmarks/hop", description=__doc__.partition("\n")[0])
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--without", nargs="+", choices=("nginx", "litellm"), default=())
+    parser.add_argument("--litellm", type=Path, help="its program; by default it is installed for this run")
+    parser.add_argument("--rounds", type=int, choices=range(1, 21), default=5, metavar="N")
+    parser.add_argument("--chart", type=Path, help="the picture to write, such as docs/performance.png")
+    return parser.parse_args()
+
+
+async def compared(provider: Hop, args: argparse.Namespace) -> AsyncIterator[Target]:
+    async with contextlib.AsyncExitStack() as stack:
+        starting = [hops.nginx(provider)] if "nginx" not in args.without else []
+        starting += [hops.bare_relay(provider), hops.fairlead(provider)]
+        if "litellm" not in args.without:
+            program = args.litellm or stack.enter_context(hops.installed_litellm())
+            starting.append(hops.litellm(provider, program.absolute()))
+        proxies = [stack.enter_context(each) for each in starting]
+        clients = [await stack.enter_async_context(Client(hop)) for hop in (provider, *proxies)]
+        await clients[-1].settle()
+        memory, panels = {"idle, MB": {hop.name: hop.megabytes() for hop in proxies}}, []
+
+        for name, work in compare.WORKLOADS.items():
+            if name in args.only:
+                measured = await compare.requests(clients, work, args.rounds)
+                tables.requests(work.title, measured)
+                panels.append(Panel(work.title, "ms", measured.cpu_ms))
+                yield targets.of_requests(name, measured)
+        if "streams" in args.only:
+            streams = await compare.streams(clients, args.rounds)
+            tables.streams(streams)
+            panels.append(Panel("a streamed event", "µs", streams.cpu_us_an_event))
+            yield targets.of_streams(streams)
+
+        memory["peak, MB"] = {hop.name: hop.megabytes(peak=True) for hop in proxies}
+        tables.by_row("memory, before and over all that traffic", "of", memory)
+    if args.chart:
+        draw(panels, args.chart)
+
+
+async def alone(provider: Hop, args: argparse.Namespace) -> AsyncIterator[Target]:
+    if "open" in args.only:
+        for target in targets.of_open_streams(await stress.open_streams(provider)):
+            yield target
+    if "neighbours" in args.only:
+        yield targets.of_neighbours("convert images", await stress.beside_images(provider))
+        yield targets.of_neighbours("shrink 30 MB bodies", await stress.beside_large_bodies(provider))
+    if "peak" in args.only:
+        yield targets.of_peak("10 times the messages", await stress.peak_over_body(provider, 3400))
+        yield targets.of_peak("messages 10 times as long", await stress.peak_over_body(provider, 40_000))
+    if "idle" in args.only:
+        for target in targets.of_idle(await stress.idle(provider)):
+            yield target
+    if "growth" in args.only:
+        ratios = growth.ratios(args.rounds)
+        tables.by_row("growth", "10 times the", {"times the time": ratios})
+        yield targets.of_growth(ratios)
+
+
+async def main(args: argparse.Namespace) -> int:
+    models = re.findall(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()) or [platform.machine()]
+    print(
+        f"{os.cpu_count()} × {models[0]}, Python {platform.python_version()}, load {os.getloadavg()[0]:.1f}"
+    )
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    with hops.provider() as provider:
+        judged = [each async for each in compared(provider, args)] if set(COMPARED) & set(args.only) else []
+        judged += [each async for each in alone(provider, args)]
+    tables.targets(judged)
+    return 0 if all(each.is_met for each in judged) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(uvloop.run(main(options())))

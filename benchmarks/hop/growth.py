@@ -1,0 +1,82 @@
+"""How the time to repair a history that was never seen grows when one of its dimensions grows tenfold."""
+
+import gc
+import random
+import time
+from collections.abc import Callable
+from itertools import islice
+from statistics import median
+
+from hops import BUDGET_TOKENS
+from traffic import MARK, Json, call, dumps, prompt, request, result, steps, text
+
+from fairlead.proxy import repair
+
+# It is given a generator and the factor, 1 or 10, and returns the messages and the budget.
+Shape = Callable[[random.Random, int], tuple[list[Json], int | None]]
+
+
+def _talk(rng: random.Random, messages: int, output_chars: int) -> list[Json]:
+    return list(islice(steps(rng, output_chars), messages + 1))
+
+
+def _step(rng: random.Random, count: int, answered: bool = True) -> list[Json]:
+    calls = [call(rng) for _ in range(count)]
+    results = [result(rng, each, 400) for each in reversed(calls) if answered]
+    return [prompt("Go."), {"role": "assistant", "content": calls}, prompt("And then?", *results)]
+
+
+def _broken(rng: random.Random, count: int) -> list[Json]:
+    """Every fifth message is lost, which leaves calls with no result and results with no call."""
+    return [message for index, message in enumerate(_talk(rng, count, 400)) if index % 5 != 4]
+
+
+def _one_id(rng: random.Random, count: int) -> list[Json]:
+    messages = _talk(rng, count, 400)
+    for block in (block for message in messages for block in message["content"]):
+        block.update(dict.fromkeys(block.keys() & {"id", "tool_use_id"}, "call_0"))
+    return messages
+
+
+def _texts(rng: random.Random, count: int, **keys: object) -> list[Json]:
+    return [prompt("Go.", *({"type": "text", "text": text(rng, 200), **keys} for _ in range(count)))]
+
+
+def _one_turn(rng: random.Random, count: int) -> list[Json]:
+    return [prompt("Go."), *(message for _ in range(count // 2) for message in _step(rng, 1)[1:])]
+
+
+SHAPES: dict[str, Shape] = {
+    "messages": lambda rng, n: (_talk(rng, 1100 * n, 3400), None),
+    "messages, shrunk, and so cuts": lambda rng, n: (_talk(rng, 3000 * n, 3400), BUDGET_TOKENS),
+    "messages and the budget": lambda rng, n: (_talk(rng, 1100 * n, 3400), BUDGET_TOKENS * n),
+    "steps of one turn, shrunk": lambda rng, n: (_one_turn(rng, 2000 * n), 40_000),
+    "bytes": lambda rng, n: (_talk(rng, 1100, 2000 * n), None),
+    "bytes, shrunk": lambda rng, n: (_talk(rng, 1100, 3400 * n), BUDGET_TOKENS),
+    "parts of one message": lambda rng, n: (_texts(rng, 1000 * n), None),
+    "cache marks": lambda rng, n: (_texts(rng, 1000 * n, **MARK), None),
+    "calls of one step": lambda rng, n: (_step(rng, 500 * n), None),
+    "calls of one step, shrunk": lambda rng, n: (_step(rng, 500 * n) + _talk(rng, 2, 9)[1:], 80_000 * n),
+    "unanswered calls of one step": lambda rng, n: (_step(rng, 500 * n, answered=False), None),
+    "broken messages": lambda rng, n: (_broken(rng, 1000 * n), None),
+    "calls that share one id": lambda rng, n: (_one_id(rng, 1000 * n), None),
+}
+
+
+def ratios(rounds: int) -> dict[str, float]:
+    return {
+        name: median(_seconds(shape, 10, each) / _seconds(shape, 1, each) for each in range(rounds))
+        for name, shape in SHAPES.items()
+    }
+
+
+def _seconds(shape: Shape, factor: int, number: int) -> float:
+    messages, budget = shape(random.Random(f"{id(shape)} {factor} {number}"), factor)
+    body = request(list(map(dumps, messages)), preamble=False)
+    del messages
+    # What earlier trials left in this process is not for this one to walk.
+    gc.collect()
+    gc.freeze()
+    began = time.process_time()
+    repair(body, "anthropic", budget_tokens=budget)
+    return time.process_time() - began
