@@ -23,6 +23,8 @@ from fairlead.sanitizers.view import Message
 PREAMBLE_STEPS = 32
 _CHECKPOINTS_KEPT = 3
 _QUICK_MESSAGES = 300
+# Roughly what a change and its placeholder take.
+_CHANGE_WEIGHT = 1500
 
 
 class Lineage(NamedTuple):
@@ -30,6 +32,8 @@ class Lineage(NamedTuple):
 
     name: Hashable
     key_of: Callable[[Message], Hashable]
+    # The memory that its messages take. A checkpoint keeps them alive, even those that it cut.
+    weigh: Callable[[], int]
 
 
 class Account(NamedTuple):
@@ -58,7 +62,7 @@ class _Checkpoint(NamedTuple):
     account: Account
 
 
-_checkpoints: Memo[list[_Checkpoint]] = Memo(96 << 20)
+_checkpoints: Memo[list[_Checkpoint]] = Memo(128 << 20)
 
 
 class Fold:
@@ -89,13 +93,15 @@ class Fold:
             if self._ends_a_request(end) and running.exceeds(limits):
                 self._add(added, end)
                 added = end
-                if end == len(messages) or not self._is_hopeless():
+                if not self._is_hopeless():
                     made = [*made[1 - _CHECKPOINTS_KEPT :], self._cut(end)]
                     running = self.draft.total
+                elif end == len(messages):
+                    # A replay would not make this cut, so no later request may resume from it.
+                    self._cut(end)
         self._add(added, len(messages))
         kept = [each._replace(keys=keys[: len(each.keys)]) for each in made if each]
-        # A checkpoint keeps the originals of what it cut alive.
-        _checkpoints.put(name, kept, sum(cost.bytes for cost in costs) + 1500 * len(costs))
+        _checkpoints.put(name, kept, lineage.weigh() + _CHANGE_WEIGHT * len(self.account.changes))
 
     def _resume(self, known: list[_Checkpoint], keys: list[Hashable]) -> _Checkpoint | None:
         for checkpoint in reversed(known):

@@ -15,6 +15,7 @@ from fairlead.budget.meter import Meter, meter_for
 from fairlead.budget.report import LadderReport, Unfittable
 from fairlead.proxy.media.converter import shared_converter
 from fairlead.sanitizers import jsonio
+from fairlead.sanitizers.bounds import check_values
 from fairlead.sanitizers.changes import Change, Mode
 from fairlead.sanitizers.dialects import DIALECTS
 from fairlead.sanitizers.dialects.guess import guess_dialect
@@ -141,7 +142,7 @@ def _fit(projection: Projection, plan: Plan, quick: bool) -> Fit:
             projection.messages,
             preamble,
             terms,
-            Lineage((request.seed, request.opening), key_of),
+            Lineage((request.seed, request.opening), key_of, lambda: request.weight),
             0 if plan.mode == "lossless" else plan.muted_at,
             quick,
         )
@@ -199,6 +200,7 @@ def _as_bytes(body: bytes | str | dict[str, Any]) -> bytes:
 
 
 def _guess(raw: bytes) -> DialectName:
+    check_values(raw)
     try:
         body = jsonio.decode(mend_surrogates(raw))
     except (ValueError, RecursionError):

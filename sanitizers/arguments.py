@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from fairlead.sanitizers import notes
-from fairlead.sanitizers.jsonio import Json, Object, decode, to_text
+from fairlead.sanitizers import bounds, notes
+from fairlead.sanitizers.jsonio import Json, Object, to_text
 from fairlead.sanitizers.parts import ToolCall
 
 _NOTE_CHARS = 70
@@ -13,7 +13,8 @@ _SHORTEST = 200
 
 def parse_object(text: str) -> Object | None:
     try:
-        value = decode(text)
+        bounds.check_values(raw := text.encode())
+        value, _ = bounds.decode_and_weigh(raw)
     except (ValueError, RecursionError):
         return None
     return value if isinstance(value, dict) else None

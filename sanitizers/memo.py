@@ -33,14 +33,20 @@ class Memo(Generic[T]):
 
     def put(self, key: Hashable, value: T, weight: int) -> None:
         if weight <= self._half:
-            self.charge(key, weight - self._weights.get(key, 0))
+            self._weight -= self._weights.pop(key, 0)
+            self._young.pop(key, None)
+            self._make_room(weight)
             self._young[key], self._weights[key] = value, weight
 
     def charge(self, key: Hashable, weight: int) -> None:
         """Count more bytes against an entry that has grown."""
+        self._make_room(weight)
+        for weights in (self._weights, self._old[1]):
+            if (before := weights.get(key)) is not None:
+                weights[key] = before + weight
+
+    def _make_room(self, weight: int) -> None:
         if self._weight + weight > self._half:
             self._old = self._young, self._weights
             self._young, self._weights, self._weight = {}, {}, 0
         self._weight += weight
-        if key in self._weights:
-            self._weights[key] += weight

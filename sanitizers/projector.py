@@ -22,6 +22,8 @@ R = TypeVar("R", bound=Rule)
 # A message keeps its repairs under this many profiles; lessons make new ones now and then.
 _MEMO_ENTRIES = 12
 _QUICK_MESSAGES = 200
+# Roughly what a change and the parts that it makes take, beyond their text.
+_CHANGE_OVERHEAD = 2000
 
 
 class RuleSet:
@@ -38,6 +40,8 @@ class RuleSet:
             )
 
         self.dialect, self.profile, self.lossless = DIALECTS[dialect], profile, lossless
+        # Stands for it in messages' memos, which would otherwise keep it alive, uncounted.
+        self.key = object()
         numbered = list(enumerate(chosen(rules.PART_RULES)))
         self.for_part: dict[type[Part], list[tuple[int, PartRule]]] = {
             kind: [(number, rule) for number, rule in numbered if issubclass(kind, rule.subject)]
@@ -97,7 +101,7 @@ class Projection:
         self._run(self._rules.final)
 
     def _repair_each(self, quick: bool) -> None:
-        key = self._rules
+        key = self._rules.key
         known: list[_Mended | None] = [message.memo.get(key) for message in self.messages]
         others = [index for index, mended in enumerate(known) if mended is not _SOUND]
         if quick and len(others) > _QUICK_MESSAGES and known.count(None) > _QUICK_MESSAGES:
@@ -123,10 +127,11 @@ class Projection:
         )
         if len(message.memo) > _MEMO_ENTRIES:
             message.memo.clear()
-        message.memo[self._rules] = mended
+        message.memo[self._rules.key] = mended
         if work.changes:
             # Once as parts, and once more as bytes for the wire.
-            messages_seen.charge(message.digest, 2 * sum(each.size for each in messages))
+            grown = 2 * sum(each.size for each in messages) + _CHANGE_OVERHEAD * len(work.changes)
+            messages_seen.charge(message.digest, grown)
         return mended
 
     def _run(self, history_rules: Sequence[HistoryRule]) -> None:

@@ -4,16 +4,19 @@ import hashlib
 import secrets
 from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from sys import getsizeof
 from typing import Any
 
 import msgspec
 import xxhash
 
+from fairlead.sanitizers import bounds
+from fairlead.sanitizers.bounds import UnreadableRequest as UnreadableRequest
 from fairlead.sanitizers.dialects import DIALECTS
 from fairlead.sanitizers.dialects.base import Dialect
 from fairlead.sanitizers.dialects.reader import Reader
-from fairlead.sanitizers.effort import WouldBlock
-from fairlead.sanitizers.jsonio import Json, decode, encode
+from fairlead.sanitizers.effort import QUICK_ITEMS, WouldBlock
+from fairlead.sanitizers.jsonio import Json, decode, encode, object_at
 from fairlead.sanitizers.memo import Memo
 from fairlead.sanitizers.parts import Attachment, Origin, Text
 from fairlead.sanitizers.profiles import DialectName
@@ -24,13 +27,11 @@ from fairlead.sanitizers.view import Message
 # With a secret seed nobody can craft a collision, and with the tenant in it nobody shares an entry.
 _SECRET = secrets.randbits(64)
 _SMALL_FIELD = 256
-# Roughly what the objects of one message take, beyond its text.
-_MESSAGE_OVERHEAD = 2500
+# Roughly what our own objects take for a message and for each of its parts, beyond the JSON.
+_MESSAGE_OVERHEAD, _PART_OVERHEAD = 1000, 700
+# Reading a message takes about as long as this many bytes do, however short it is.
+_MESSAGE_WORK = 2500
 _LONE_TEXT_WRAPPING = len('[{"type":"text","text":}]')
-
-
-class UnreadableRequest(ValueError):
-    """The body is not a JSON object with a history in it."""
 
 
 class Field:
@@ -63,7 +64,6 @@ class Values(Mapping[str, Json]):
 
 messages_seen: Memo[Message] = Memo(128 << 20)
 _fields_seen: Memo[Field] = Memo(16 << 20)
-_READERS = {name: Reader(dialect) for name, dialect in DIALECTS.items()}
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +94,11 @@ class Request:
         outer = self.wrappers[0][1].get("model") if self.wrappers else None
         named = self.values.get("model") or (outer and decode(outer))
         return named[:200] if isinstance(named, str) else ""
+
+    @property
+    def weight(self) -> int:
+        """About how many bytes of memory its messages take."""
+        return sum([message.weight for message in self.messages])
 
     @property
     def opening(self) -> str:
@@ -142,6 +147,7 @@ def read_request(
 ) -> Request:
     """Raises `WouldBlock` rather than decode more than `quick_bytes` that it has not seen before."""
     seed = xxhash.xxh3_64_intdigest(f"{dialect} {tenant}".encode(errors="replace"), _SECRET)
+    bounds.check_values(body)
     try:
         try:
             return _read(body, DIALECTS[dialect], seed, quick_bytes)
@@ -159,7 +165,7 @@ def read_request(
     except UnicodeDecodeError:
         raise UnreadableRequest("the body is not valid UTF-8") from None
     except RecursionError:
-        raise UnreadableRequest("the body is nested too deeply") from None
+        raise bounds.too_deep() from None
 
 
 def _read(body: bytes, dialect: Dialect, seed: int, quick_bytes: int | None) -> Request:
@@ -174,6 +180,7 @@ def _read(body: bytes, dialect: Dialect, seed: int, quick_bytes: int | None) -> 
         source = split(inner, key, seed, quick_bytes)
     if key not in source.fields:
         raise UnreadableRequest(f'the body has no "{key}"')
+    bounds.check_count(len(source.fields), bounds.MAX_FIELDS, "top-level fields")
     fields = {
         name: _field(raw, seed)
         for name, raw in source.fields.items()
@@ -189,8 +196,9 @@ def _field(raw: msgspec.Raw, seed: int) -> Field:
         return Field(decode(raw), bytes(raw))
     digest = xxhash.xxh3_128_intdigest(raw, seed)
     if (field := _fields_seen.get(digest)) is None:
-        field = Field(decode(raw), bytes(raw))
-        _fields_seen.put(digest, field, 6 * len(raw))
+        value, weight = bounds.decode_and_weigh(memoryview(raw))
+        field = Field(value, bytes(raw))
+        _fields_seen.put(digest, field, weight + len(raw))
     return field
 
 
@@ -198,19 +206,38 @@ def _messages(source: Split, dialect: Dialect, quick_bytes: int | None) -> list[
     known = messages_seen.get_all(source.digests)
     unseen = [index for index, message in enumerate(known) if message is None]
     if quick_bytes is not None:
-        work = sum(source.ends[index] - source.starts[index] + _MESSAGE_OVERHEAD for index in unseen)
+        work = sum(source.ends[index] - source.starts[index] + _MESSAGE_WORK for index in unseen)
         if work > quick_bytes:
             raise WouldBlock
-    reader = _READERS[dialect.name]
+    reader, parts = Reader(dialect), sum([message.breadth for message in known if message])
     for index in unseen:
+        _check_parts(parts, quick_bytes)
         raw = source.array[source.starts[index] : source.ends[index]]
-        message = known[index] = reader.message(decode(raw), f"{dialect.history_key}.{index}")
+        node, weight = bounds.decode_and_weigh(raw)
+        message = known[index] = reader.message(node, f"{dialect.history_key}.{index}")
         message.position, message.digest = index, source.digests[index]
         message.wire_size = len(raw) - _incidental_bytes(message)
-        # A data URL's base64 is held twice: in the node, and bare.
-        copies = 2 if message.attachments and dialect.name != "anthropic" else 1
-        messages_seen.put(message.digest, message, len(raw) * copies + _MESSAGE_OVERHEAD)
+        message.breadth = reader.parts_read or 1
+        message.weight = weight + _MESSAGE_OVERHEAD + _PART_OVERHEAD * message.breadth
+        if message.attachments:
+            message.weight += sum(map(_held_twice, message.attachments))
+        messages_seen.put(message.digest, message, message.weight)
+        parts += message.breadth
+    _check_parts(parts, quick_bytes)
     return known  # type: ignore[return-value]
+
+
+def _check_parts(count: int, quick_bytes: int | None) -> None:
+    if count > QUICK_ITEMS:
+        if quick_bytes is not None:
+            raise WouldBlock
+        bounds.check_count(count, bounds.MAX_PARTS, "parts")
+
+
+def _held_twice(part: Attachment) -> int:
+    """Base64 from a data URL is kept bare too, and a text file as its text."""
+    is_shared = object_at(part.node, "source").get("data") is part.data
+    return (0 if is_shared else len(part.data or "")) + getsizeof(part.text)
 
 
 def _incidental_bytes(message: Message) -> int:

@@ -12,7 +12,8 @@ import msgspec
 import xxhash
 from msgspec import Raw
 
-from fairlead.sanitizers.effort import WouldBlock
+from fairlead.sanitizers.bounds import MAX_MESSAGES, check_count
+from fairlead.sanitizers.effort import QUICK_ITEMS, WouldBlock
 from fairlead.sanitizers.memo import Memo
 
 _BLOCK = 16 * 1024
@@ -68,6 +69,9 @@ def split(body: bytes, key: str, seed: int, quick_bytes: int | None = None) -> S
         found, rest = Split(fields, array, [], [], []), _split_array(array)
         hashes = _block_hashes(array, seed)
     old = len(found.ends)
+    check_count(old + len(rest), MAX_MESSAGES, "messages")
+    if quick_bytes is not None and old + len(rest) > QUICK_ITEMS:
+        raise WouldBlock
     _locate(found, rest, seed)
     _remember(found, hashes, old)
     return found

@@ -1,12 +1,12 @@
 """Mends half characters in a request's bytes, since no strict JSON parser will read them."""
 
 import re
+from itertools import chain
 
-# An escaped backslash and a whole pair are matched too, so that the scan steps over them.
-_HALVES = re.compile(
-    rb"\\\\|\\u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(?P<escaped>\\u[dD][89a-fA-F][0-9a-fA-F]{2})"
-)
+# A whole pair is matched too, so that the scan steps over it.
+_HALVES = re.compile(rb"\\u[dD](?:[89abAB]\w\w\\u[dD][c-fC-F]\w\w|[89a-fA-F][0-9a-fA-F]{2})")
 _RAW_HALF = re.compile(rb"\xed[\xa0-\xbf][\x80-\xbf]")
+_REPLACEMENTS = {6: rb"\ufffd", 3: "\ufffd".encode()}
 
 
 def mend_surrogates(body: bytes) -> bytes:
@@ -14,6 +14,11 @@ def mend_surrogates(body: bytes) -> bytes:
 
     > The request body is not valid JSON: no low surrogate in string
     """
-    # Each replacement is as long as what it replaces, so nothing moves.
-    mended = _HALVES.sub(lambda found: rb"\ufffd" if found["escaped"] else found[0], body)
-    return _RAW_HALF.sub("\ufffd".encode(), mended)
+    # With escaped backslashes out of the way, each backslash that is left starts an escape.
+    plain, mended = body.replace(b"\\\\", b"__"), None
+    for found in chain(_HALVES.finditer(plain), _RAW_HALF.finditer(plain)):
+        # Each replacement is as long as what it replaces, so nothing moves.
+        if replacement := _REPLACEMENTS.get(len(found[0])):
+            mended = mended or bytearray(body)
+            mended[found.start() : found.end()] = replacement
+    return bytes(mended) if mended else body

@@ -15,8 +15,8 @@ class Message:
     """Never changed once read: an edit makes a new message. That is what lets requests share them."""
 
     __slots__ = (
-        *("attachments", "calls", "digest", "foreign", "marks", "memo", "node", "origin", "parts"),
-        *("position", "reasoning", "results", "role", "server_tools", "wire_size"),
+        *("attachments", "breadth", "calls", "digest", "foreign", "marks", "memo", "node", "origin"),
+        *("parts", "position", "reasoning", "results", "role", "server_tools", "weight", "wire_size"),
     )
 
     def __init__(
@@ -32,6 +32,8 @@ class Message:
         self.position: int | None = None
         self.wire_size = 0
         self.digest = 0
+        # As it was read: how many parts it has at any depth, and how many bytes of memory it takes.
+        self.breadth = self.weight = 0
         # What later stages have worked out about it.
         self.memo: dict[Hashable, Any] = {}
 

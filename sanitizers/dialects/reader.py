@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from fairlead.sanitizers.bounds import MAX_PARTS_IN_A_MESSAGE, check_count
 from fairlead.sanitizers.dialects import DIALECTS, agents
 from fairlead.sanitizers.dialects.base import Dialect
 from fairlead.sanitizers.jsonio import Json, Object, text_at, to_text, without
@@ -16,13 +17,18 @@ _ROLE_NAMES: dict[str, Role] = {
 
 
 class Reader:
+    """It counts the parts of the message that it is at, so threads do not share one."""
+
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
         self._others = [other for other in DIALECTS.values() if other is not dialect]
+        self.parts_read = 0
 
     def message(self, node: Json, path: str) -> Message:
-        origin = Origin(path, node)
+        origin, self.parts_read = Origin(path, node), 0
         if isinstance(node, dict):
+            if isinstance(calls := node.get("tool_calls"), list):
+                self._count(calls)
             message = self._dialect.read_message(node, origin, self.content) or self._stray(node, origin)
             if message:
                 return message
@@ -30,6 +36,7 @@ class Reader:
 
     def content(self, content: Json, path: str) -> list[Part]:
         if isinstance(content, list):
+            self._count(content)
             return [self.part(node, f"{path}.{index}") for index, node in enumerate(content)]
         if content is None or content == "":
             return []
@@ -56,6 +63,10 @@ class Reader:
             if part := reader(node, origin, self.content):
                 return _as_foreign(part)
         return Opaque(origin=origin, node=node)
+
+    def _count(self, parts: list[Json]) -> None:
+        self.parts_read += len(parts)
+        check_count(self.parts_read, MAX_PARTS_IN_A_MESSAGE, "parts", "a message")
 
     def _stray(self, node: Object, origin: Origin) -> Message | None:
         """A message in another dialect's shape, or under another name for its role."""

@@ -113,3 +113,12 @@ def test_a_reasoning_item_stays_with_its_call():
         history += [R.thinking(f"thought {number}"), *step(R, number, 10)]
     seen = check("responses", repair(R.request(history), budget_tokens=4000).body)
     assert 20 < len(seen.calls) == len(seen.reasoning) < 400
+
+
+def test_a_prompt_that_could_not_fit_leaves_no_trace_in_what_is_remembered(wire):
+    hopeless = turns(wire, 3) + wire.user(prose(8 * BUDGET))
+    as_a_stranger(wire.request(hopeless), wire, "tried")
+    later = wire.request(hopeless, wire.assistant("That was too long."), wire.user("Go on."))
+    warm, cold = (as_a_stranger(later, wire, tenant) for tenant in ("tried", "never tried"))
+    assert warm.body == cold.body
+    assert [change.key for change in warm.changes] == [change.key for change in cold.changes]

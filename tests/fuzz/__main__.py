@@ -51,7 +51,9 @@ def main():
         print(f"== {name}", flush=True)
         if args.replay:
             TARGETS[name].check(args.replay.read_bytes())
-        elif subprocess.call([sys.executable, "-m", "tests.fuzz", name, "--here", f"--seconds={args.seconds}"]):
+        elif subprocess.call(
+            [sys.executable, "-m", "tests.fuzz", name, "--here", f"--seconds={args.seconds}"]
+        ):
             failed.append(name)
     return f"Findings in {', '.join(failed)}. The inputs are in {FOLDER}." if failed else 0
 

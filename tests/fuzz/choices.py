@@ -7,7 +7,23 @@ from tests.histories import oddities
 from tests.standin import media
 
 VALUES = (
-    *(None, True, 0, -1, 1.5, 2**70, "", " ", "x", "x" * 3000, "é\ud83d", "\0", "data:", "data:,x", "http://["),
+    *(
+        None,
+        True,
+        0,
+        -1,
+        1.5,
+        2**70,
+        "",
+        " ",
+        "x",
+        "x" * 3000,
+        "é\ud83d",
+        "\0",
+        "data:",
+        "data:,x",
+        "http://[",
+    ),
     *([], [[]], [None], [""], [{}], {}, {"": {}}, {"type": []}, {"type": "text"}, {"text": None}),
     *("user", "assistant", "system", "tool", "model", "developer", "text", "image", "document", "message"),
     *("tool_use", "tool_result", "function_call", "function_call_output", "reasoning", "compaction"),

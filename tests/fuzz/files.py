@@ -37,7 +37,16 @@ def data_urls():
     yield b" DATA:image/svg+xml;utf8," + media.SVG
     yield b"data:image/png;base64,data:image/png;base64,_-8%3D"
     yield b"https://example.com/a.png"
-    for charset in (b"utf-8", b"utf-16", b"latin1", b"utf-7", b"unicode_escape", b"punycode", b"hex", b"idna"):
+    for charset in (
+        b"utf-8",
+        b"utf-16",
+        b"latin1",
+        b"utf-7",
+        b"unicode_escape",
+        b"punycode",
+        b"hex",
+        b"idna",
+    ):
         yield b"data:text/plain;charset=%s,+2D0-%%5Cud83d" % charset
 
 

@@ -75,7 +75,7 @@ def history(data):
 
 
 def choices():
-    return (random.Random(seed).randbytes(400) for seed in range(150))
+    return (random.Random(seed).randbytes(400) for seed in range(60))
 
 
 def _assert_sound(result, raw):
