@@ -29,14 +29,15 @@ import uvloop
 from benchmarks.soak_traffic import Client, Upstream, conversations
 
 CLIENTS = 16
-SAMPLES = 50
+# The number of requests between samples.
+ROUND = 4000
 # Caches that turn over make memory wander by about this much.
 TOLERANCE = 1.05
 # The real command, which also tells its number of tasks when it gets SIGUSR1.
 SERVER = """
 import asyncio, signal, sys
 from fairlead.proxy.cli import main
-signal.signal(signal.SIGUSR1, lambda *_: print("tasks", len(asyncio.all_tasks()), file=sys.stderr, flush=True))
+signal.signal(signal.SIGUSR1, lambda *_: print("tasks", len(asyncio.all_tasks()), file=sys.stderr))
 sys.exit(main())
 """
 
@@ -107,7 +108,7 @@ async def soak(server: Server, requests: int, seconds: float) -> tuple[list[Samp
 
     print(*(f"{name:>12}" for name in Sample._fields))
     while outcomes.total() < requests and time.monotonic() - began < seconds:
-        calls = itertools.islice(traffic, min(requests // SAMPLES + 1, requests - outcomes.total()))
+        calls = itertools.islice(traffic, min(ROUND, requests - outcomes.total()))
         await asyncio.gather(*(work(calls) for _ in range(CLIENTS)))
         await asyncio.sleep(0.3)
         samples.append(await server.sample(outcomes.total(), time.monotonic() - began))

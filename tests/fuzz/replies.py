@@ -63,7 +63,7 @@ def streams():
 
 
 def refusal(data):
-    """Whatever the provider says, recovery ends, raises nothing, and sends JSON that it has not sent before."""
+    """Whatever the provider says, recovery ends, raises nothing, and sends only JSON, never twice."""
     choices, said = Choices(data[:3]), data[3:]
     dialect, status = choices.pick(DIALECTS), choices.pick(STATUSES)
     body = _refused(dialect, choices.below(8))

@@ -86,7 +86,7 @@ def _assert_sound(result, raw):
 
 
 def splitting(data):
-    """Bodies apart at NUL, each after what the others left in memory, with blocks so small that they count."""
+    """Several bodies, apart at NUL. Blocks are tiny, so that each meets what the others left in memory."""
     seed = next(_strangers)
     for raw in data.split(b"\0")[:4]:
         with patch.object(split, "_BLOCK", 8):
