@@ -38,7 +38,8 @@ def run_child(command: Sequence[str], env: Mapping[str, str]) -> int:
         return _wait(child)
     finally:
         for number, handler in before.items():
-            signal.signal(number, handler)
+            # People press Ctrl-C until the prompt is back. That must not cost them the status or the summary.
+            signal.signal(number, signal.SIG_IGN if number == signal.SIGINT else handler)
 
 
 def end_like(status: int) -> int:

@@ -115,6 +115,17 @@ time.sleep(60)
         assert run.wait(30) == -signal.SIGTERM
 
 
+def test_ctrl_c_after_the_child_has_ended_does_not_cost_its_status(user):
+    code = "import signal; signal.signal(signal.SIGINT, signal.SIG_IGN); print(flush=True); sys.exit(3)"
+    with start(user, code) as run:
+        run.stdout.readline()
+        while run.poll() is None:
+            run.send_signal(signal.SIGINT)
+            time.sleep(0.005)
+
+    assert run.returncode == 3
+
+
 def test_the_proxy_does_not_outlive_a_killed_run(user):
     with start(user, "print(os.environ['ANTHROPIC_BASE_URL'], flush=True); sys.stdin.read()") as run:
         port = int(run.stdout.readline().split(":")[2].split("/")[0])
