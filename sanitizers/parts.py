@@ -6,7 +6,6 @@ an edit makes a new one.
 """
 
 import hashlib
-from functools import cached_property
 from typing import Any, Literal, Self
 
 from msgspec import Struct
@@ -14,6 +13,7 @@ from msgspec.structs import replace
 
 from fairlead.sanitizers.changes import Original
 from fairlead.sanitizers.jsonio import Json, encode, to_text
+from fairlead.sanitizers.lazy import lazy
 
 MediaKind = Literal["image", "document", "file"]
 PDF = "application/pdf"
@@ -27,7 +27,7 @@ class Origin(Struct, frozen=True, eq=False, dict=True):
     path: str
     value: Json = None
 
-    @cached_property
+    @lazy
     def original(self) -> Original:
         return Original.of(self.value)
 
@@ -59,7 +59,7 @@ class Part(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         """About how many bytes it takes on the wire."""
         return len(encode(self.node))
 
-    @cached_property
+    @lazy
     def fingerprint(self) -> str:
         """Names its content in a lesson, alike before and after it is written."""
         return hashlib.sha256(self._content()).hexdigest()[:16]
@@ -73,7 +73,7 @@ class Text(Part, frozen=True):
     # `node` is a tool's own JSON, shown here as text, and no block of the API.
     is_data: bool = False
 
-    @cached_property
+    @lazy
     def memo(self) -> dict[object, int]:
         return {}
 
@@ -130,7 +130,7 @@ class ToolCall(Part, frozen=True):
     # A custom tool takes free text. A built-in one has a result of its own shape.
     kind: Literal["function", "custom", "builtin"] = "function"
 
-    @cached_property
+    @lazy
     def input_text(self) -> str:
         return self.input if isinstance(self.input, str) else to_text(self.input)
 

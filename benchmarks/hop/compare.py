@@ -83,14 +83,17 @@ async def requests(clients: Sequence[Client], work: Workload, rounds: int) -> Re
 
 
 async def streams(clients: Sequence[Client], rounds: int) -> Streams:
-    """For CPU, 20 streams get an event every 10 ms, so each event comes alone. For throughput, no pause."""
+    """For CPU, 20 streams get an event every 10 ms, so that each comes alone, and the cost of 20 streams
+    with no events is taken off. For throughput, the events come with no pause.
+    """
     cpu, rates = defaultdict(list), defaultdict(list)
     for _ in range(rounds):
         for client in clients:
             name = client.hop.name
             paced = [small_request(each, 300, gap_ms=10) for each in range(20)]
             spent, _ = await client.cpu_ms(client.at_once(paced, 300))
-            cpu[name].append(spent * 1000 / (20 * 300))
+            empty, _ = await client.cpu_ms(client.at_once([small_request(each, 0) for each in range(20)], 0))
+            cpu[name].append((spent - empty) * 1000 / (20 * 300))
             events = 2000 // _LITELLM_SHARE if name == "LiteLLM" else 2000
             answers = await client.at_once([small_request(each, events) for each in range(20)], events)
             rates[name].append(20 * events / max(answer.ms for answer in answers) * 1000)

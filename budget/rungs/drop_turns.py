@@ -1,7 +1,6 @@
 """Rung 5: whole turns, and then whole steps of the last turn, oldest first."""
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Draft, Entry, Kind, Past
@@ -11,6 +10,7 @@ from fairlead.budget.rungs.marker import STEPS_GONE, marker_text, remember
 from fairlead.sanitizers import notes
 from fairlead.sanitizers.changes import Original
 from fairlead.sanitizers.jsonio import Json
+from fairlead.sanitizers.lazy import lazy
 from fairlead.sanitizers.parts import Origin, Text
 from fairlead.sanitizers.view import Message
 
@@ -28,15 +28,15 @@ class Drop:
     # Tokens for what the marker tells of the past. None for no marker at all.
     room: int | None
 
-    @cached_property
+    @lazy
     def gone(self) -> list[int]:
         return sorted(index for unit in self.units for index in unit)
 
-    @cached_property
+    @lazy
     def past(self) -> Past:
         return remember(self.draft.past, [self.draft.entries[index] for index in self.gone])
 
-    @cached_property
+    @lazy
     def markers(self) -> dict[int, Entry | None]:
         """By the index of the entry that each replaces: an older marker, or the first that it stands for."""
         entries, turn = self.draft.entries, self.layout.prompt or 0
@@ -61,7 +61,7 @@ class Drop:
                 markers[at] = Entry(message, self.meter.message(message), entries[at].place, kind, message)
         return markers
 
-    @cached_property
+    @lazy
     def markers_cost(self) -> Cost:
         entries = self.draft.entries
         new = total(marker.cost for marker in self.markers.values() if marker)

@@ -111,7 +111,7 @@ async def _until_stopped(
     _deliver_signals(signals)
     async with running(settings, sockets) as runner:
         services = runner.app[SERVICES]
-        gc.freeze()  # What exists by now lives for good, and need not be walked again.
+        _tune_interpreter()
         draining: asyncio.Task[None] | None = None
         while (number := await signals.get()) != signal.SIGINT:
             if number != signal.SIGTERM:
@@ -121,6 +121,14 @@ async def _until_stopped(
                 draining.add_done_callback(lambda _: signals.put_nowait(signal.SIGINT))
         if draining:
             draining.cancel()
+
+
+def _tune_interpreter() -> None:
+    gc.freeze()  # What exists by now lives for good, and need not be walked again.
+    # A full collection walks every remembered message with the loop stopped, and finds no cycle there.
+    gc.set_threshold(4000, 5, 60)
+    # After each system call the loop waits this long for a thread that is busy with a large body.
+    sys.setswitchinterval(0.0002)
 
 
 def _deliver_signals(signals: asyncio.Queue[int]) -> None:
