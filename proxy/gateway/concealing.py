@@ -2,7 +2,7 @@
 
 from multidict import CIMultiDict
 
-from fairlead.proxy.server.compression import decompress_start
+from fairlead.proxy.compression import decompress_start
 from fairlead.proxy.server.reply import Reply
 
 # Local servers are given keys such as "none", and masking that word would garble their errors.

@@ -5,7 +5,7 @@ import contextlib
 
 import aiohttp
 
-from fairlead.proxy.server.compression import PIECE, Decompressor, Undecodable, decompress_start
+from fairlead.proxy.compression import PIECE, Decompressor, Undecodable, decompress_start
 from fairlead.proxy.server.opening import Opening, opening_of
 from fairlead.sanitizers.profiles import DialectName
 

@@ -6,7 +6,7 @@ import zlib
 import brotli
 import pytest
 
-from fairlead.proxy.server.compression import zstd
+from fairlead.proxy.compression import zstd
 from fairlead.proxy.server.opening import opening_of
 from tests.proxy.server.samples import (
     answer,

@@ -7,7 +7,7 @@ import zlib
 import brotli
 import pytest
 
-from fairlead.proxy.server.compression import PIECE, Decompressor, zstd
+from fairlead.proxy.compression import PIECE, Decompressor, zstd
 from tests.proxy.server.conftest import until
 from tests.proxy.server.samples import BROKEN, HELLO, answer
 
