@@ -130,9 +130,7 @@ def main() -> int:
         print(fold.digest)
         return 0
     enough, _ = bill(args.steps, args.budget, 1)
-    print(
-        f"{args.steps} requests, growing by {size // args.steps} tokens each, to {size / args.budget:.1f} times the budget\n"
-    )
+    print(f"{args.steps} requests of {size // args.steps} new tokens, to {size / args.budget:.1f} budgets\n")
     print("| Ladder | Read from cache | Budget in use | Input bill |\n|---|---|---|---|")
     for name, each in (("Just enough", enough), ("Fold, low water 0.8", fold)):
         cached = each.read / (each.read + each.written)

@@ -16,7 +16,10 @@ def read(page):
 
 
 def anchors(page):
-    return {re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in re.findall(r"^#+ (.+)", read(page), re.M)}
+    return {
+        re.sub(r"[^\w -]", "", title).lower().replace(" ", "-")
+        for title in re.findall(r"^#+ (.+)", read(page), re.M)
+    }
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -131,7 +131,9 @@ def installed_litellm() -> Iterator[Path]:
     with tempfile.TemporaryDirectory() as folder:
         subprocess.run(["uv", "venv", "--quiet", "--python", sys.executable, folder], check=True)
         package = f"litellm[proxy]=={LITELLM_VERSION}"
-        subprocess.run(["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, package], check=True)
+        subprocess.run(
+            ["uv", "pip", "install", "--quiet", "--compile-bytecode", "--python", folder, package], check=True
+        )
         yield Path(folder, "bin", "litellm")
 
 

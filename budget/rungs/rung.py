@@ -63,6 +63,10 @@ class Climber:
                 change = origin.original.change(
                     rung.name, rung.action, True, origin.path, made.reason, new.size, made.shown
                 )
-                weighed = new, change, self.meter.part(part).minus(self.meter.part(new))
+                cost = self.meter.part(part)
+                if not part.edited:
+                    # Its JSON has been measured by now, escapes and all.
+                    cost = cost._replace(bytes=origin.original.size)
+                weighed = new, change, cost.minus(self.meter.part(new))
             self._weighed[rung, part] = weighed
         return self._weighed[rung, part]

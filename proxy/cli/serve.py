@@ -1,7 +1,9 @@
 """`fairlead serve`."""
 
 import argparse
+import os
 from functools import partial
+from typing import TYPE_CHECKING
 
 from fairlead.proxy.cli.options import (
     add_config_options,
@@ -9,6 +11,11 @@ from fairlead.proxy.cli.options import (
     add_policy_options,
     settings_from,
 )
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.files import read_text
+
+if TYPE_CHECKING:
+    from fairlead.proxy.config.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -30,4 +37,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     from fairlead.proxy.server.process import serve
 
-    return serve(settings_from(args), reread=partial(settings_from, args))
+    return serve(settings_from(args), reread=partial(_reread, args))
+
+
+def _reread(args: argparse.Namespace) -> "Settings":
+    """A file that is caught while it is being written is empty, and would drop every route and guard."""
+    if (file := args.config or os.environ.get("FAIRLEAD_CONFIG")) and not read_text(file).strip():
+        raise UserError(f"{file} is empty. To go back to the defaults, put a comment in it.")
+    return settings_from(args)

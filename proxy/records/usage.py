@@ -9,13 +9,15 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from fairlead.proxy.records.inflate import inflater
+from fairlead.proxy.compression import Decompressor, Undecodable
 from fairlead.proxy.records.record import Usage
 from fairlead.sanitizers.jsonio import Object, object_at
 
 _HEAD_BYTES = 3 << 10
 _TAIL_BYTES = 12 << 10
 _TRIM_AT = _TAIL_BYTES + (4 << 10)
+# A reply that expands past this is still relayed, but goes without usage figures.
+_MAX_EXPANDED = 64 << 20
 _MAX_COUNT = 2**31 - 1
 # Inside a string the quotes are escaped, so the model's own words never match.
 _USAGE = re.compile(r'"usage(?:Metadata)?"\s*:\s*(?=\{)')
@@ -27,21 +29,32 @@ _decode_at = json.JSONDecoder().raw_decode
 class UsageReader:
     """`feed` it each chunk as it came from the provider, then ask for the `result`. Neither raises."""
 
-    __slots__ = ("_content_type", "_head", "_inflate", "_tail")
+    __slots__ = ("_content_type", "_decompressor", "_head", "_room", "_tail")
 
     def __init__(self, content_type: str = "", content_encoding: str = "") -> None:
         self._content_type = content_type.lower()
-        self._inflate = inflater(content_encoding)
+        self._decompressor = Decompressor(content_encoding) if content_encoding else None
+        self._room = _MAX_EXPANDED
         self._head = b""
         self._tail = bytearray()
 
     def feed(self, chunk: bytes) -> None:
         tail = self._tail
-        for piece in (chunk,) if self._inflate is None else self._inflate(chunk):
+        for piece in (chunk,) if self._decompressor is None else self._expand(self._decompressor, chunk):
             tail += piece
             if len(tail) > _TRIM_AT:
                 self._head = self._head or bytes(tail[:_HEAD_BYTES])
                 del tail[:-_TAIL_BYTES]
+
+    def _expand(self, decompressor: Decompressor, chunk: bytes) -> Iterator[bytes]:
+        try:
+            for piece in decompressor.feed(chunk) if self._room > 0 else ():
+                self._room -= len(piece)
+                if self._room <= 0:
+                    return
+                yield piece
+        except Undecodable:
+            self._room = 0
 
     def result(self) -> Usage | None:
         data = self._head + b"\n" + self._tail

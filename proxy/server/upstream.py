@@ -2,9 +2,8 @@
 
 import asyncio
 import secrets
-from collections.abc import AsyncIterator
-from functools import cached_property
-from typing import Any
+from collections.abc import AsyncIterator, Iterator
+from functools import cached_property, partial
 
 import aiohttp
 from multidict import CIMultiDict
@@ -24,6 +23,7 @@ from fairlead.proxy.server.routing import Destination
 
 HEADER_BYTES = 1 << 16
 _WRITE_BYTES = 1 << 19
+_UPLOADS = 3
 
 
 class Upstream:
@@ -73,7 +73,6 @@ class Upstream:
         size = len(body) if isinstance(body, bytes) else exchange.request.content_length
         if size:
             headers["content-length"] = str(size)
-        data: Any = _slices(body) if isinstance(body, bytes) and len(body) > _WRITE_BYTES else body or None
 
         began = exchange.elapsed_ms
         if not record.attempts:
@@ -83,14 +82,7 @@ class Upstream:
         try:
             # aiohttp's own clock starts only once the provider has taken the whole body.
             async with asyncio.timeout(self._silence if whole else None):
-                response = await self._session.request(
-                    record.method,
-                    url,
-                    headers=headers,
-                    data=data,
-                    allow_redirects=False,
-                    proxy=self.proxy(url),
-                )
+                response = await self._request(record.method, url, headers, body)
         except (aiohttp.ClientError, OSError) as error:
             # A body that is passed on as it arrives can fail on the client's side.
             cause = error.__cause__
@@ -99,6 +91,29 @@ class Upstream:
             attempt.duration_ms = round(exchange.elapsed_ms - began, 2)
         attempt.status = response.status
         return Reply(response)
+
+    async def _request(
+        self, method: str, url: URL, headers: CIMultiDict[str], body: bytes | AsyncIterator[bytes]
+    ) -> aiohttp.ClientResponse:
+        request = partial(
+            self._session.request, method, url, headers=headers, allow_redirects=False, proxy=self.proxy(url)
+        )
+        if not isinstance(body, bytes) or len(body) <= _WRITE_BYTES:
+            return await request(data=body or None)
+        # A front end may answer 413 and hang up, and our next write then destroys its answer. Sending
+        # again is safe while the last slice has not left, since nobody acts on half a request.
+        for _ in range(_UPLOADS - 1):
+            starts = iter(range(0, len(body), _WRITE_BYTES))
+            try:
+                return await request(data=_slices(body, starts))
+            except (
+                aiohttp.ClientOSError,
+                aiohttp.ServerDisconnectedError,
+                aiohttp.ClientConnectionResetError,
+            ):
+                if next(starts, None) in (0, None):
+                    raise
+        return await request(data=_slices(body, iter(range(0, len(body), _WRITE_BYTES))))
 
     def proxy(self, url: URL) -> URL | None:
         return self._proxies.proxy_for(url.scheme, url.raw_authority)
@@ -150,7 +165,7 @@ async def _signature(
         raise Rejection(502, "aws_credentials", message, outcome="failed") from None
 
 
-async def _slices(body: bytes) -> AsyncIterator[memoryview]:
+async def _slices(body: bytes, starts: Iterator[int]) -> AsyncIterator[memoryview]:
     """Written whole, a large body would be copied into the socket's buffer."""
-    for start in range(0, len(body), _WRITE_BYTES):
+    for start in starts:
         yield memoryview(body)[start : start + _WRITE_BYTES]

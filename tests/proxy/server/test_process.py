@@ -103,3 +103,12 @@ async def test_sighup_reloads_under_an_open_stream_and_survives_a_bad_file(serve
         assert len(other.calls) == 2
         go_on.set()
         assert await held.read() == PING * 2
+
+
+async def test_sighup_on_a_file_that_is_being_written_keeps_the_config(serve, client, tmp_path):
+    served = await serve()
+    (tmp_path / "fairlead.toml").write_text("")
+    served.process.send_signal(signal.SIGHUP)
+    assert "is empty" in (await served.logged("config_not_reloaded"))["cause"]
+    async with client.post(f"{served.origin}/v1/messages", data=HELLO) as response:
+        assert await response.json() == {"ok": True}

@@ -193,3 +193,24 @@ async def test_answer_that_comes_before_the_body_is_read(start):
             assert (response.status, await response.read()) == (413, b"too large")
     done.set()
     server.close()
+
+
+@pytest.mark.parametrize(("cut_after", "status", "uploads"), [(0, 413, 2), (32 << 20, 502, 1)])
+async def test_only_an_upload_that_was_cut_short_is_sent_again(start, cut_after, status, uploads):
+    body, calls, done = HELLO.ljust(32 << 20), [], asyncio.Event()
+
+    async def front_end(reader, writer):
+        calls.append(await reader.readuntil(b"\r\n\r\n"))
+        if len(calls) == 1:
+            await reader.readexactly(cut_after or 1)
+            return writer.transport.abort()
+        writer.write(b"HTTP/1.1 413 Too Large\r\nContent-Length: 0\r\n\r\n")
+        await done.wait()
+        return writer.close()
+
+    server = await asyncio.start_server(front_end, "127.0.0.1", 0)
+    proxy = await start(upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", mode="report")
+    async with proxy.post(data=io.BytesIO(body)) as response:
+        assert (response.status, len(calls)) == (status, uploads)
+    done.set()
+    server.close()
