@@ -7,9 +7,9 @@ from typing import NamedTuple
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
+from fairlead.proxy.compression import Decompressor, Undecodable
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.server.capacity import Capacity
-from fairlead.proxy.compression import Decompressor, Undecodable
 from fairlead.proxy.server.errors import Rejection
 from fairlead.proxy.server.exchange import Exchange
 

@@ -18,7 +18,7 @@ TEXTS = {
     "json": '{"id":48213,"name":"north pier","tags":["open","lit"],"position":{"lat":53.5461,"lon":9.9661},'
     '"updated":"2024-03-09T14:05:00Z","owner":null}',
     "chinese": "最后一艘船进港的时候，港口已经很安静了。谁也没有想到天气会变得这么快，船员们只好在码头等待。",
-    "japanese": "最後の船が入ってきたとき、港は静かでした。天気がこんなに早く変わるとは誰も思っていませんでした。",
+    "japanese": "最後の船が入ってきたとき、港は静かでした。天気がこんなに早く変わるとは思いませんでした。",
     "base64": base64.b64encode(random.Random(1).randbytes(600)).decode(),
     "hex": random.Random(2).randbytes(300).hex(),
 }
