@@ -7,8 +7,7 @@ import zlib
 
 import brotli
 
-from fairlead.proxy.records.inflate import inflater
-from fairlead.proxy.server.compression import PIECE, Decompressor, Undecodable, zstd
+from fairlead.proxy.compression import PIECE, Decompressor, Undecodable, decompress_start, zstd
 from fairlead.sanitizers.media.attachments import attachment
 from fairlead.sanitizers.media.dataurl import parse_data_url
 from fairlead.sanitizers.media.probe import probe
@@ -74,10 +73,10 @@ def compression(data):
         for piece, _ in zip(Decompressor(name).feed(rest), range(8), strict=False):
             assert len(piece) <= 2 * PIECE
     packed = PACKERS[name](rest)
-    for feed in (Decompressor(name).feed, inflater(name)):
-        assert b"".join(piece for chunk in cut(packed, step) for piece in feed(chunk)) == rest
-    for _ in zip(inflater(name)(rest), range(8), strict=False):
-        pass
+    decompressor = Decompressor(name)
+    assert b"".join(piece for chunk in cut(packed, step) for piece in decompressor.feed(chunk)) == rest
+    assert decompressor.finished
+    assert len(decompress_start(rest, name)) <= 3 * PIECE
 
 
 def archives():
