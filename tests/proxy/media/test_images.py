@@ -116,7 +116,9 @@ def test_the_colour_profile_stays_and_the_camera_data_goes(converter):
     assert b"Some Camera" not in picture.data
 
 
-@pytest.mark.parametrize("types", [WEB_IMAGES, *({mime} for mime in sorted(WEB_IMAGES))], ids=str)
+@pytest.mark.parametrize(
+    "types", [WEB_IMAGES, *({mime} for mime in sorted(WEB_IMAGES))], ids=lambda types: "+".join(sorted(types))
+)
 @pytest.mark.parametrize(("side", "size"), [(None, 40_000), (299, None), (101, 4001)])
 def test_the_result_is_within_the_limits(converter, types, side, size):
     picture = converter.fit_image(encode(noise(400, 300, "RGBA")), ImageLimits(frozenset(types), side, size))
