@@ -110,7 +110,7 @@ def _starts(entries: list[Entry]) -> tuple[list[int], list[int]]:
         elif message.results:
             # Where results go by position their ids may be missing, and they all come at once.
             ids = {result.call_id for result in message.results}
-            waiting = waiting - ids if ids <= waiting or None in ids else set()
+            waiting -= ids if ids <= waiting or None in ids else waiting
     return prompts, replies
 
 

@@ -139,6 +139,7 @@ def _systems_before_replies(entries: list[Entry]) -> list[Entry]:
             waiting.append(entry)
             continue
         if entry.message.role == "assistant":
-            placed, waiting = placed + waiting if waiting else placed, []
+            placed += waiting
+            waiting = []
         placed.append(entry)
     return placed + waiting

@@ -18,17 +18,18 @@ def document_name(messages: list[Message], context: Context) -> list[Message]:
     > The document file name can only contain alphanumeric characters, whitespace characters, hyphens, parentheses, and square brackets.
     """
     taken: set[str] = set()
+    copies: dict[str, int] = {}
     mended = list(messages)
     for index in [index for index, message in enumerate(messages) if message.attachments]:
         swaps: dict[Part, Part] = {}
         for part in messages[index].attachments:
             if part.kind == "image" or (part.foreign and not part.edited):
                 continue
-            stem = name = _REFUSED_IN_NAMES.sub(" ", part.name)[:_LONGEST_NAME].strip() or "document"
-            copy = 1
+            name = _REFUSED_IN_NAMES.sub(" ", part.name)[:_LONGEST_NAME].strip() or "document"
+            stem = name[: _LONGEST_NAME - 10].strip()
             while name in taken:
-                copy += 1
-                name = f"{stem[: _LONGEST_NAME - 10].strip()} ({copy})"
+                copies[stem] = copies.get(stem, 1) + 1
+                name = f"{stem} ({copies[stem]})"
             taken.add(name)
             if name != part.name:
                 swaps[part] = part.edit(name=name)

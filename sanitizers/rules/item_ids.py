@@ -63,7 +63,8 @@ def stale_compaction_trigger(messages: list[Message], context: Context) -> list[
     ]
     for message in stale:
         context.make(message.origin, dropped("it is not the last item", lossy=False))
-    return [message for message in messages if message not in stale] if stale else messages
+    gone = set(stale)
+    return [message for message in messages if message not in gone] if gone else messages
 
 
 def stale_item_id(message: Message, spot: Spot) -> Edit | None:

@@ -1,10 +1,14 @@
 """Works out which result answers which call. The pairing rules share it."""
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field
 
 from fairlead.sanitizers.parts import ToolCall, ToolResult
 from fairlead.sanitizers.rules.rule import Context
 from fairlead.sanitizers.view import Message
+
+# The quick check searches a list of open calls, which is quick only while the list is short.
+_FEW_CALLS = 64
 
 
 @dataclass(eq=False)
@@ -56,6 +60,8 @@ def _is_plainly_sound(messages: list[Message], context: Context) -> bool:
         elif message.calls:
             answering = False
             pending += [call.id for call in message.calls]
+            if len(pending) > _FEW_CALLS:
+                return False
     return not pending
 
 
@@ -69,41 +75,45 @@ def _match(messages: list[Message], context: Context) -> Matching:
                 found.answers.update(zip(step.calls, results, strict=True))
     taken = set(found.answers.values())
 
-    # By id, or where there is none by name: the calls of the latest message to use it.
-    calls: dict[str, list[ToolCall]] = {}
+    # By id, or where there is none by name. Each stack has the latest message's first call on top.
+    stacks: dict[Hashable, list[ToolCall]] = {}
+    latest: dict[Hashable, ToolCall] = {}
     has_replied = False
     for index, message in enumerate(messages):
         has_replied |= message.role == "assistant"
-        fresh: dict[str, list[ToolCall]] = {}
-        for call in message.calls:
-            for key in (call.id, f"\n{call.name}") if by_position else (call.id,):
-                fresh.setdefault(key, []).append(call)
-        for key, made in fresh.items():
-            calls[key] = made + [call for call in calls.get(key, ()) if call not in found.answers]
+        for call in reversed(message.calls):
+            for key in _keys(call) if by_position else (call.id,):
+                stacks.setdefault(key, []).append(call)
+                latest[key] = call
         for result in message.results:
             found.places[result] = index
             if result in taken or result.call_id is None:
                 continue
-            candidates = calls.get(result.call_id) if result.call_id or not by_position else None
-            if candidates is None and by_position:
-                candidates = [
-                    call for call in calls.get(f"\n{result.name}", ()) if not (call.id and result.call_id)
-                ]
-            if candidates:
-                _answer(found, candidates, result)
+            key = result.call_id
+            if by_position and not (key and key in stacks):
+                key = ("no id" if key else "any id", result.name)
+            if key in stacks:
+                _answer(found, stacks[key], latest[key], result)
             elif not context.stateful or (has_replied and context.profile.adjacent_results):
                 found.orphans.append(result)
     _adopt_early_results(found)
     return found
 
 
-def _answer(found: Matching, candidates: list[ToolCall], result: ToolResult) -> None:
-    if call := next((call for call in candidates if call not in found.answers), None):
-        found.answers[call] = result
-    elif result.parts and (not result.call_id or result.call_id != found.answers[candidates[0]].call_id):
+def _keys(call: ToolCall) -> tuple[Hashable, ...]:
+    """A name pairs a call with a result only if one of them has no id."""
+    return call.id or ("no id", call.name), ("any id", call.name)
+
+
+def _answer(found: Matching, stack: list[ToolCall], latest: ToolCall, result: ToolResult) -> None:
+    while stack and stack[-1] in found.answers:
+        stack.pop()
+    if stack:
+        found.answers[stack.pop()] = result
+    elif result.parts and (not result.call_id or result.call_id != found.answers[latest].call_id):
         # With no id in common there is no telling that it repeats anything.
         found.orphans.append(result)
-    elif not (first := found.answers[candidates[0]]).running:
+    elif not (first := found.answers[latest]).running:
         found.duplicates[result] = first
 
 
@@ -112,10 +122,12 @@ def _adopt_early_results(found: Matching) -> None:
     unanswered = {
         call.id: call for step in found.steps for call in step.calls if call.id and call not in found.answers
     }
-    for result in list(found.orphans) if unanswered else ():
+    orphans, found.orphans = found.orphans, []
+    for result in orphans:
         if call := unanswered.pop(result.call_id or "", None):
             found.answers[call] = result
-            found.orphans.remove(result)
+        else:
+            found.orphans.append(result)
 
 
 def _continues_reply(message: Message, context: Context) -> bool:

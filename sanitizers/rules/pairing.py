@@ -19,7 +19,7 @@ def duplicate_result(messages: list[Message], context: Context) -> list[Message]
     found = match(messages, context)
     swaps: dict[Part, list[Part]] = {}
     for result, first in found.duplicates.items() if found else ():
-        differs = _content(result) != _content(first)
+        differs = len(result.parts) != len(first.parts) or _content(result) != _content(first)
         if context.make(result.origin, dropped("its call already has a result", lossy=differs)):
             swaps[result] = []
     return exchange(messages, swaps)

@@ -1,5 +1,6 @@
 """Reasoning that the provider will not take back. What it has signed stays until it refuses some."""
 
+from bisect import bisect
 from collections.abc import Callable
 
 from fairlead.sanitizers import notes
@@ -84,10 +85,11 @@ def lone_reasoning(messages: list[Message], context: Context) -> list[Message]:
 
     > Item 'rs_1' of type 'reasoning' was provided without its required following item.
     """
+    others = [index for index, message in enumerate(messages) if not message.reasoning]
 
     def is_lone(index: int, part: Reasoning) -> bool:
-        following = (messages[later] for later in range(index + 1, len(messages)))
-        after = next((message for message in following if not message.reasoning), None)
+        at = bisect(others, index)
+        after = messages[others[at]] if at < len(others) else None
         if after is None or after.role != "assistant" or after.foreign:
             return True
         return not part.seal and not text_at(after.node, "id")

@@ -1,8 +1,10 @@
 """Roles that the target does not have, and system messages where it takes none."""
 
+from bisect import bisect
+
 from fairlead.sanitizers import notes
 from fairlead.sanitizers.jsonio import text_at, to_text
-from fairlead.sanitizers.parts import ServerTool, Text
+from fairlead.sanitizers.parts import Attachment, ServerTool, Text
 from fairlead.sanitizers.rules.rule import Context, Edit, Spot, dropped, repaired
 from fairlead.sanitizers.view import Message
 
@@ -20,47 +22,54 @@ def system_placement(messages: list[Message], context: Context) -> list[Message]
     systems = [index for index, message in enumerate(messages) if message.role == "system" and message.parts]
     if not systems:
         return messages
+    opening = [messages[index] for count, index in enumerate(systems) if index == count]
+    hoisted = _hoist(opening, context) if len(messages) > len(systems) else set()
+    others = [index for index, message in enumerate(messages) if message.role != "system"]
     mended: list[Message | None] = list(messages)
-    for count, index in enumerate(systems):
-        message = messages[index]
-        if index == count and len(messages) > len(systems) and _hoist(message, context):
+    for index in systems:
+        message, at = messages[index], bisect(others, index)
+        before = messages[others[at - 1]] if at else None
+        after = messages[others[at]] if at < len(others) else None
+        if message in hoisted:
             mended[index] = None
-        elif context.spot.dialect.name == "gemini" or not _may_stand(messages, index, context):
+        elif context.spot.dialect.name == "gemini" or not _may_stand(before, after, context):
             edit = _as_user(message, "a system message cannot stand here")
-            mended[index] = edit.new[0] if context.make(message.origin, edit) else message
+            if context.make(message.origin, edit):
+                mended[index] = edit.new[0] if edit.new else None
     return messages if mended == messages else [message for message in mended if message]
 
 
-def _may_stand(messages: list[Message], index: int, context: Context) -> bool:
+def _may_stand(before: Message | None, after: Message | None, context: Context) -> bool:
     if not context.profile.system_before_reply:
         return True
-    before = next((messages[i] for i in range(index - 1, -1, -1) if messages[i].role != "system"), None)
-    after = next((messages[i] for i in range(index + 1, len(messages)) if messages[i].role != "system"), None)
     if before is None or (after is not None and after.role != "assistant"):
         return False
     last = before.parts[-1] if before.parts else None
     return before.role == "user" or (isinstance(last, ServerTool) and last.is_result)
 
 
-def _hoist(message: Message, context: Context) -> bool:
+def _hoist(opening: list[Message], context: Context) -> set[Message]:
+    """Adds those that are only text to the system prompt, and returns them."""
     dialect = context.spot.dialect
-    if (
-        context.stateful
-        or not all(isinstance(part, Text) for part in message.parts)
-        or _has_settings(message)
-    ):
-        return False
+    plain = [
+        message
+        for message in opening
+        if all(isinstance(part, Text) for part in message.parts) and not _has_settings(message)
+    ]
     name = "system_instruction" if "system_instruction" in context.fields else _SYSTEM_FIELDS[dialect.name]
     was = context.values.get(name) or []
     blocks = was.get("parts", []) if isinstance(was, dict) else was
     if isinstance(blocks, str):
         blocks = [dialect.write_part(notes.made(blocks), "system")]
-    blocks = [*blocks, *(dialect.write_part(part, "system") for part in message.parts)]
-    context.make(message.origin, Edit([message], "it opened the history", action="moved"))
+    if context.stateful or not plain or not isinstance(blocks, list):
+        return set()
+    blocks = [*blocks, *(dialect.write_part(part, "system") for message in plain for part in message.parts)]
+    for message in plain:
+        context.make(message.origin, Edit([message], "it opened the history", action="moved"))
     context.set_field(
         name, {"parts": blocks} if dialect.name == "gemini" else blocks, "a system message was added"
     )
-    return True
+    return set(plain)
 
 
 def _has_settings(message: Message) -> bool:
@@ -69,7 +78,7 @@ def _has_settings(message: Message) -> bool:
 
 def _as_user(message: Message, why: str) -> Edit:
     texts = [part for part in message.parts if isinstance(part, Text)]
-    parts = [part for part in message.parts if isinstance(part, Text) or part in message.attachments]
+    parts = [part for part in message.parts if isinstance(part, Text | Attachment)]
     lossy = len(parts) < len(message.parts) or _has_settings(message)
     if not parts:
         return dropped(why, lossy)

@@ -26,13 +26,19 @@ def each_level(schema: Json, rewrite: Callable[[Object], Object]) -> Json:
 
 def flatten_root(schema: Object) -> Object:
     """One object with every branch's properties. The description says which of them go together."""
+    return _flatten(schema, schema, set())
+
+
+def _flatten(schema: Object, root: Object, followed: set[str]) -> Object:
     if not any(key in schema for key in _UNIONS):
         return schema
     properties, required, hints = dict(object_at(schema, "properties")), _required(schema), []
     for union in _UNIONS:
         listed = schema.get(union) if isinstance(schema.get(union), list) else []
         branches = [
-            flatten_root(_resolve(branch, schema)) for branch in listed or () if isinstance(branch, dict)
+            _flatten(_resolve(branch, root, followed), root, followed)
+            for branch in listed or ()
+            if isinstance(branch, dict)
         ]
         for branch in branches:
             for name, inner in object_at(branch, "properties").items():
@@ -41,9 +47,8 @@ def flatten_root(schema: Object) -> Object:
                     inner if was == inner else {"allOf" if union == "allOf" else "anyOf": [was, inner]}
                 )
         needs = [_required(branch) for branch in branches]
-        required += [
-            name for names in needs for name in names if union == "allOf" or all(name in n for n in needs)
-        ]
+        shared = set.intersection(*map(set, needs)) if needs else set()
+        required += [name for names in needs for name in names if union == "allOf" or name in shared]
         if union != "allOf" and len(branches) > 1:
             groups = (
                 names or list(object_at(branch, "properties"))
@@ -63,10 +68,14 @@ def _required(schema: Object) -> list[str]:
     return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
 
 
-def _resolve(branch: Object, root: Object) -> Object:
+def _resolve(branch: Object, root: Object, followed: set[str]) -> Object:
+    """Each reference is followed once: a few that refer to each other could multiply without end."""
     target = root
     if not isinstance(ref := branch.get("$ref"), str) or not ref.startswith("#/"):
         return branch
+    if ref in followed:
+        return without(branch, "$ref")
+    followed.add(ref)
     for key in ref[2:].split("/"):
         target = object_at(target, key)
     return {**target, **without(branch, "$ref")}

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections import Counter
+from collections import Counter, deque
 
 from fairlead.sanitizers.parts import Part, ToolCall, ToolResult
 from fairlead.sanitizers.profiles import Profile
@@ -65,12 +65,12 @@ def repeated_tool_id(messages: list[Message], context: Context) -> list[Message]
         return messages
     uses: Counter[str] = Counter()
     # For each id of the current step, the ids that its results take in turn.
-    waiting: dict[str | None, list[str]] = {}
+    waiting: dict[str | None, deque[str]] = {}
     mended, answering = [], False
     for message in messages:
         if message.calls and answering:
             answering = False
-            waiting |= {call.id: [] for call in message.calls}
+            waiting |= {call.id: deque() for call in message.calls}
             if not profile.unique_tool_ids:
                 uses.clear()
         answering |= message.role != "assistant"
@@ -85,9 +85,9 @@ def repeated_tool_id(messages: list[Message], context: Context) -> list[Message]
                     if uses[part.id] == 1
                     else _derived(part.id, f"{part.id}\n{uses[part.id]}", profile)
                 )
-                waiting.setdefault(part.id, []).append(new)
+                waiting.setdefault(part.id, deque()).append(new)
             elif queue := waiting.get(old):
-                new = queue.pop(0) if len(queue) > 1 else queue[0]
+                new = queue.popleft() if len(queue) > 1 else queue[0]
             if new and new != old:
                 swaps[part] = _with_id(part, new)
                 context.make(part.origin, repaired(swaps[part], "an earlier call has the same id"))

@@ -1,6 +1,6 @@
 """Orders of roles that the target refuses. These run after the ladder, whose cuts change the order."""
 
-from fairlead.sanitizers.parts import Text
+from fairlead.sanitizers.parts import Text, ToolResult
 from fairlead.sanitizers.rules.rule import Context, Edit, repaired, user_note
 from fairlead.sanitizers.view import Message, Role
 
@@ -37,7 +37,7 @@ def reply_after_results(messages: list[Message], context: Context) -> list[Messa
     apart: list[Message] = []
     for message in messages:
         if message.results and len(message.results) < len(message.parts):
-            rest = [part for part in message.parts if part not in message.results]
+            rest = [part for part in message.parts if not isinstance(part, ToolResult)]
             apart += [message.with_parts(message.results), Message("user", rest, message.origin)]
         else:
             apart.append(message)
@@ -61,20 +61,25 @@ def alternate_roles(messages: list[Message], context: Context) -> list[Message]:
     """
     # There a result is a message with a role of its own.
     keeps_results_apart = context.spot.dialect.name == "chat"
-    joined: list[Message] = []
+    runs: list[list[Message]] = []
     for message in messages:
-        last = joined[-1] if joined else None
+        last = runs[-1][-1] if runs else None
         if (
             last is None
             or last.role != message.role
             or last.role == "other"
             or (keeps_results_apart and (last.results or message.results))
         ):
-            joined.append(message)
+            runs.append([message])
         else:
-            joined[-1] = last.with_parts([*last.parts, *message.parts])
+            runs[-1].append(message)
             context.make(message.origin, Edit([message], "joined to the message before it", action="moved"))
-    return messages if len(joined) == len(messages) else joined
+    if len(runs) == len(messages):
+        return messages
+    return [
+        run[0].with_parts(part for message in run for part in message.parts) if len(run) > 1 else run[0]
+        for run in runs
+    ]
 
 
 def no_prefill(messages: list[Message], context: Context) -> list[Message]:
