@@ -72,7 +72,7 @@ class Fold:
         first_reply = next(
             (index for index, message in enumerate(messages) if message.role == "assistant"), UNLIMITED
         )
-        self._ladder = Ladder(terms, first_reply)
+        self._ladder = Ladder(terms, fixed, first_reply)
 
     def run(self, lineage: Lineage, quick: bool) -> None:
         messages, costs, limits = self._messages, self._costs, self._terms.limits

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from fairlead.budget.cost import UNLIMITED, Cost, total
+from fairlead.budget.cost import UNLIMITED, Cost
 from fairlead.budget.draft import Draft
 from fairlead.budget.layout import Layout, Unit
 from fairlead.budget.meter import Meter
@@ -29,9 +29,9 @@ class Terms:
 
 
 class Ladder:
-    def __init__(self, terms: Terms, first_reply: int) -> None:
+    def __init__(self, terms: Terms, preamble: Cost, first_reply: int) -> None:
         self._terms, self._limits, self._meter = terms, terms.limits, terms.meter
-        self._first_reply = first_reply
+        self._fixed, self._first_reply = preamble.plus(_BARE_MARKERS), first_reply
         self._climber = Climber(terms.meter)
 
     def cut(self, draft: Draft) -> tuple[Draft, bool]:
@@ -39,9 +39,7 @@ class Ladder:
         over = draft.total
         if self._terms.binds_reasoning:
             void_reasoning(draft, UNLIMITED, self._meter)
-        layout = self._layout(draft)
-        fixed = draft.total.minus(total(entry.cost for entry in draft.entries)).plus(_BARE_MARKERS)
-        before = len(draft.savings)
+        layout, fixed, before = self._layout(draft), self._fixed, len(draft.savings)
         if (floor := fixed.plus(layout.floor(self._meter))).exceeds(self._limits):
             squeeze(draft, layout.newest, floor, self._limits, self._terms.low_water, self._climber)
             floor = fixed.plus(layout.floor(self._meter))

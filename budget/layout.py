@@ -6,6 +6,7 @@ from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Entry, users_texts
 from fairlead.budget.meter import Meter
 from fairlead.sanitizers import notes
+from fairlead.sanitizers.lazy import lazy
 from fairlead.sanitizers.parts import Text
 
 # The indexes of entries that go together or not at all.
@@ -18,9 +19,9 @@ class Layout:
     def __init__(self, entries: list[Entry], first_reply: int, budget: int, meter: Meter) -> None:
         """`first_reply` is the place of the conversation's first reply."""
         self._entries = entries
-        prompts, replies = _starts(entries)
+        self._prompts, self._replies = prompts, replies = _starts(entries)
         self.prompt = prompts[-1] if prompts else None
-        turn = self.prompt or 0
+        self._turn = turn = self.prompt or 0
         # The newest exchange: the last reply and its results, or the last prompt if none follows it.
         self.newest = max(turn, replies[-1] if replies else 0)
         if len(prompts) > 1:
@@ -31,24 +32,30 @@ class Layout:
 
         self.standing = _standing(entries[:turn], first_reply, budget // 4, meter)
         self.systems = [index for index, entry in enumerate(entries) if entry.kind == "system"]
-        self.markers = [
-            index for index, entry in enumerate(entries) if entry.kind in ("marker", "step-marker")
-        ]
         self._excess_systems = _oldest_beyond(
             entries, [i for i in self.systems if i < self.protected], budget // 2
         )
-        self._kept = {
-            *self.standing,
-            *self.systems,
-            *(i for i in self.markers if entries[i].kind == "marker" or i > turn),
-        }
-        self.turns = self._units([0, *prompts])
+
+    # Most cuts drop nothing, and never ask for these.
+    @lazy
+    def markers(self) -> list[int]:
+        return [index for index, entry in enumerate(self._entries) if entry.kind in ("marker", "step-marker")]
+
+    @lazy
+    def turns(self) -> list[Unit]:
+        return self._units([0, *self._prompts])
+
+    @lazy
+    def steps(self) -> list[Unit]:
+        steps = self._units([index for index in self._replies if index >= self._turn])
         # A step in which the user spoke, beside a tool's result, may hold the real instruction.
-        steps = self._units([index for index in replies if index >= turn])
-        spoken = [step for step in steps if any(any(users_texts(entries[index].source)) for index in step)][
-            -1:
-        ]
-        self.steps = [step for step in steps if step not in spoken] + spoken
+        spoken = [step for step in steps if any(any(users_texts(self._entries[i].source)) for i in step)]
+        return [step for step in steps if step not in spoken[-1:]] + spoken[-1:]
+
+    @lazy
+    def _kept(self) -> set[int]:
+        markers = (i for i in self.markers if self._entries[i].kind == "marker" or i > self._turn)
+        return {*self.standing, *self.systems, *markers}
 
     def unprotected(self) -> list[Unit]:
         turns = [turn for turn in self.turns if turn[0] < self.protected]
@@ -105,12 +112,14 @@ def _starts(entries: list[Entry]) -> tuple[list[int], list[int]]:
             elif message.role == "assistant" and role != "assistant":
                 replies.append(index)
         role = message.role
-        if message.calls:
-            waiting.update(call.id for call in message.calls)
-        elif message.results:
+        if message.call_ids:
+            waiting.update(message.call_ids)
+        elif ids := message.result_ids:
             # Where results go by position their ids may be missing, and they all come at once.
-            ids = {result.call_id for result in message.results}
-            waiting -= ids if ids <= waiting or None in ids else waiting
+            if waiting.issuperset(ids) or None in ids:
+                waiting.difference_update(ids)
+            else:
+                waiting.clear()
     return prompts, replies
 
 

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from fairlead.sanitizers.jsonio import Json
 from fairlead.sanitizers.notes import keep_marks
-from fairlead.sanitizers.parts import Attachment, Origin, Part, Reasoning, ServerTool, ToolCall, ToolResult
+from fairlead.sanitizers.parts import Attachment, Origin, Part, Reasoning, ServerTool, Text, ToolCall, ToolResult
 
 Role = Literal["system", "user", "assistant", "other"]
 _WRAPPING = 32
@@ -15,8 +15,9 @@ class Message:
     """Never changed once read: an edit makes a new message. That is what lets requests share them."""
 
     __slots__ = (
-        *("attachments", "breadth", "calls", "digest", "foreign", "marks", "memo", "node", "origin"),
-        *("parts", "position", "reasoning", "results", "role", "server_tools", "weight", "wire_size"),
+        *("attachments", "breadth", "call_ids", "calls", "digest", "foreign", "marks", "memo", "node"),
+        *("origin", "parts", "position", "reasoning", "result_ids", "results", "role", "server_tools"),
+        *("weight", "wire_size"),
     )
 
     def __init__(
@@ -39,12 +40,17 @@ class Message:
 
         # Indexes, so that a rule skips at a glance the messages that don't concern it.
         calls, results, attachments, reasoning, server_tools, marks = [], [], [], [], [], 0
+        call_ids, result_ids = [], []
         for part in self.parts:
             marks += part.mark is not None
+            if isinstance(part, Text):
+                continue
             if isinstance(part, ToolCall):
                 calls.append(part)
+                call_ids.append(part.id)
             elif isinstance(part, ToolResult):
                 results.append(part)
+                result_ids.append(part.call_id)
                 for inner in part.parts:
                     marks += inner.mark is not None
                     if isinstance(inner, Attachment):
@@ -56,6 +62,7 @@ class Message:
             elif isinstance(part, ServerTool):
                 server_tools.append(part)
         self.calls, self.results, self.marks = tuple(calls), tuple(results), marks
+        self.call_ids, self.result_ids = tuple(call_ids), tuple(result_ids)
         self.attachments, self.reasoning = tuple(attachments), tuple(reasoning)
         self.server_tools = tuple(server_tools)
 

@@ -1,5 +1,6 @@
 """What a rung is, and how one is climbed: oldest first, until the goal is met."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -22,7 +23,7 @@ class Replacement(NamedTuple):
 class Rung:
     name: str
     action: Action
-    targets: Callable[[Message], Iterable[Part]]
+    targets: Callable[[Message], list[Part]]
     replace: Callable[[Any], Replacement | None]
 
 
@@ -32,15 +33,21 @@ class Climber:
     def __init__(self, meter: Meter) -> None:
         self.meter = meter
         self._weighed: dict[tuple[Rung, Part], tuple[Part, Change, Cost] | None] = {}
+        # Every cut starts from the oldest message, and most of those have nothing left to give.
+        self._spent: defaultdict[Rung, set[Message]] = defaultdict(set)
 
     def apply(self, draft: Draft, rungs: Iterable[Rung], places: range, goal: Cost) -> None:
         """Edit the entries whose place is in `places`."""
         for rung in rungs:
             if not draft.total.exceeds(goal):
                 return
+            spent = self._spent[rung]
             for index, entry in enumerate(draft.entries):
-                targets = rung.targets(entry.message) if entry.place in places else None
-                if targets and self._edit(draft, index, rung, targets, goal):
+                if entry.message in spent or entry.place not in places:
+                    continue
+                if not (targets := rung.targets(entry.message)):
+                    spent.add(entry.message)
+                elif self._edit(draft, index, rung, targets, goal):
                     return
 
     def _edit(self, draft: Draft, index: int, rung: Rung, targets: Iterable[Part], goal: Cost) -> bool:
@@ -66,7 +73,7 @@ class Climber:
                 cost = self.meter.part(part)
                 if not part.edited:
                     # Its JSON has been measured by now, escapes and all.
-                    cost = cost._replace(bytes=origin.original.size)
+                    cost = Cost(cost.tokens, origin.original.size, *cost[2:])
                 weighed = new, change, cost.minus(self.meter.part(new))
             self._weighed[rung, part] = weighed
         return self._weighed[rung, part]

@@ -1,7 +1,11 @@
 """`fairlead serve`."""
 
 import argparse
+import contextlib
+import gc
 import os
+import sys
+from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -35,9 +39,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fairlead.proxy.server.process import serve
+    with _quick_imports():
+        from fairlead.proxy.server.process import serve
 
     return serve(settings_from(args), reread=partial(_reread, args))
+
+
+@contextlib.contextmanager
+def _quick_imports() -> Iterator[None]:
+    """Imports are most of the time to start, and they leave no garbage to collect."""
+    gc.disable()
+    # Where rich is installed, structlog would load it for a renderer that we never use.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules["rich"] is None:
+            del sys.modules["rich"]
+        gc.freeze()
+        gc.enable()
 
 
 def _reread(args: argparse.Namespace) -> "Settings":

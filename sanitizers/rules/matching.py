@@ -7,8 +7,9 @@ from fairlead.sanitizers.parts import ToolCall, ToolResult
 from fairlead.sanitizers.rules.rule import Context
 from fairlead.sanitizers.view import Message
 
-# The quick check searches a list of open calls, which is quick only while the list is short.
-_FEW_CALLS = 64
+_Ids = tuple[str | None, ...]
+# Past this many at once, the quick check would be slower than the full one.
+_MANY_CALLS = 100
 
 
 @dataclass(eq=False)
@@ -41,28 +42,40 @@ def match(messages: list[Message], context: Context) -> Matching | None:
 
 def _is_plainly_sound(messages: list[Message], context: Context) -> bool:
     together = context.profile.results_together
-    pending: list[str | None] = []
+    pending: _Ids = ()
     answering = False
     for message in messages:
-        if results := message.results:
-            for result in results:
-                if result.call_id not in pending:
-                    return False
-                pending.remove(result.call_id)
-            is_mixed = len(results) != len(message.parts)
+        if ids := message.result_ids:
+            if ids == pending[: len(ids)]:
+                pending = pending[len(ids) :]
+            elif (left := _less(pending, ids)) is not None:
+                pending = left
+            else:
+                return False
+            is_mixed = len(ids) != len(message.parts)
             if message.role != "user" or (pending and (together or is_mixed)):
                 return False
-            if is_mixed and message.parts[: len(results)] != results:
+            if is_mixed and message.parts[: len(ids)] != message.results:
                 return False
             answering = True
         elif pending and (answering or not _continues_reply(message, context)):
             return False
-        elif message.calls:
+        elif message.call_ids:
             answering = False
-            pending += [call.id for call in message.calls]
-            if len(pending) > _FEW_CALLS:
+            if len(pending := pending + message.call_ids) > _MANY_CALLS:
                 return False
     return not pending
+
+
+def _less(pending: _Ids, answered: _Ids) -> _Ids | None:
+    """None if one of them was not pending."""
+    left = list(pending)
+    try:
+        for id in answered:
+            left.remove(id)
+    except ValueError:
+        return None
+    return tuple(left)
 
 
 def _match(messages: list[Message], context: Context) -> Matching:

@@ -60,7 +60,7 @@ def repeated_tool_id(messages: list[Message], context: Context) -> list[Message]
     profile = context.profile
     if profile.results_by_position:
         return messages
-    ids = [call.id for message in messages for call in message.calls]
+    ids = [id for message in messages for id in message.call_ids]
     if len(set(ids)) == len(ids):
         return messages
     uses: Counter[str] = Counter()
