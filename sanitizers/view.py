@@ -5,7 +5,16 @@ from typing import Any, Literal
 
 from fairlead.sanitizers.jsonio import Json
 from fairlead.sanitizers.notes import keep_marks
-from fairlead.sanitizers.parts import Attachment, Origin, Part, Reasoning, ServerTool, Text, ToolCall, ToolResult
+from fairlead.sanitizers.parts import (
+    Attachment,
+    Origin,
+    Part,
+    Reasoning,
+    ServerTool,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 
 Role = Literal["system", "user", "assistant", "other"]
 _WRAPPING = 32
