@@ -84,8 +84,11 @@ class LogWriter:
     def _lock(self, take: bool) -> None:
         """Workers share one stdout, and a long write to a pipe is not atomic."""
         if sys.platform != "win32":
+            import fcntl
+
+            # Not os.lockf: its range starts at the file's offset, which the write moves.
             with contextlib.suppress(OSError):
-                os.lockf(self._fd, os.F_LOCK if take else os.F_ULOCK, 0)
+                fcntl.lockf(self._fd, fcntl.LOCK_EX if take else fcntl.LOCK_UN)
 
 
 _writer: LogWriter | None = None

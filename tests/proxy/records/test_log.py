@@ -55,3 +55,12 @@ def test_a_blocked_stdout_drops_lines_and_says_how_many():
     writer.flush(timeout=20)
     os.close(writing)
     assert sum(reported) == writer.lost
+
+
+def test_a_worker_that_has_written_to_a_file_holds_no_lock_on_it(tmp_path):
+    with (tmp_path / "log").open("wb") as file:
+        writer = LogWriter(file.fileno(), print)
+        writer.msg(b"line\n")
+        writer.flush(30)
+        other = "import fcntl; fcntl.lockf(1, fcntl.LOCK_EX | fcntl.LOCK_NB)"
+        subprocess.run([sys.executable, "-c", other], stdout=file, check=True)

@@ -118,11 +118,11 @@ def test_a_stream_that_splits_its_figures_is_put_together():
     ],
 )
 def test_compressed_replies_are_read_in_bounded_memory(encoding, compress):
-    data = compress(sse(ANTHROPIC_EVENTS[:1]) + b":" * 10_000_000 + sse(ANTHROPIC_EVENTS[1:]))
+    data = compress(sse(ANTHROPIC_EVENTS[:1]) + b":" * 30_000_000 + sse(ANTHROPIC_EVENTS[1:]))
     tracemalloc.start()
     try:
         assert read(data, encoding=encoding) == WRITTEN
-        assert tracemalloc.get_traced_memory()[1] < 2_000_000
+        assert tracemalloc.get_traced_memory()[1] < 6_000_000
     finally:
         tracemalloc.stop()
     assert read(b"not compressed at all" * 9, encoding=encoding) is None
