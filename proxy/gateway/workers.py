@@ -130,8 +130,9 @@ class Supervisor:
         os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
         for each in self._signals:
-            signal.signal(each, signal.SIG_IGN if each == signal.SIGHUP else signal.SIG_DFL)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, self._signals)
+            signal.signal(each, signal.SIG_DFL)
+        # SIGHUP waits until the worker can act on it.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, self._signals - {signal.SIGHUP})
         for end in (self._ear, self._bell, self._lifeline):
             end.close()
         threading.Thread(target=self._follow_parent, name="lifeline", daemon=True).start()

@@ -40,6 +40,7 @@ def serve(settings: Settings, reread: Callable[[], Settings]) -> int:
     sockets = bind(settings.host, settings.port)
     origin = origin_of(sockets[0])
     _allow_many_files()
+    _hold_back_sighup(True)
     configure_logging()
     greeting = banner(origin, routes, everyone_needs_a_key(settings))
     print(greeting, announce(settings, origin), sep="\n", file=sys.stderr, flush=True)
@@ -137,6 +138,13 @@ def _deliver_signals(signals: asyncio.Queue[int]) -> None:
         return  # There, Ctrl-C cancels the main task.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         loop.add_signal_handler(number, signals.put_nowait, number)
+    _hold_back_sighup(False)
+
+
+def _hold_back_sighup(hold: bool) -> None:
+    """One that came between the banner and its handler would end the process."""
+    if sys.platform != "win32":
+        signal.pthread_sigmask(signal.SIG_BLOCK if hold else signal.SIG_UNBLOCK, [signal.SIGHUP])
 
 
 def _reload(services: Services, reread: Callable[[], Settings]) -> None:
