@@ -8,6 +8,7 @@ from fairlead.proxy.gateway.monitoring import add_metrics
 from fairlead.proxy.mcp.endpoint import add_recall
 from fairlead.proxy.server.errors import Rejection
 from fairlead.proxy.server.handler import handle
+from fairlead.proxy.server.relay import drop_default_headers
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.server.upstream import HEADER_BYTES
 
@@ -61,6 +62,7 @@ def create_app(settings: Settings) -> web.Application:
     add_recall(app, services)
     Site(settings, services.audit.database, key_holder).mount(app)
     app.router.add_route("*", r"/{path:[\s\S]*}", proxy)
+    app.on_response_prepare.append(drop_default_headers)
     app.on_startup.append(start)
     app.on_cleanup.append(close)
     return app

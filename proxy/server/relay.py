@@ -4,13 +4,16 @@ import contextlib
 import socket
 import struct
 
-from aiohttp import HttpVersion11, web
+from aiohttp import HttpVersion11, hdrs, web
+from aiohttp.http import SERVER_SOFTWARE
 
 from fairlead.proxy.gateway.concealing import conceal
 from fairlead.proxy.records.usage import UsageReader
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.headers import reply_headers
 from fairlead.proxy.server.reply import BROKEN, Reply
+
+_UNTYPED = web.ResponseKey("untyped", bool)
 
 
 async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
@@ -20,6 +23,7 @@ async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
         await conceal(exchange.secret, reply, headers)
     usage = UsageReader(headers.get("content-type", ""), headers.get("content-encoding", ""))
     response = web.StreamResponse(status=source.status, reason=source.reason, headers=headers)
+    response[_UNTYPED] = hdrs.CONTENT_TYPE not in headers
     exchange.stamp(response)
     try:
         exchange.response = response
@@ -56,6 +60,14 @@ async def _pump(exchange: Exchange, reply: Reply, response: web.StreamResponse, 
         await response.write_eof()
     finally:
         exchange.record.bytes_out = sent
+
+
+async def drop_default_headers(_: web.Request, response: web.StreamResponse) -> None:
+    """aiohttp gives a reply its own name and a content type, where the provider gave none."""
+    if response.headers.get(hdrs.SERVER) == SERVER_SOFTWARE:
+        del response.headers[hdrs.SERVER]
+    if response.get(_UNTYPED):
+        response.headers.popall(hdrs.CONTENT_TYPE, None)
 
 
 def break_off(request: web.Request) -> None:
