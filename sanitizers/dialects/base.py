@@ -1,7 +1,7 @@
 """What a dialect is: how one wire format reads as the view, and how edits are written back."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar, Protocol
 
 from fairlead.sanitizers.jsonio import Json, Object
@@ -58,13 +58,16 @@ class Dialect(ABC):
             return {**node, self.mark_key: part.mark}
         return node
 
+    def write_parts(self, parts: Sequence[Part], role: Role) -> list[Json]:
+        return [self.write_part(part, role) for part in parts]
+
     def write_content(self, parts: tuple[Part, ...] | list[Part], role: Role, was: Json) -> Json:
         """A lone text stays a string, unless it `was` a list."""
         if len(parts) == 1 and not isinstance(was, list):
             (only,) = parts
             if isinstance(only, Text) and only.mark is None and (only.edited or isinstance(only.node, str)):
                 return only.text
-        return [self.write_part(part, role) for part in parts]
+        return self.write_parts(parts, role)
 
 
 def own_node(message: Message) -> Object:

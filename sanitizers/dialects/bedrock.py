@@ -1,5 +1,7 @@
 """Bedrock Converse. A block is an object of one key, and a cache mark is a block of its own."""
 
+from collections.abc import Sequence
+
 from msgspec.structs import replace
 
 from fairlead.sanitizers.dialects.base import ContentReader, Dialect, own_node
@@ -67,12 +69,16 @@ class Bedrock(Dialect):
         return None
 
     def write_message(self, message: Message) -> list[Json]:
+        content = self.write_parts(message.parts, message.role)
+        return [{"role": message.role, **own_node(message), "content": content}]
+
+    def write_parts(self, parts: Sequence[Part], role: Role) -> list[Json]:
         content: list[Json] = []
-        for part in message.parts:
-            content.append(self.write_part(part, message.role))
+        for part in parts:
+            content.append(self.write_part(part, role))
             if part.mark is not None:
                 content.append({"cachePoint": part.mark})
-        return [{"role": message.role, **own_node(message), "content": content}]
+        return content
 
     def write_edited(self, part: Part, node: Object, role: Role) -> Json:
         match part:

@@ -63,7 +63,7 @@ def _hoist(opening: list[Message], context: Context) -> set[Message]:
         blocks = [dialect.write_part(notes.made(blocks), "system")]
     if context.stateful or not plain or not isinstance(blocks, list):
         return set()
-    blocks = [*blocks, *(dialect.write_part(part, "system") for message in plain for part in message.parts)]
+    blocks = [*blocks, *dialect.write_parts([part for message in plain for part in message.parts], "system")]
     for message in plain:
         context.make(message.origin, Edit([message], "it opened the history", action="moved"))
     context.set_field(
