@@ -1,0 +1,1 @@
+"""Every stated limit holds, and work grows in step with a request."""

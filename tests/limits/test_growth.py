@@ -1,0 +1,54 @@
+"""Work is counted in function calls, so no clock is involved."""
+
+import inspect
+import itertools
+import json
+import sys
+from dataclasses import replace
+
+import pytest
+
+from fairlead.proxy.pipeline import Plan, run
+from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.request import read_request
+from fairlead.sanitizers.rules import RULES
+from tests.limits import runs
+from tests.standin.wire import WIRES
+
+EVERY_RULE = frozenset(rule.name for rule in RULES)
+RUNS = dict(inspect.getmembers(runs, inspect.isfunction))
+_strangers = (f"growth {number}" for number in itertools.count())
+
+
+def calls_for(wire, body, budget=None, **limits):
+    raw, counter = json.dumps(body).encode(), itertools.count()
+    plan = Plan(replace(profile_for(wire.name, None, wire.model), **limits), wire.model, budget)
+    sys.setprofile(lambda *_: next(counter))
+    try:
+        result = run(read_request(raw, wire.name, next(_strangers)), plan).result
+    finally:
+        sys.setprofile(None)
+    assert result.failures == ()
+    return next(counter)
+
+
+@pytest.mark.parametrize("name", RUNS)
+def test_four_times_the_history_is_about_four_times_the_work(wire, name):
+    def calls(n):
+        return calls_for(wire, wire.request(*RUNS[name](wire, n)), budget=2 * n, rules_on=EVERY_RULE)
+
+    calls(8)  # Imports and tables.
+    assert calls(480) < 5.5 * calls(120)
+
+
+def test_a_schema_whose_references_double_at_each_level_is_not_unfolded():
+    wire = WIRES["gemini"]
+
+    def calls(depth):
+        both = ({side: {"$ref": f"#/$defs/d{level + 1}"} for side in "ab"} for level in range(depth))
+        levels = {f"d{level}": {"type": "object", "properties": each} for level, each in enumerate(both)}
+        schema = levels["d0"] | {"$defs": levels | {f"d{depth}": {"type": "string"}}}
+        body = wire.request(wire.user("Go."), tools=[wire.tool("read", schema)])
+        return calls_for(wire, body, rules_on=EVERY_RULE)
+
+    assert calls(18) < 3 * calls(15)
