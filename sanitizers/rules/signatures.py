@@ -53,7 +53,7 @@ def signature_fingerprint(part: Part) -> str:
 
 
 def _signed(call: ToolCall, spot: Spot) -> Part:
-    node = {} if call.foreign else call.node
+    node = call.node if isinstance(call.node, dict) and not call.foreign else {}
     if spot.dialect.name == "chat":
         extra = {**object_at(node, "extra_content"), "google": {"thought_signature": _UNSIGNED}}
         return call.edit(node={**node, "extra_content": extra}, foreign=False)
