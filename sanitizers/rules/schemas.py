@@ -15,13 +15,15 @@ def each_level(schema: Json, rewrite: Callable[[Object], Object]) -> Json:
         return [each_level(inner, rewrite) for inner in schema]
     if not isinstance(schema, dict):
         return schema
+    # From the outside in, since a level may take a keyword from its properties.
     schema = {
-        key: each_level(value, rewrite) if key in _SCHEMA_SLOTS else value for key, value in schema.items()
+        key: each_level(value, rewrite) if key in _SCHEMA_SLOTS else value
+        for key, value in rewrite(schema).items()
     }
     for key in _SCHEMA_MAPS:
         if isinstance(schema.get(key), dict):
             schema[key] = {name: each_level(inner, rewrite) for name, inner in schema[key].items()}
-    return rewrite(schema)
+    return schema
 
 
 def flatten_root(schema: Object) -> Object:
@@ -89,18 +91,18 @@ def _described(schema: Object, hints: list[str]) -> Object:
 def standard(level: Object) -> Object:
     """OpenAPI's and older drafts' keywords, as draft 2020-12 spells them."""
     level = dict(level)
+    if isinstance(level.get("type"), str):
+        level["type"] = level["type"].lower()
     if level.pop("nullable", None) is True and isinstance(level.get("type"), str):
         level["type"] = [level["type"], "null"]
         if isinstance(level.get("enum"), list) and None not in level["enum"]:
             level["enum"] = [*level["enum"], None]
-    if isinstance(level.get("type"), str):
-        level["type"] = level["type"].lower()
     for bound, exclusive in (("minimum", "exclusiveMinimum"), ("maximum", "exclusiveMaximum")):
         if isinstance(level.get(exclusive), bool) and level.pop(exclusive) and bound in level:
             level[exclusive] = level.pop(bound)
     if isinstance(level.get("items"), list):
         level["prefixItems"] = level.pop("items")
-    if level.get("type") == "array" and "items" not in level:
+    if _may_be(level, "array") and "items" not in level:
         level["items"] = {}
     inner = object_at(level, "properties")
     flagged = [
@@ -120,9 +122,14 @@ def standard(level: Object) -> Object:
 
 def closed(level: Object) -> Object:
     """A strict tool takes only the properties that it lists, and must say so."""
-    is_object = level.get("type") == "object" or "properties" in level
+    is_object = _may_be(level, "object") or "properties" in level
     return (
         {**level, "additionalProperties": False}
         if is_object and "additionalProperties" not in level
         else level
     )
+
+
+def _may_be(level: Object, kind: str) -> bool:
+    named = level.get("type")
+    return kind in named if isinstance(named, list) else named == kind
