@@ -99,11 +99,12 @@ def missing_tool_reference(messages: list[Message], context: Context) -> list[Me
     for message in messages:
         swaps: dict[Part, Part] = {}
         for part in message.leaves():
-            if isinstance(part, Opaque | ServerTool):
-                for name in _references(part.node) - declared:
-                    edit = omitted(part, f"reference to tool {notes.name(name)}", "it is no longer available")
-                    if part not in swaps and context.make(part.origin, edit):
-                        swaps[part] = edit.new[0]
+            if isinstance(part, Opaque | ServerTool) and (gone := _references(part.node) - declared):
+                # A set's order differs from one process to the next.
+                name = notes.name(min(gone))
+                edit = omitted(part, f"reference to tool {name}", "it is no longer available")
+                if context.make(part.origin, edit):
+                    swaps[part] = edit.new[0]
         mended.append(message.replacing(swaps) if swaps else message)
     return messages if mended == messages else mended
 
