@@ -101,7 +101,7 @@ class Chat(Dialect):
                 file["file_data"] = part.url or data_url(part)
                 return {"type": "file", **without(node, "type", "image_url"), "file": file}
             case ToolCall():
-                kind, key = ("custom", "input") if "custom" in node else ("function", "arguments")
+                kind, key = ("custom", "input") if object_at(node, "custom") else ("function", "arguments")
                 call = {**object_at(node, kind), "name": part.name, key: part.input_text}
                 return {**node, "id": part.id, "type": kind, kind: call}
             case ToolResult():

@@ -60,7 +60,7 @@ class Responses(Dialect):
 
     def _read_item(self, kind: str, node: Object, origin: Origin, read: ContentReader) -> Part:
         id, name = text_at(node, "call_id"), text_at(node, "name")
-        value = next((node[key] for key in _INPUT_KEYS if key in node), None)
+        value = node.get(_input_key(node))
         if kind == "function_call":
             return ToolCall(id, name, value, origin=origin, node=node)
         if kind == "custom_tool_call":
@@ -138,9 +138,8 @@ class Responses(Dialect):
                 inline = {"filename": part.name or "document.pdf", "file_data": data_url(part)}
                 return {"type": "input_file", **kept, **({"file_url": part.url} if part.url else inline)}
             case ToolCall(kind="builtin") if node:
-                return {**node, "call_id": part.id} | {
-                    key: part.input for key in _INPUT_KEYS if node.get(key) and part.input
-                }
+                key = _input_key(node)
+                return {**node, "call_id": part.id} | ({key: part.input} if key else {})
             case ToolCall():
                 key = "input" if node.get("type") == "custom_tool_call" else "arguments"
                 return {
@@ -191,6 +190,10 @@ class Responses(Dialect):
 
     def continues_stored(self, fields: Mapping[str, Json]) -> bool:
         return bool(fields.get("previous_response_id") or fields.get("conversation"))
+
+
+def _input_key(node: Object) -> str:
+    return next((key for key in _INPUT_KEYS if node.get(key) is not None), "")
 
 
 def _for_role(part: Part, role: Role) -> Part:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass, replace
 
 from fairlead.proxy.pipeline import Plan, Result, run
+from fairlead.sanitizers.parts import Part
 from fairlead.sanitizers.profiles import profile_for
 from fairlead.sanitizers.request import read_request
 from tests.standin import check
@@ -36,6 +37,11 @@ def marked(part, mark=MARK):
 def changed(entry, **fields):
     """It stays the kind of entry that it was."""
     return type(entry)({**entry, **fields})
+
+
+def refusing(*nodes):
+    """The lesson that these blocks, texts or signatures were refused."""
+    return {"refused_blocks": frozenset(Part(node=node).fingerprint for node in nodes)}
 
 
 def fenced(text):
