@@ -46,7 +46,8 @@ class Bedrock(Dialect):
         return Message(role, parts, origin, node)
 
     def read_part(self, node: Object, origin: Origin, read: ContentReader) -> Part | None:
-        if "type" in node:
+        # Gemini's reasoning is text with a flag.
+        if "type" in node or node.get("thought"):
             return None
         if isinstance(text := node.get("text"), str):
             return Text(text, origin=origin, node=node)
