@@ -7,12 +7,13 @@ from typing import Literal, NamedTuple
 from fairlead.budget.cost import Cost
 from fairlead.sanitizers import notes
 from fairlead.sanitizers.changes import Change
-from fairlead.sanitizers.parts import Text
+from fairlead.sanitizers.parts import Attachment, Opaque, Part, Text
 from fairlead.sanitizers.view import Message
 
 Kind = Literal["prompt", "system", "marker", "step-marker", "other"]
 # Agents write these in the user's role, but no user typed them.
-_AGENTS_OWN = ("<system-reminder>", "Attached image(s) from tool result", "Attached media from tool result")
+_MOVED_BY_THE_AGENT = ("Attached image(s) from tool result", "Attached media from tool result")
+_AGENTS_OWN = ("<system-reminder>", *_MOVED_BY_THE_AGENT)
 
 
 class Entry(NamedTuple):
@@ -85,8 +86,20 @@ def _kind_of(message: Message, before: Message | None) -> Kind:
         return "prompt"
     if _was_a_system_message(message):
         return "system"
-    has_text = any(isinstance(part, Text) for part in message.parts)
-    return "prompt" if message.attachments and not has_text and not (before and before.results) else "other"
+    if (before and before.results) or any(map(_introduces_moved_content, message.parts)):
+        return "other"
+    return "prompt" if any(_was_attached(part, message) for part in message.parts) else "other"
+
+
+def _introduces_moved_content(part: Part) -> bool:
+    return isinstance(part, Text) and (notes.disowns(part.text) or part.text.startswith(_MOVED_BY_THE_AGENT))
+
+
+def _was_attached(part: Part, message: Message) -> bool:
+    """A repair may have left a file's text or a placeholder where the file was."""
+    if isinstance(part, Text):
+        return part.edited and part.origin.value is not None and notes.is_ours(part.text)
+    return isinstance(part, Attachment | Opaque) and part.origin is not message.origin
 
 
 def _was_a_system_message(message: Message) -> bool:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from fairlead.budget.cost import UNLIMITED, Cost, total
 from fairlead.budget.draft import Draft, Entry, Past, Saving, entries_of
 from fairlead.budget.ladder import Ladder, Terms
-from fairlead.budget.layout import text_cost
+from fairlead.budget.layout import awaits_a_result, text_cost
 from fairlead.budget.rungs import REPORTED
 from fairlead.sanitizers.changes import Change
 from fairlead.sanitizers.effort import WouldBlock
@@ -87,10 +87,10 @@ class Fold:
             return
         if quick and len(messages) - start > _QUICK_MESSAGES:
             raise WouldBlock
-        running = self.draft.total
+        running, waits = self.draft.total, awaits_a_result(messages[start:])
         for end in range(start + 1, len(messages) + 1):
             running = running.plus(costs[end - 1])
-            if self._ends_a_request(end) and running.exceeds(limits):
+            if self._ends_a_request(end) and not waits[end - start] and running.exceeds(limits):
                 self._add(added, end)
                 added = end
                 if not self._is_hopeless():

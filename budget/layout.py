@@ -1,6 +1,6 @@
 """The turns and steps of a draft: what may be dropped, in which order, and what is spared."""
 
-from itertools import pairwise
+from itertools import accumulate, pairwise
 
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Entry, users_texts
@@ -8,6 +8,7 @@ from fairlead.budget.meter import Meter
 from fairlead.sanitizers import notes
 from fairlead.sanitizers.lazy import lazy
 from fairlead.sanitizers.parts import Text
+from fairlead.sanitizers.view import Message
 
 # The indexes of entries that go together or not at all.
 Unit = list[int]
@@ -66,7 +67,8 @@ class Layout:
 
     def last_resorts(self) -> list[Unit]:
         """What goes only when the request would otherwise be unfittable."""
-        start = self.newest if self.prompt is None else self.prompt + 1
+        # With no prompt, what precedes the first reply stands in for one.
+        start = min(self._replies, default=len(self._entries)) if self.prompt is None else self.prompt + 1
         newest = [index for index in range(start, len(self._entries)) if index not in self._kept]
         units = [*self.turns, *self.steps, self.standing, *([index] for index in self.systems)]
         taken = {index for unit in units for index in unit}
@@ -103,24 +105,31 @@ def text_cost(entry: Entry, meter: Meter) -> Cost:
 
 def _starts(entries: list[Entry]) -> tuple[list[int], list[int]]:
     """Where prompts and replies start. Neither does while a call awaits its result."""
-    prompts, replies, waiting, role = [], [], set[str | None](), ""
+    prompts, replies, role = [], [], ""
+    waits = awaits_a_result([entry.message for entry in entries])
     for index, entry in enumerate(entries):
-        message = entry.message
-        if not waiting:
+        if not waits[index]:
             if entry.kind == "prompt":
                 prompts.append(index)
-            elif message.role == "assistant" and role != "assistant":
+            elif entry.message.role == "assistant" and role != "assistant":
                 replies.append(index)
-        role = message.role
-        if message.call_ids:
-            waiting.update(message.call_ids)
-        elif ids := message.result_ids:
-            # Where results go by position their ids may be missing, and they all come at once.
-            if waiting.issuperset(ids) or None in ids:
-                waiting.difference_update(ids)
-            else:
-                waiting.clear()
+        role = entry.message.role
     return prompts, replies
+
+
+def awaits_a_result(messages: list[Message]) -> list[bool]:
+    """For each point between messages, both ends included: whether it parts a call from its result."""
+    asked: dict[str, int] = {}
+    changes = [0] * (len(messages) + 1)
+    for index, message in enumerate(messages, 1):
+        for call_id in message.call_ids:
+            asked[call_id] = index
+        for id in message.result_ids:
+            # A result with no id goes by position, so nothing stands between it and its call.
+            if id and id in asked:
+                changes[asked.pop(id)] += 1
+                changes[index] -= 1
+    return list(map(bool, accumulate(changes)))
 
 
 def _standing(entries: list[Entry], first_reply: int, most: int, meter: Meter) -> Unit:

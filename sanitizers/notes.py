@@ -7,6 +7,7 @@ from fairlead.sanitizers.parts import Part, Reasoning, Text
 _OPENING = "[fairlead: "
 _PLACEHOLDER = re.compile(re.escape(_OPENING) + r"[^\]\n]{1,300}\]")
 _FENCED = re.compile(_PLACEHOLDER.pattern + "\n```")
+_DISOWNED = re.compile(re.escape(_OPENING) + r"[^\]\n]*; not (the user's words|from the user)\]")
 _BACKTICKS = re.compile("`{3,}")
 _UNSAFE = re.compile(r"[^\w.:/+-]+", re.ASCII)
 
@@ -26,6 +27,11 @@ def is_ours(text: str) -> bool:
 def is_placeholder(text: str) -> bool:
     """Matched whole, so that real content which starts like one is still content."""
     return _PLACEHOLDER.fullmatch(text) is not None
+
+
+def disowns(text: str) -> bool:
+    """Whether it opens with a note that what follows did not come from the user."""
+    return _DISOWNED.match(text) is not None
 
 
 def made(text: str) -> Text:

@@ -135,7 +135,7 @@ def _systems_before_replies(entries: list[Entry]) -> list[Entry]:
     placed: list[Entry] = []
     waiting: list[Entry] = []
     for entry in entries:
-        if entry.kind == "system":
+        if entry.message.role == "system":
             waiting.append(entry)
             continue
         if entry.message.role == "assistant":

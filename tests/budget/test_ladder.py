@@ -1,53 +1,16 @@
 """What one cut keeps and what it gives up, seen as the model sees it."""
 
 import json
-import re
 
 import pytest
 
 from fairlead.proxy import Unfittable, repair
+from tests.budget.support import SHOT, numbers, shrink, size_of, used
 from tests.histories.long import prose, step, turns
 from tests.standin import check, media
 from tests.standin.wire import WIRES
 
 A, C, R, G, B = WIRES.values()
-SHOT = media.png(size=(1400, 1000))
-
-
-def shrink(wire, *history, budget, **fields):
-    """Whatever a test is about, the result fits, is acceptable, adds up, and stays as it is."""
-    body = wire.request(*history, **{"system": "<system>", **fields})
-    result = repair(body, wire.name, budget_tokens=budget, model="claude-sonnet-4-5")
-    assert not result.failures
-    assert result.tokens_sent <= budget
-    again = repair(result.body, wire.name, budget_tokens=budget, model="claude-sonnet-4-5")
-    assert again.changes == ()
-    if report := result.ladder:
-        assert report.tokens_before - sum(rung.tokens_saved for rung in report.rungs) == report.tokens_after
-        assert report.bytes_before - sum(rung.bytes_saved for rung in report.rungs) == report.bytes_after
-        assert (report.budget, report.tokens_before, report.tokens_after) == (
-            budget,
-            result.tokens_in,
-            result.tokens_sent,
-        )
-        assert abs(again.tokens_in - result.tokens_sent) <= budget // 100
-        for rung in report.rungs:
-            assert rung.count == sum(change.rule == rung.rung and change.lossy for change in result.changes)
-    seen = check(wire.name, result.body, model=wire.model)
-    assert "<system>" in seen.said("system") or "system" in fields
-    return result, seen
-
-
-def used(result):
-    return {rung.rung for rung in result.ladder.rungs if rung.count}
-
-
-def numbers(kind, text):
-    return re.findall(rf"<{kind} ([\d_]+)>", text)
-
-
-def size_of(wire, *history):
-    return repair(wire.request(*history, system="<system>"), wire.name, model="claude-sonnet-4-5").tokens_in
 
 
 def test_a_request_exactly_at_the_budget_is_untouched(wire):

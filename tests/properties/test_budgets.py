@@ -3,6 +3,7 @@ from hypothesis import strategies as st
 from fairlead.proxy import Unfittable
 from tests import histories
 from tests.properties.promises import accepted, assert_the_newest_prompt_is_kept, for_any, repaired
+from tests.standin.checks.files import PAGE_TOKENS
 
 
 def bulky(wire, turns=6):
@@ -27,11 +28,13 @@ def test_under_any_budget_it_fits_is_acceptable_and_keeps_the_newest_prompt(wire
     seen = accepted(wire, result.body)
     assert result.tokens_sent <= budget
     # The stand-in's own count is cruder, and differs.
-    assert seen.tokens <= budget * 1.3 + 1200 * len(seen.images + seen.documents)
+    assert seen.tokens <= budget * 1.3 + PAGE_TOKENS * len(seen.images + seen.documents)
     assert_the_newest_prompt_is_kept(history, seen)
     assert "Be brief." in seen.said("system") or "system" not in history.fields
 
-    again = repaired(wire, result.body, budget_tokens=budget)
+    # If a running call is dropped, its late result is fenced after the cut, and the fence is not counted.
+    fences = 50 * history.raw().count(b'"running"')
+    again = repaired(wire, result.body, budget_tokens=budget + fences)
     assert again.changes == ()
     assert again.body == result.body
 

@@ -1,0 +1,66 @@
+"""Sends one request through the ladder, and reads what came of it."""
+
+import json
+import re
+from dataclasses import replace
+
+from fairlead.proxy import repair
+from fairlead.proxy.pipeline import Plan, run
+from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.request import read_request
+from tests.standin import check, media
+
+SHOT = media.png(size=(1400, 1000))
+
+
+def shrink(wire, *history, budget, **fields):
+    """Whatever a test is about, the result fits, is acceptable, adds up, and stays as it is."""
+    body = wire.request(*history, **{"system": "<system>", **fields})
+    result = repair(body, wire.name, budget_tokens=budget, model="claude-sonnet-4-5")
+    assert not result.failures
+    assert result.tokens_sent <= budget
+    again = repair(result.body, wire.name, budget_tokens=budget, model="claude-sonnet-4-5")
+    assert again.changes == ()
+    if report := result.ladder:
+        assert report.tokens_before - sum(rung.tokens_saved for rung in report.rungs) == report.tokens_after
+        assert report.bytes_before - sum(rung.bytes_saved for rung in report.rungs) == report.bytes_after
+        assert (report.budget, report.tokens_before, report.tokens_after) == (
+            budget,
+            result.tokens_in,
+            result.tokens_sent,
+        )
+        assert abs(again.tokens_in - result.tokens_sent) <= budget // 100
+        for rung in report.rungs:
+            assert rung.count == sum(change.rule == rung.rung and change.lossy for change in result.changes)
+    seen = check(wire.name, result.body, model=wire.model)
+    assert "<system>" in seen.said("system") or "system" in fields
+    return result, seen
+
+
+def fit(wire, *history, profile=None, tenant="", system="<system>", **plan):
+    """For what `repair` cannot ask. `profile` holds limits. What one tenant sent never serves another."""
+    raw = json.dumps(wire.request(*history, system=system)).encode()
+    profile = replace(profile_for(wire.name, model="claude-sonnet-4-5"), **profile or {})
+    outcome = run(read_request(raw, wire.name, tenant), Plan(profile, **plan))
+    assert not outcome.result.failures
+    return outcome
+
+
+def seen_in(wire, outcome):
+    return check(wire.name, outcome.result.body, model=wire.model)
+
+
+def used(result):
+    return {rung.rung for rung in result.ladder.rungs if rung.count}
+
+
+def numbers(kind, text):
+    return re.findall(rf"<{kind} ([\d_]+)>", text)
+
+
+def size_of(wire, *history):
+    return repair(wire.request(*history, system="<system>"), wire.name, model="claude-sonnet-4-5").tokens_in
+
+
+def markers(seen):
+    return [piece.text for piece in seen.of("text", "user") if piece.text.startswith("[fairlead: earlier")]
