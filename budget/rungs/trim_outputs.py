@@ -1,5 +1,7 @@
 """For the newest exchange alone: an output that cannot fit whole keeps its head and its tail."""
 
+from bisect import bisect_left
+
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Draft
 from fairlead.budget.meter import Meter
@@ -9,8 +11,6 @@ from fairlead.sanitizers.parts import Part, ToolResult
 
 TRIM_OUTPUTS = "trim-outputs"
 _SHORTEST = 120
-# Head and tail may be denser than the middle, so the cut is measured and made again.
-_TRIES = 6
 
 
 def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
@@ -21,26 +21,22 @@ def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
         for result in draft.entries[index].message.results
     }
     whole = {result: "\n".join(part.text for part in output_texts(result)) for result in results}
-    have = outputs_cost(draft, start, meter)
-    share = min((1 - saving.tokens / max(have.tokens, 1)), (1 - saving.bytes / max(have.bytes, 1)))
-    length = sum(map(len, whole.values()))
-    keep = length * max(share, 0)
-    swaps: dict[ToolResult, ToolResult] = {}
-    for attempt in range(_TRIES):
-        cap = _cap(sorted(map(len, whole.values())), int(keep))
-        swaps = {
+
+    def cut_to(cap: int) -> dict[ToolResult, ToolResult]:
+        return {
             result: with_output(result, notes.head_and_tail(text, cap, result.origin.original.ref))
             for result, text in whole.items()
             if len(text) > cap + _SHORTEST
         }
-        saved = total(meter.part(old).minus(meter.part(new)) for old, new in swaps.items())
-        short = saving.minus(saved)
-        if short.tokens <= 0 and short.bytes <= 0:
-            break
-        # Cut what is missing, with a margin that grows from one try to the next.
-        missing = max(short.tokens / max(have.tokens, 1), short.bytes / max(have.bytes, 1))
-        keep -= (length * missing + _SHORTEST / 4) * 2**attempt
-    for old, new in swaps.items():
+
+    def suffices(cap: int) -> bool:
+        saved = total(meter.part(old).minus(meter.part(new)) for old, new in cut_to(cap).items())
+        return saved.tokens >= saving.tokens and saved.bytes >= saving.bytes
+
+    # Head and tail may be denser than the middle, so each cut that is tried is measured.
+    caps = _caps(max(map(len, whole.values()), default=0))
+    cap = caps[bisect_left(caps, True, hi=len(caps) - 1, key=suffices)]
+    for old, new in cut_to(cap).items():
         index, origin, cost = results[old], old.origin, meter.part(old).minus(meter.part(new))
         shown = notes.head_and_tail(output_texts(new)[0].text, 4000)
         change = origin.original.change(
@@ -62,10 +58,9 @@ def outputs_cost(draft: Draft, start: int, meter: Meter) -> Cost:
     return Cost(tokens, size)
 
 
-def _cap(lengths: list[int], keep: int) -> int:
-    """The one length to which the longest must be cut for all to add up to `keep`."""
-    for count, length in enumerate(lengths):
-        if length * (len(lengths) - count) > keep:
-            return max(keep // (len(lengths) - count), _SHORTEST)
-        keep -= length
-    return max(lengths, default=0)
+def _caps(longest: int) -> list[int]:
+    """The lengths to try, longest first and 1% apart."""
+    caps = [_SHORTEST]
+    while caps[-1] < longest:
+        caps.append(caps[-1] + caps[-1] // 100)
+    return caps[::-1]
