@@ -8,9 +8,24 @@ from fairlead.proxy import repair
 from fairlead.proxy.pipeline import Plan, run
 from fairlead.sanitizers.profiles import profile_for
 from fairlead.sanitizers.request import read_request
+from tests.histories.long import prose, turns
 from tests.standin import check, media
 
 SHOT = media.png(size=(1400, 1000))
+
+
+def work(wire, count, first=0):
+    """Steps that only dropping can shorten, of about 120 tokens each."""
+    return [
+        wire.assistant(f"<step {n}> {prose(400, n)}", wire.call(f"c{n}"))
+        + wire.user(wire.result(f"c{n}", "ok"))
+        for n in range(first, first + count)
+    ]
+
+
+def chat(wire, count, chars=400, first=0):
+    """Turns that only dropping can shorten."""
+    return turns(wire, count, steps=0, reply=chars, first=first)
 
 
 def shrink(wire, *history, budget, **fields):

@@ -1,6 +1,7 @@
 """What one cut keeps and what it gives up, seen as the model sees it."""
 
 import json
+import re
 
 import pytest
 
@@ -44,6 +45,22 @@ def test_a_cleared_output_keeps_its_id_its_flag_and_its_length():
     assert (change.action, change.path) == ("cleared", "messages.2.content.0")
     assert json.loads(change.original_bytes()) == failed[1]["content"][0]
     assert change.bytes_before > 9000 > change.bytes_after > 0
+
+
+def test_an_output_of_several_blocks_keeps_its_attachments_and_its_last_cache_mark():
+    icon, mark = A.image(media.png(size=(8, 8))), {"type": "ephemeral"}
+    output = A.exchange("c0", prose(2000), icon, {**A.text(prose(2000)), "cache_control": mark}, "end")
+    result = repair(A.request(A.user("go"), output, step(A, 1, 1000)), budget_tokens=1000)
+    note, kept = json.loads(result.body)["messages"][2]["content"][0]["content"]
+    assert (note["cache_control"], kept) == (mark, icon)
+
+
+def test_the_model_is_told_what_kind_of_attachment_was_cleared():
+    unknown = {"type": "search_result", "source": "a", "title": "A", "content": [A.text(prose(3000))]}
+    prompt = A.user("go", A.image(SHOT), A.document(media.pdf()), unknown)
+    _, seen = shrink(A, prompt, A.assistant("ok"), A.user("<last>"), budget=500)
+    assert re.findall(r"(\w+) cleared", seen.text)[:2] == ["image", "PDF"]
+    assert seen.text.count("; ref ") == 3
 
 
 def test_an_edit_that_saves_nothing_is_not_made(wire):

@@ -3,7 +3,7 @@
 import pytest
 
 from fairlead.proxy import Unfittable
-from tests.budget.support import fit, markers, numbers, shrink
+from tests.budget.support import fit, markers, numbers, shrink, work
 from tests.histories.long import prose, step, turns
 from tests.standin import media
 from tests.standin.wire import WIRES
@@ -12,15 +12,6 @@ A, C, R, G, B = WIRES.values()
 ICON = media.png(size=(8, 8))
 TEXT_FILE = {"type": "file", "mime": "text/plain", "url": media.data_url(b"<file>", "text/plain")}
 TASK = f"<task> {prose(300)} <end of task>"
-
-
-def work(wire, count=6, first=0):
-    """Steps that only dropping can shorten, of about 120 tokens each."""
-    return [
-        wire.assistant(f"<step {n}> {prose(400, n)}", wire.call(f"c{n}"))
-        + wire.user(wire.result(f"c{n}", "ok"))
-        for n in range(first, first + count)
-    ]
 
 
 def starts_a_turn(wire, *between):

@@ -1,0 +1,138 @@
+"""What takes the place of dropped turns and steps, and what is recorded of them."""
+
+import json
+
+import pytest
+
+from tests.budget.support import chat, markers, numbers, shrink, size_of, work
+from tests.histories.long import prose, step
+from tests.standin.wire import WIRES
+
+A, C, R, G, B = WIRES.values()
+MARK, HOUR = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
+OPENING = A.user("<standing>") + A.assistant("ok")
+CONTINUED = "This session is being continued from a previous conversation."
+
+
+def summarised(text):
+    return A.user("go") + A.assistant({"type": "compaction", "content": text}, "ok")
+
+
+def test_many_cuts_leave_one_marker_that_lists_every_prompt_in_order():
+    _, seen = shrink(A, chat(A, 14, chars=1500), A.user("<last>"), budget=2000)
+    (marker,) = markers(seen)
+    assert numbers("prompt", seen.text) == [str(n) for n in range(14)]
+    assert len(numbers("prompt", marker)) > 6
+
+
+def test_dropped_steps_have_one_marker_after_their_prompt_and_turns_one_before_it():
+    _, seen = shrink(A, OPENING, chat(A, 2), A.user("<task>"), *work(A, 12), budget=700)
+    standing, turns_gone, prompt, steps_gone = (piece.text for piece in seen.of("text", "user"))
+    assert (standing, prompt, markers(seen)) == ("<standing>", "<task>", [turns_gone, steps_gone])
+    assert (numbers("prompt", turns_gone), numbers("prompt", steps_gone)) == (["0", "1"], [])
+
+
+def test_the_marker_of_steps_goes_with_its_turn():
+    history = OPENING, A.user("<prompt 99>"), *work(A, 8), A.assistant("done"), chat(A, 6), A.user("<last>")
+    result, seen = shrink(A, *history, budget=700)
+    (marker,) = markers(seen)
+    assert numbers("prompt", marker)[0] == "99"
+    assert not any(b"fairlead" in change.original_bytes() for change in result.changes)
+
+
+def test_every_dropped_message_can_be_recalled_from_one_change():
+    history = OPENING + chat(A, 8) + A.user("<last>")
+    result, seen = shrink(A, history, budget=700)
+    recalled = [json.loads(change.original_bytes()) for change in result.changes]
+    gone = [message for messages in recalled for message in messages]
+    assert gone + json.loads(result.body)["messages"][2:] == history[1:]
+    for change, messages in zip(result.changes, recalled, strict=True):
+        assert (change.action, change.path) == ("dropped", f"messages.{history.index(messages[0])}")
+    assert markers(seen)[0] in [change.replacement for change in result.changes]
+
+
+def test_the_latest_cache_mark_of_what_is_dropped_moves_to_the_marker():
+    history = OPENING + chat(A, 8) + A.user("<last>")
+    history[2]["content"][0]["cache_control"] = HOUR
+    history[4]["content"][0]["cache_control"] = MARK
+    result, _ = shrink(A, history, budget=600)
+    assert json.loads(result.body)["messages"][1]["content"][0]["cache_control"] == MARK
+
+
+def test_only_the_users_own_words_are_listed_each_prompt_on_one_line():
+    prompt = A.user("<system-reminder>Be kind.", "one\n\ntwo", "three") + A.assistant(prose(3000))
+    (marker,) = markers(shrink(A, OPENING, prompt, A.user("<last>"), budget=600)[1])
+    assert marker.splitlines()[2:] == ["- one two three"]
+
+
+@pytest.mark.parametrize(("length", "end"), [(200, "!"), (201, "…")])
+def test_a_listed_prompt_says_so_if_it_is_truncated(length, end):
+    prompt = A.user(f"{'words ' * 40:.{length - 1}}!") + A.assistant(prose(6000))
+    (marker,) = markers(shrink(A, OPENING, prompt, A.user("<last>"), budget=1200)[1])
+    assert marker.endswith(end)
+
+
+def test_where_not_all_prompts_can_be_listed_the_newest_are():
+    _, seen = shrink(A, OPENING, chat(A, 20), A.user("<last>"), budget=600)
+    listed = numbers("prompt", seen.text)
+    assert numbers("prompt", markers(seen)[0])
+    assert listed == [str(n) for n in range(20 - len(listed), 20)]
+    assert len(listed) < 20
+
+
+@pytest.mark.parametrize(
+    "summary", [summarised("<summary 2>"), A.user(f"{CONTINUED} <summary 2>") + A.assistant("ok")]
+)
+def test_the_latest_summary_is_carried_through_later_cuts_and_not_listed(summary):
+    _, seen = shrink(
+        A, summarised("<summary 1>"), chat(A, 1), summary, chat(A, 12), A.user("<last>"), budget=800
+    )
+    assert numbers("summary", markers(seen)[0]) == numbers("summary", seen.text) == ["2"]
+
+
+def test_a_long_summary_keeps_its_ends_and_leaves_room_for_the_conversation():
+    summary = A.user(f"{CONTINUED} <summary 1> {prose(3000)} <summary 2>") + A.assistant("ok")
+    _, seen = shrink(A, OPENING, summary, chat(A, 10), A.user("<last>"), budget=1200)
+    assert numbers("summary", markers(seen)[0]) == ["1", "2"]
+    assert 1200 / 4 < size_of(A, A.user(markers(seen)[0])) < 1200 / 2
+    assert len(numbers("reply", seen.text)) >= 3
+
+
+def test_the_text_before_the_first_reply_stays_as_far_as_it_fits():
+    opening = [C.user(f"{prose(400, n)} <standing {n}>") for n in range(4)]
+    _, seen = shrink(C, *opening, C.assistant("ok"), chat(C, 10), C.user("<last>"), budget=1000)
+    assert numbers("standing", seen.text) == ["0", "1"]
+
+
+def test_a_system_message_takes_nothing_from_the_text_before_the_first_reply():
+    opening = C.user("a"), C.message("system", prose(1300)), C.user(f"{prose(300)} <standing>")
+    assert (
+        "<standing>"
+        in shrink(C, *opening, C.assistant("ok"), chat(C, 10), C.user("<last>"), budget=1000)[1].text
+    )
+
+
+def test_a_greeting_goes_with_the_first_turn():
+    assert (
+        "<hello>" not in shrink(A, A.assistant("<hello>"), chat(A, 8), A.user("<last>"), budget=700)[1].text
+    )
+
+
+def test_of_several_interruptions_the_latest_outlasts_the_other_steps():
+    def said(n):
+        return A.assistant(prose(400), A.call(f"s{n}")) + A.user(A.result(f"s{n}", "stopped"), f"<said {n}>")
+
+    for count in (1, 2, 3):
+        _, seen = shrink(A, A.user("go"), *map(said, range(count)), *work(A, 8), budget=700)
+        assert numbers("said", seen.text) == [str(count - 1)]
+
+
+def test_system_messages_past_half_of_the_budget_go_oldest_first():
+    history = [
+        C.user(f"<prompt {n}>") + C.message("system", f"<rule {n}> {prose(400, n)}") + C.assistant("ok")
+        for n in range(12)
+    ]
+    _, seen = shrink(C, *history, C.user("<last>"), step(C, 0, 10), budget=1300)
+    kept = numbers("rule", seen.text)
+    assert kept == [str(n) for n in range(12 - len(kept), 12)]
+    assert 7 <= len(kept) <= 9
