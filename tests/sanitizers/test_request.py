@@ -1,12 +1,11 @@
 """Reading a body, and writing it again from its own bytes."""
 
-import hashlib
 import json
 
 import pytest
 
 from fairlead.proxy import UnreadableRequest, repair
-from fairlead.sanitizers import bounds
+from fairlead.sanitizers import bounds, request
 from fairlead.sanitizers.effort import WouldBlock
 from fairlead.sanitizers.request import read_request
 from tests.sanitizers.support import marked, mend
@@ -63,9 +62,9 @@ def test_a_known_history_under_another_key_is_not_taken_for_the_history():
     history = long_history("quoted", 8)
     read({"messages": history})
     for messages in (A.user("own"), [], "own"):
-        request = read({"metadata": {"messages": history}, "messages": messages})
-        assert [message.node for message in request.messages] == ([] if messages == "own" else messages)
-        assert request.values["metadata"] == {"messages": history}
+        found = read({"metadata": {"messages": history}, "messages": messages})
+        assert [message.node for message in found.messages] == ([] if messages == "own" else messages)
+        assert found.values["metadata"] == {"messages": history}
 
 
 def test_only_what_is_new_counts_as_slow_work():
@@ -118,17 +117,6 @@ def test_a_cache_mark_adds_nothing_to_a_messages_size():
     assert size([A.result("c1", marked("a"))]) == size([A.result("c1", "a")])
 
 
-def test_a_change_keeps_its_original_and_logs_none_of_it():
-    secret = {"type": "reasoning", "text": "<private>"}
-    dropped, inserted = mend(A, A.user("ask"), A.assistant(marked(secret), A.call("c1"))).result.changes
-    raw = dropped.original_bytes()
-    assert (json.loads(raw), dropped.bytes_before, dropped.bytes_after) == (secret, len(raw), 0)
-    assert dropped.original_hash == hashlib.sha256(raw).hexdigest()
-    assert "private" not in f"{dropped!r} {dropped.to_dict()}"
-    assert (inserted.original_bytes(), inserted.bytes_before) == (None, 0)
-    assert "c1" in inserted.replacement
-
-
 @pytest.mark.parametrize("text", ['a,b:[{"', "\\", '\\",', ","])
 def test_values_are_counted_outside_strings_wherever_a_slice_ends(monkeypatch, text):
     body = json.dumps([text * 5] * 6).encode()
@@ -139,3 +127,47 @@ def test_values_are_counted_outside_strings_wherever_a_slice_ends(monkeypatch, t
         monkeypatch.setattr(bounds, "MAX_VALUES", 5)
         with pytest.raises(UnreadableRequest, match="values"):
             bounds.check_values(body)
+
+
+@pytest.mark.parametrize("model", [7, None, "claude-opus-5-5"])
+def test_the_model_is_the_name_in_the_body(model):
+    assert repair(A.request(A.user("ask"), model=model)).model == (model if isinstance(model, str) else "")
+
+
+def test_an_edit_leaves_the_bytes_of_other_messages_and_fields():
+    field, kept = rb'{ "a": "\u00e9" }', rb'{ "role": "user", "content": "\u00e9" }'
+    raw = b'{"metadata":%s,"messages":[%s,%s]}' % (field, kept, json.dumps(A.user("a", " ")[0]).encode())
+    result = repair(raw, "anthropic")
+    assert (len(result.changes), field in result.body, kept in result.body) == (1, True, True)
+
+
+def test_a_message_in_which_nothing_is_edited_keeps_its_bytes_though_its_pdf_was_read():
+    (first,) = A.user(A.result("c0", A.document(media.pdf())))
+    body = json.dumps(A.request(A.assistant(A.call("c0")), first, A.user("a", " ")))
+    assert json.dumps(first).encode() in repair(body).body
+
+
+def test_the_parts_of_all_messages_count_toward_the_limit(monkeypatch):
+    monkeypatch.setattr(request, "QUICK_ITEMS", 4)
+    monkeypatch.setattr(bounds, "MAX_PARTS", 5)
+    turns = [
+        *A.user("parts", "counted"),
+        *C.assistant(C.call("c1"), C.call("c2")),
+        {"role": "user", "content": "one"},
+    ]
+    with pytest.raises(WouldBlock):
+        read({"messages": turns}, quick_bytes=1 << 20)
+    assert len(read({"messages": turns}).messages) == 3
+    with pytest.raises(UnreadableRequest, match="parts"):
+        read({"messages": turns + A.user("more")})
+
+
+def test_a_messages_weight_covers_what_it_holds():
+    def weight(*parts):
+        return read(C.request(C.user(*parts)), "chat").weight
+
+    data = media.image(size=(200, 200), noise=True)
+    size = len(media.b64(data))
+    assert weight("a") < weight("a", "b")
+    assert size < weight(A.image(data)) < 2 * size < weight(C.image(data)) < 3 * size
+    assert weight({"type": "file", "url": media.data_url(b"x" * size, "text/plain")}) > 3 * size

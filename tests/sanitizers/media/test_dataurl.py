@@ -21,6 +21,8 @@ BYTES = b"\xfb\xff\xfe!"
         ("data:image/png;base64,+//+\r\nIQ==\r\n", DataUrl("image/png", "", BYTES, False)),
         ("data:image/png;base64,%2B//%2BIQ%3D%3D", DataUrl("image/png", "", BYTES, False)),
         ("data:;base64,+//+IQ==", DataUrl("", "", BYTES, False)),
+        ("data:image/png;base64,data:image/png;base64,+//+IQ==", DataUrl("image/png", "", BYTES, False)),
+        ("data:text/plain,data:,\ud800", DataUrl("text/plain", "", b"data:,?", False)),
         ("data:base64,+//+IQ==", DataUrl("", "", BYTES, False)),
         ("data:image/png;base64,not base64!", DataUrl("image/png", "", None, False)),
         (

@@ -1,9 +1,10 @@
 import random
+import struct
 
 import pytest
 
 from fairlead.sanitizers.media.probe import Probe, probe
-from tests.sanitizers.media.samples import MIMES, encode, flag, noise, pdf, svg
+from tests.sanitizers.media.samples import MIMES, encode, flag, noise, pdf, png_chunk, svg
 
 VARIANTS = [
     *((kind, {}) for kind in MIMES),
@@ -64,7 +65,7 @@ def test_svg_is_known_by_its_root(prolog):
 def test_pdf():
     data = pdf("one")
     assert probe(data) == probe(b"\r\njunk" + data) == Probe("application/pdf")
-    assert probe(data[:-40]) == Probe("application/pdf", suspect=True)
+    assert probe(data[:-40]) == probe(data[:-4]) == Probe("application/pdf", suspect=True)
 
 
 @pytest.mark.parametrize(("kind", "options"), VARIANTS)
@@ -76,3 +77,41 @@ def test_a_mangled_header_never_raises(kind, options):
         mangled[at : at + 4] = rng.choice([b"\xff" * 4, bytes(4), b"\0\0\0\1", rng.randbytes(4)])
         for result in probe(data[:end]), probe(bytes(mangled)):
             assert min(result.width, result.height) >= 0
+
+
+def test_a_png_needs_pixels_and_may_have_text_after_them():
+    data, text = encode(flag()), png_chunk(b"tEXt", b"a\0b")
+    header, pixels, end = data[:33], data[33:-12], data[-12:]
+    assert not probe(header + pixels + text + end).suspect
+    assert probe(header + text + end).suspect
+
+
+def test_a_jpeg_that_ends_before_its_pixels_is_suspect():
+    data = encode(flag(), "JPEG")
+    assert probe(data[: data.index(b"\xff\xda")]) == Probe("image/jpeg", 120, 80, suspect=True)
+
+
+def box(kind, content):
+    return struct.pack(">I4s", len(content) + 8, kind) + content
+
+
+SIZES = b"".join(box(b"ispe", struct.pack(">4xII", *size)) for size in [(200, 1), (120, 80), (1, 200)])
+HEIC = box(b"ftyp", b"none\0\0\0\0heic") + box(b"meta", bytes(4) + box(b"iprp", box(b"ipco", SIZES)))
+
+
+@pytest.mark.parametrize(
+    ("mime", "data"),
+    [
+        ("image/bmp", struct.pack("<2sI4xIIHHHH", b"BM", 27, 26, 12, 120, 80, 1, 24) + b"\0"),
+        ("image/tiff", b"MM\0*" + struct.pack(">IH" + "HHIH2x" * 2, 8, 2, 256, 3, 1, 120, 257, 3, 1, 80)),
+        ("image/heic", HEIC + struct.pack(">I4sQ", 1, b"mdat", 18) + b"ab"),
+        ("image/heic", HEIC + struct.pack(">I4s", 0, b"mdat") + b"pixels up to the end"),
+    ],
+    ids=["os/2", "big-endian", "long box", "open box"],
+)
+def test_a_rarer_header_gives_its_size(mime, data):
+    assert probe(data) == Probe(mime, 120, 80)
+
+
+def test_a_heic_with_no_pixels_is_suspect():
+    assert probe(HEIC).suspect

@@ -199,3 +199,44 @@ def test_a_result_echoes_its_calls_toolset_or_the_lack_of_one():
         A, A.user("ask"), reply, A.user(one, changed(two, toolset_name="fs")), on=["result-toolset"]
     )
     assert mended.history[2:] == A.user(changed(one, toolset_name="fs"), two)
+
+
+def test_a_foreign_result_gets_its_toolset_and_keeps_none_of_its_own_keys():
+    reply = A.assistant({**A.call("c1"), "toolset_name": "fs"})
+    mended = mend(A, A.user("ask"), reply, B.user(B.result("c1", "ok")), on=["result-toolset"])
+    assert mended.history[2:] == A.user(changed(A.result("c1"), content="ok", toolset_name="fs"))
+
+
+def test_a_result_repeated_under_a_reused_id_is_still_known_for_a_repeat():
+    mended = mend_between(A, A.exchange("c1", "a"), A.exchange("c1", "b"), A.user(A.result("c1", "b")))
+    assert mended.seen.results == ["a", "b"]
+    assert mended.changes[-1] == "duplicate-result dropped messages.5.content.0"
+
+
+def test_a_late_result_follows_its_renamed_call_past_other_steps():
+    turns = A.exchange("c1", "a"), calls(A, "c1"), A.user("wait"), A.exchange("c2", "c"), answers(A, "c1")
+    assert mend_between(A, *turns).seen.results == ["a", "<c1>", "c"]
+
+
+def test_the_same_words_in_another_shape_are_no_loss():
+    turns = A.exchange("c1", "one") + A.user(changed(A.result("c1"), content="one"))
+    assert mend_between(A, turns).changes == ["duplicate-result dropped messages.3.content.0"]
+
+
+def test_a_great_many_calls_at_once_are_checked_too():
+    ids = [f"c{number}" for number in range(150)]
+    assert rules(mend_between(A, calls(A, *ids), answers(A, *ids[1:]))) == ["unanswered-call"]
+
+
+def test_a_gemini_history_that_ends_in_a_call_gets_a_result():
+    assert mend(G, G.user("ask"), calls(G, "c1")).seen.results == [Note("unknown")]
+
+
+def test_gemini_pairs_by_id_when_a_result_is_missing():
+    turns = G.exchange("c0", "zero"), calls(G, "c1", "c2"), answers(G, "c2")
+    assert mend_between(G, *turns).seen.results == ["zero", Note("unknown"), "<c2>"]
+
+
+def test_a_result_inside_a_reply_moves_out_of_it():
+    reply = A.assistant(A.call("c1")) + A.assistant(A.result("c1", "<c1>"))
+    assert mend_between(A, reply).history[1:-1] == calls(A, "c1") + answers(A, "c1")

@@ -185,3 +185,41 @@ def test_a_refused_empty_reply_is_a_loss_only_if_it_held_reasoning():
     assert (
         changes(C, C.thinking("hm"), "said") == changes(C, marked(" ")) == changes(R, R.thinking("hm")) == []
     )
+
+
+def test_a_blank_text_goes_from_an_anthropic_result():
+    assert mend_between(A, A.exchange("c1", "ok", " ")).history[1:-1] == A.exchange("c1", "ok")
+
+
+def test_an_empty_list_beside_chats_calls_leaves_the_calls_as_they_are():
+    reply = {"role": "assistant", "content": [], "tool_calls": [C.call("c1")]}
+    assert mend_between(C, reply, C.result("c1", "ok")).history[1] == reply | {"content": ""}
+
+
+def test_an_empty_message_is_left_to_responses_and_to_chats_function_role():
+    assert mend(R, R.user()).changes == []
+    assert mend_between(C, {"role": "function", "name": "read", "content": None}).changes == []
+
+
+@pytest.mark.parametrize(
+    "keys", [{"type": "message", "content": "said"}, {"content": R.assistant("said")[0]["content"]}]
+)
+def test_only_a_reply_is_spelled_out(keys):
+    ask = {"role": "user", "content": "ask"}
+    mended = mend(R, ask, {"role": "assistant", **keys}, on=["untyped-reply"])
+    assert mended.history == [ask, *R.assistant("said")]
+
+
+def test_an_opening_system_message_with_an_image_stays_out_of_the_system_prompt():
+    mended = mend(A, A.message("system", "rule", A.image(media.png())), A.user("ask"))
+    assert mended.seen.of("image", "user")
+    settings = {"role": "system", "content": "rule", "output_config": {"effort": "low"}}
+    assert "system" not in mend(A, settings, A.user("ask")).body
+
+
+def test_lossless_mode_keeps_a_system_message_whose_settings_would_go():
+    settings = {"role": "system", "content": "rule", "name": "policy"}
+    mended = mend_between(
+        C, settings, C.assistant(A.text("a") | {"time": 1}), on=["no-system-messages"], mode="lossless"
+    )
+    assert mended.history[1] == settings
