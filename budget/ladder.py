@@ -39,11 +39,11 @@ class Ladder:
         over = draft.total
         if self._terms.binds_reasoning:
             void_reasoning(draft, UNLIMITED, self._meter)
-        layout, fixed, before = self._layout(draft), self._fixed, len(draft.savings)
+        layout, fixed = self._layout(draft), self._fixed
+        protected = draft.entries[layout.protected :] if layout.has_protection else []
         if (floor := fixed.plus(layout.floor(self._meter))).exceeds(self._limits):
             squeeze(draft, layout.newest, floor, self._limits, self._terms.low_water, self._climber)
             floor = fixed.plus(layout.floor(self._meter))
-        lifted = len(draft.savings) > before
         goal = Cost(*map(self._goal, over, floor, self._limits))
         rungs = RUNGS if over.tokens > self._limits.tokens else RUNGS_FOR_BULK
 
@@ -51,13 +51,13 @@ class Ladder:
         if draft.total.exceeds(goal):
             drop = self._fewest_drops(draft, layout, layout.unprotected(), goal)
             if layout.has_protection and drop.total_after.exceeds(goal):
-                draft, touched = self._lift(draft, layout, rungs, goal)
-                lifted |= touched
+                draft = self._lift(draft, layout, rungs, goal)
             else:
                 self._do(drop, goal)
         if draft.total.exceeds(self._limits):
-            lifted |= self._last_resorts(draft)
-        return draft, lifted and layout.has_protection
+            self._last_resorts(draft)
+        kept = {entry.message for entry in draft.entries}
+        return draft, any(entry.message not in kept for entry in protected)
 
     def _goal(self, size: int, floor: int, limit: int) -> int:
         """The low-water mark, for a size that is over. Where little can go at all, some of that is spared."""
@@ -66,21 +66,15 @@ class Ladder:
         low_water = self._terms.low_water
         return int(max(limit * low_water, floor + (limit - floor) * low_water / 2))
 
-    def _lift(self, draft: Draft, layout: Layout, rungs: Sequence[Rung], goal: Cost) -> tuple[Draft, bool]:
+    def _lift(self, draft: Draft, layout: Layout, rungs: Sequence[Rung], goal: Cost) -> Draft:
         """Drop what all the rungs together would have to, then use the cheapest of them that suffice."""
-        places, protected = self._before(draft, layout.newest), draft.entries[layout.protected].place
-        cleared = draft.copy()
-        unreachable = Cost(
-            *(-1 if size > most else most for size, most in zip(draft.total, goal, strict=True))
-        )
-        self._climber.apply(cleared, rungs, places, unreachable)
+        places, cleared = self._before(draft, layout.newest), draft.copy()
+        self._climber.apply(cleared, rungs, places, goal)
         saved_by = {saving.rung for saving in cleared.savings[len(draft.savings) :]}
         useful = [rung for rung in rungs if rung.name in saved_by]
-        touched = False
         if cleared.total.exceeds(goal):
             units = self._fewest_drops(cleared, layout, layout.lifted(), goal).units
-            touched = any(draft.entries[unit[0]].place >= protected for unit in units)
-            touched &= self._do(Drop(draft, layout, units, self._meter, self._room), goal)
+            self._do(Drop(draft, layout, units, self._meter, self._room), goal)
         trial = draft
         # Counting in binary tries every subset, and a dearer rung only after all sets of cheaper ones.
         for subset in range(1 << len(useful)):
@@ -90,17 +84,15 @@ class Ladder:
             )
             if not trial.total.exceeds(goal):
                 break
-        return trial, touched or len(trial.savings) > len(draft.savings)
+        return trial
 
-    def _last_resorts(self, draft: Draft) -> bool:
+    def _last_resorts(self, draft: Draft) -> None:
         """Everything gives way to the newest prompt's own text, the markers last of all."""
-        before = len(draft.savings)
         self._climber.apply(draft, RUNGS, self._before(draft, self._layout(draft).newest), self._limits)
         self._drop_to_fit(draft, Layout.lifted, room=0)
         self._climber.apply(draft, RUNGS, range(UNLIMITED), self._limits)
         self._drop_to_fit(draft, Layout.last_resorts, room=0)
         self._drop_to_fit(draft, Layout.last_resorts, room=None)
-        return len(draft.savings) > before
 
     def _drop_to_fit(self, draft: Draft, units: Callable[[Layout], list[Unit]], room: int | None) -> None:
         if draft.total.exceeds(self._limits):
@@ -121,12 +113,10 @@ class Ladder:
     def _fewest_drops(self, draft: Draft, layout: Layout, units: list[Unit], goal: Cost) -> Drop:
         return fewest_drops(draft, layout, units, goal, self._meter, self._room)
 
-    def _do(self, drop: Drop, goal: Cost) -> bool:
+    def _do(self, drop: Drop, goal: Cost) -> None:
         """A drop that saves nothing is not made."""
-        helps = drop.draft.total.relieved_by(drop.draft.total.minus(drop.total_after), goal)
-        if helps:
+        if drop.draft.total.relieved_by(drop.draft.total.minus(drop.total_after), goal):
             drop.do(self._terms.system_before_reply)
-        return helps
 
     @staticmethod
     def _before(draft: Draft, index: int) -> range:

@@ -77,7 +77,7 @@ class Layout:
     def floor(self, meter: Meter) -> Cost:
         """What is left when all is dropped that may be, with the newest exchange as it is."""
         entries, dropped = self._entries, {unit[0] for unit in self._excess_systems}
-        texts = {*self.standing, self.prompt} - {None}
+        texts = {*self.standing, self.prompt}
         costs = [entry.cost for entry in entries[self.newest :]]
         costs += [
             entries[index].cost for index in self.systems if index < self.newest and index not in dropped

@@ -30,14 +30,16 @@ def remember(past: Past, entries: list[Entry]) -> Past:
             " ".join(text[: 2 * PROMPT_CHARS] for text in texts if text not in summaries).split()
         ):
             prompts.append(words if len(words) <= PROMPT_CHARS else words[: PROMPT_CHARS - 1] + "…")
-    return Past((*past.prompts, *prompts)[-MOST_PROMPTS:], summary) if prompts or summary else past
+    return Past((*past.prompts, *prompts)[-MOST_PROMPTS:], summary)
 
 
 def marker_text(past: Past, room: int, meter: Meter) -> str:
     """A summary may take `room` tokens. The prompts, newest first, share a third of that."""
     lines = [_TURNS_GONE]
-    if past.summary and (tokens := meter.text(past.summary)) and room > 50:
-        summary = notes.head_and_tail(past.summary, int(len(past.summary) * min(1, (room - 30) / tokens)))
+    if past.summary and room > 50:
+        summary = notes.head_and_tail(
+            past.summary, len(past.summary) * (room - 30) // meter.text(past.summary)
+        )
         lines += ["A summary of what came before:", summary]
     listed, left = [], room // 3
     for prompt in reversed(past.prompts):

@@ -34,7 +34,7 @@ def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
         return saved.tokens >= saving.tokens and saved.bytes >= saving.bytes
 
     # Head and tail may be denser than the middle, so each cut that is tried is measured.
-    caps = _caps(max(map(len, whole.values()), default=0))
+    caps = _caps(max(map(len, whole.values())))
     cap = caps[bisect_left(caps, True, hi=len(caps) - 1, key=suffices)]
     for old, new in cut_to(cap).items():
         index, origin, cost = results[old], old.origin, meter.part(old).minus(meter.part(new))
