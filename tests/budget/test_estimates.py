@@ -71,3 +71,9 @@ def test_sealed_and_binary_content_is_not_priced_as_text():
         < len(blob) / 50
     )
     assert len(blob) / 8 < added(R, R.model, R.thinking("", blob)) < len(blob) / 4
+
+
+def test_sealed_content_in_an_unknown_block_is_priced_as_the_text_that_it_hides():
+    blob = media.b64(media.image(size=(100, 100), noise=True))
+    assert len(blob) / 8 < added(A, A.model, {"type": "hologram", "encrypted_content": blob}) < len(blob) / 4
+    assert 0 < added(A, A.model, {"type": "hologram", "data": blob}) < len(blob) / 50

@@ -8,7 +8,7 @@ import pytest
 from fairlead.proxy import Unfittable, repair
 from tests.budget.support import SHOT, numbers, shrink, size_of, used
 from tests.histories.long import prose, step, turns
-from tests.standin import check, media
+from tests.standin import check, media, seals
 from tests.standin.wire import WIRES
 
 A, C, R, G, B = WIRES.values()
@@ -360,3 +360,19 @@ def test_lossless_mode_never_shrinks_and_report_mode_only_says_so():
     assert reported.body is body
     assert reported.ladder == repair(body, budget_tokens=2000).ladder
     assert repair(body, budget_tokens=5, mode="report").body is body
+
+
+def test_the_targets_own_compaction_is_not_stripped():
+    sealed = {"type": "compaction", "encrypted_content": seals.encrypt_item() + "A" * 3000}
+    body = R.request(R.user("go"), [sealed], turns(R, 4, chars=1000), R.user("<last>"))
+    assert sealed in json.loads(repair(body, budget_tokens=1500).body)["input"]
+
+
+def test_a_first_prompt_before_the_providers_own_compaction_costs_nothing():
+    body = A.request(A.user(prose(9000)), A.assistant({"type": "compaction", "content": "<summary>"}))
+    assert repair(body, budget_tokens=500).changes == ()
+
+
+def test_empty_messages_are_no_obstacle():
+    history = turns(R, 2), R.user(), R.assistant(), R.user("<last>")
+    assert used(shrink(R, *history, budget=700)[0]) == {"clear-outputs"}

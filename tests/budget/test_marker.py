@@ -136,3 +136,18 @@ def test_system_messages_past_half_of_the_budget_go_oldest_first():
     kept = numbers("rule", seen.text)
     assert kept == [str(n) for n in range(12 - len(kept), 12)]
     assert 7 <= len(kept) <= 9
+
+
+def test_system_messages_within_half_of_the_budget_outlast_the_turns():
+    history = [
+        C.user("go") + C.message("system", f"<rule {n}> {prose(400, n)}") + C.assistant("ok")
+        for n in range(8)
+    ]
+    _, seen = shrink(C, *history, chat(C, 6, 600), C.user("<last>"), budget=1300)
+    assert "".join(numbers("rule", seen.text)) in ("1234567", "234567")
+
+
+def test_a_system_message_whose_reply_is_gone_waits_for_the_next_one():
+    ruled = A.user("go") + A.message("system", "<rule>") + A.assistant(prose(2400))
+    _, seen = shrink(A, OPENING, ruled, chat(A, 3, 200), A.user("<last>"), budget=700)
+    assert "<prompt 0>\n<rule>\n<reply 0>" in seen.text

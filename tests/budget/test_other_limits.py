@@ -110,3 +110,10 @@ def test_what_precedes_a_compaction_still_counts_in_bytes():
     history = turns(A, 6), A.user("go"), A.assistant({"type": "compaction", "content": "<summary>"}, "ok")
     assert fit(A, *history, budget=500).result.changes == ()
     assert len(fit(A, *history, budget=500, profile={"max_request_bytes": 9000}).result.body) <= 9000
+
+
+def test_the_bytes_that_clearing_saves_include_the_escapes():
+    history = A.user("go"), A.exchange("c0", 'a "b"\n' * 400), step(A, 1, 1500)
+    result = fit(A, *history, profile={"max_request_bytes": 5000}).result
+    assert used(result) == {"clear-outputs"}
+    assert result.ladder.bytes_after == pytest.approx(len(result.body), rel=0.1)

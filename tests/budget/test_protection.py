@@ -138,3 +138,22 @@ def test_a_marker_gives_up_its_list_before_the_newest_reply_goes():
     _, seen = shrink(A, *past, *newest, budget=size_of(A, *newest) + 45)
     assert "<newest>" in seen.text
     assert [len(marker.splitlines()) for marker in markers(seen)] == [1]
+
+
+def test_losing_only_the_marker_is_no_loss_of_protection():
+    result, seen = shrink(A, chat(A, 2), A.user(PROMPT), budget=size_of(A, A.user(PROMPT)))
+    assert (seen.said("user"), result.ladder.lifted) == (PROMPT, False)
+
+
+def test_a_step_in_which_the_user_spoke_goes_before_the_newest_exchange():
+    spoken = A.assistant(prose(2400), A.call("s")) + A.user(A.result("s", "stopped"), "<said>")
+    _, seen = shrink(A, A.user("go"), spoken, step(A, 0, 1000), budget=700)
+    assert ([call.id for call in seen.calls], numbers("end", seen.text)) == (["call_0"], ["0"])
+
+
+def test_outputs_too_short_to_trim_do_not_save_an_image_that_cannot_fit():
+    ids = [f"c{n}" for n in range(10)]
+    results = A.user(*(A.result(id, prose(230, id)) for id in ids), A.image(SHOT))
+    history = A.user("go"), A.assistant(*map(A.call, ids)), results
+    result, _ = shrink(A, *history, budget=size_of(A, *history) - 100)
+    assert used(result) == {"clear-attachments"}

@@ -36,6 +36,7 @@ CUT_ONCE = [2000, 2000, 1000, 10, 10]
 
 def test_a_cut_voids_the_thinking_before_it():
     assert thoughts(A, thoughtful(A, CUT_ONCE), budget=1000) == "34"
+    assert thoughts(A, thoughtful(A, CUT_ONCE), budget=1450, system=prose(2000)) == "34"
 
 
 def test_reasoning_that_is_not_bound_outlives_a_cut():
@@ -60,8 +61,9 @@ def test_thinking_goes_if_it_was_signed_for_a_request_that_was_sent_whole():
     assert thoughts(A, history, budget=size_of(A, history[:7])) == "4"
 
 
-def test_a_reply_that_was_only_thinking_leaves_a_note_and_its_cost_is_counted():
-    lone = A.assistant(A.thinking(prose(400)), A.thinking(prose(400, 1)))
+@pytest.mark.parametrize("blocks", [1, 3])
+def test_a_reply_that_was_only_thinking_leaves_a_note_and_its_cost_is_counted(blocks):
+    lone = A.assistant(*(A.thinking(prose(400, n)) for n in range(blocks)))
     history = A.user("go"), lone, A.assistant("Well."), A.user("on"), *(step(A, n, 1500) for n in range(3))
     result, seen = shrink(A, *history, budget=1100)
     assert seen.reasoning == []

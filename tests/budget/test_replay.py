@@ -79,18 +79,6 @@ def test_a_long_replay_is_not_done_in_a_hurry_but_its_sequel_is():
     assert ask(history + work(C, 6), True).ladder
 
 
-def test_a_small_change_to_the_system_prompt_moves_no_cut():
-    history = chat(A, 40, chars=150) + A.user("<last>")
-    for limits in ({"budget": 1600}, {"profile": {"max_request_bytes": 10_000}}):
-        outcomes = [fit(A, history, system="word " * count, **limits).result for count in range(1, 12)]
-        assert len({result.ladder.rungs for result in outcomes}) <= 2
-
-
-def test_a_past_prompt_that_could_never_fit_costs_no_history():
-    history = chat(A, 3), A.user(prose(9000)), A.user("<last>")
-    assert shrink(A, *history, budget=1000)[1].text.endswith("<last>")
-
-
 def test_a_system_prompt_that_fills_the_budget_still_leaves_room_for_the_prompt():
     system = prose(4000)
     budget = fit(A, A.user("<last>"), system=system).cost.tokens
@@ -103,3 +91,28 @@ def test_where_little_can_go_some_of_it_is_spared():
     system, history = prose(30_000), chat(A, 10, chars=500) + A.user("<last>")
     budget = fit(A, history, system=system).cost.tokens - 1
     assert 1 <= len(numbers("reply", shrink(A, history, system=system, budget=budget)[1].text)) <= 5
+
+
+@pytest.mark.parametrize(
+    "limits", [{"budget": 1280}, {"profile": {"max_request_bytes": 8000}}], ids=["tokens", "bytes"]
+)
+def test_a_small_change_to_the_system_prompt_moves_no_cut(limits):
+    """These span less than one step, so they cross the edge of one at the most."""
+    history = C.user("go") + (C.assistant("ok") + C.user("on")) * 170
+    outcomes = [fit(C, history, system="word " * count, **limits).result for count in range(1, 40, 9)]
+    assert len({result.ladder.rungs for result in outcomes}) <= 2
+
+
+def test_a_past_prompt_that_could_never_fit_costs_no_instructions():
+    opening = C.user("<standing>"), C.message("system", "<rule>"), C.assistant("ok")
+    _, seen = shrink(
+        C, *opening, C.user(prose(9000)), step(C, 0, 10), C.assistant("No."), C.user("<last>"), budget=1000
+    )
+    assert "<standing>" in seen.text
+    assert "<rule>" in seen.text
+
+
+def test_a_single_long_turn_is_cut_to_the_low_water_mark_too():
+    history = A.user("go"), *work(A, 10)
+    budget = size_of(A, *history) - 1
+    assert 0.65 * budget < fit(A, *history, budget=budget).cost.tokens <= 0.8 * budget
