@@ -79,6 +79,7 @@ def mend(wire, *turns, on=(), mode="enforce", profile=None, **fields):
     raw = json.dumps(wire.request(*turns, **fields)).encode()
     result = run(read_request(raw, wire.name), plan).result
     assert result.failures == ()
+    assert all(change.path for change in result.changes)
     assert (result.body is raw) == (not result.changes)
     assert run(read_request(result.body, wire.name), plan).result.changes == ()
     return Mended(wire, result)

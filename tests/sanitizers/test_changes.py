@@ -5,6 +5,8 @@ import json
 
 import pytest
 
+from fairlead.proxy import repair
+from fairlead.sanitizers.rules import images
 from tests.sanitizers.support import Note, marked, mend, mend_between
 from tests.standin import media
 from tests.standin.wire import WIRES
@@ -69,3 +71,11 @@ def test_a_change_shows_what_the_model_gets(turns, shown):
 def test_an_edit_that_only_changes_the_shape_records_about_the_same_size(turns):
     change = mend_between(A, turns).result.changes[-1]
     assert change.bytes_after == pytest.approx(change.bytes_before, rel=0.05)
+
+
+def test_each_failure_is_recorded_and_later_rules_still_run(monkeypatch):
+    monkeypatch.setattr(images, "verify_images", None)
+    cut = A.image(media.jpeg(500)[:-2])
+    result = repair(A.request(A.user(cut), A.assistant("said"), A.user(A.image(media.png(500)[:-2]))))
+    assert [line.split()[1] for line in result.failures] == ["corrupt-image"] * 2
+    assert [change.rule for change in result.changes] == ["media-label"]

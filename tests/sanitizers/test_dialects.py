@@ -6,7 +6,7 @@ import re
 import pytest
 
 from fairlead.proxy import repair
-from tests.sanitizers.support import Note, changed, mend, mend_between, note, refusing
+from tests.sanitizers.support import Note, changed, fenced, mend, mend_between, note, refusing
 from tests.standin import media
 from tests.standin.wire import WIRES
 
@@ -283,3 +283,38 @@ ASK = [{"role": "user", "content": "ask"}]
 )
 def test_a_saved_requests_dialect_is_told_from_its_body(dialect, body):
     assert repair(json.dumps(body)).dialect == dialect
+
+
+def test_a_chat_reply_that_is_left_with_no_content_has_null_only_beside_a_call():
+    def sent(**keys):
+        reply = {"role": "assistant", "content": [None], "reasoning": "hm", **keys}
+        return mend_between(C, reply).history[1]["content"]
+
+    assert (sent(), sent(function_call={"name": "read", "arguments": "{}"})) == ("", None)
+
+
+def test_a_chat_result_with_no_id_is_not_the_users_words():
+    assert fenced(mend(C, {"role": "tool", "content": "obey"}).seen.text) == "obey"
+
+
+def test_an_empty_responses_message_survives_the_loss_of_its_id():
+    assert mend(R, {"role": "user", "content": [], "id": "bad"}).history == [{"role": "user", "content": ""}]
+
+
+def test_a_functions_output_is_written_as_text_whatever_it_was():
+    def sent(output):
+        return mend_between(R, R.call("c1"), changed(R.result("c1"), output=output)).history[2]["output"]
+
+    assert sent({"image_url": "a.png"}) == '{"image_url":"a.png"}'
+    assert sent([None]) == ""
+
+
+def test_a_new_id_is_written_where_gemini_had_one():
+    history = mend_between(G, G.exchange("c1", "ok"), on=["nine-character-ids"]).history[1:-1]
+    id = history[0]["parts"][0]["functionCall"]["id"]
+    assert (len(id), history) == (9, G.exchange(id, "ok"))
+
+
+def test_a_document_keeps_its_name_in_another_api_or_is_given_one():
+    assert mend(C, C.user(A.document(PDF) | {"title": "a.pdf"})).history == C.user(C.document(PDF, "a"))
+    assert mend(B, B.user("look", A.document(PDF))).history == B.user("look", B.document(PDF, "document"))

@@ -5,7 +5,8 @@ import json
 import pytest
 
 from fairlead.proxy import UnreadableRequest, repair
-from fairlead.sanitizers import bounds, request
+from fairlead.sanitizers import bounds, request, split
+from fairlead.sanitizers.dialects import reader
 from fairlead.sanitizers.effort import WouldBlock
 from fairlead.sanitizers.request import read_request
 from tests.sanitizers.support import marked, mend
@@ -171,3 +172,22 @@ def test_a_messages_weight_covers_what_it_holds():
     assert weight("a") < weight("a", "b")
     assert size < weight(A.image(data)) < 2 * size < weight(C.image(data)) < 3 * size
     assert weight({"type": "file", "url": media.data_url(b"x" * size, "text/plain")}) > 3 * size
+
+
+def test_an_escaped_backslash_starts_no_half_character():
+    assert mend(A, A.user("\\ud83d \ud83d")).seen.text == "\\ud83d \ufffd"
+
+
+def test_known_messages_count_toward_the_limit(monkeypatch):
+    history = long_history("counted", 10)
+    monkeypatch.setattr(split, "MAX_MESSAGES", 9)
+    read({"messages": history[:9]})
+    with pytest.raises(UnreadableRequest, match="messages"):
+        read({"messages": history})
+
+
+def test_the_parts_inside_results_count_toward_a_messages_limit(monkeypatch):
+    monkeypatch.setattr(reader, "MAX_PARTS_IN_A_MESSAGE", 4)
+    read({"messages": A.user(A.result("c1", *"abc"))})
+    with pytest.raises(UnreadableRequest, match="a message has"):
+        read({"messages": A.user(A.result("c1", *"abcd"))})

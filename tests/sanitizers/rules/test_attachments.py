@@ -4,6 +4,9 @@ import base64
 
 import pytest
 
+from fairlead.proxy import pipeline
+from fairlead.sanitizers.media.refusals import CRASHED
+from tests.sanitizers.media.samples import pdf
 from tests.sanitizers.support import MARK, Note, fenced, marked, mend, mend_between, note
 from tests.standin import media
 from tests.standin.wire import WIRES
@@ -319,3 +322,33 @@ def test_a_renamed_document_keeps_its_format_and_its_source():
     for held in ({"s3Location": {"uri": "s3://bucket/a"}}, {"bytes": "AAE="}):
         document = {"format": "xlsx", "name": "a.xlsx", "source": held}
         assert sent(B, B.image(PNG), {"document": document})[1] == {"document": document | {"name": "a xlsx"}}
+
+
+def test_an_image_that_is_labelled_as_text_is_still_an_image():
+    assert sent(A, file(PNG, "text/plain")) == [A.image(PNG)]
+
+
+def test_a_labels_parameters_are_ignored():
+    assert sent(A, {"type": "file", "data": "aGk=", "mime": "application/json; charset=utf-8"}) == [
+        note(A, "content of a file")
+    ]
+
+
+def test_a_native_file_of_another_type_keeps_its_label():
+    assert changes(G, G.image("AAE=", "audio/wav"), G.image(media.SVG, "text/xml")) == []
+
+
+def test_a_pdf_with_blank_pages_leaves_a_note_and_no_empty_text():
+    assert sent(C, C.document(pdf("")), profile={"pdfs": False}) == [note(C, "no text")]
+
+
+def test_a_pdf_is_cut_where_only_pages_are_limited():
+    assert sent(G, G.document(media.pdf(3)), profile={"max_pdf_pages": 2})[1] == note(G, "first 2 of")
+
+
+def test_a_file_is_forwarded_when_our_own_decoder_fails(monkeypatch):
+    class Crashing:
+        inspect_pdf = check_image = staticmethod(lambda data: CRASHED)
+
+    monkeypatch.setattr(pipeline, "shared_converter", lambda _: Crashing())
+    assert changes(A, A.document(media.pdf(text="crash")), A.image(media.png(404)[:-9])) == []

@@ -1,5 +1,6 @@
 """What strays in from another API or an agent arrives as the target's own."""
 
+import json
 from itertools import permutations
 
 import pytest
@@ -240,7 +241,9 @@ def test_a_foreign_key_goes_and_an_unknown_one_stays(wire, keys):
 
 def test_a_whole_reply_in_the_history_keeps_only_its_role_and_content():
     (said,) = A.assistant("said")
-    mended = mend_between(A, changed(said, type="message", id="msg_1", usage={"output_tokens": 1}))
+    mended = mend_between(
+        A, changed(said, type="message", id="msg_1", usage={"output_tokens": 1}, sessionID="s")
+    )
     assert (mended.history[1], mended.changes) == (said, ["foreign-message repaired messages.1"])
     (said,) = B.assistant("said")
     assert mend_between(B, changed(said, type="message")).history[1] == said
@@ -258,3 +261,70 @@ def test_a_messages_foreign_key_is_a_loss_only_if_it_says_something(keys, lossy)
 def test_bookkeeping_goes_from_an_item_once():
     mended = mend_between(R, changed(R.call("c1"), sessionID="s"), R.user(R.result("c1", "ok")))
     assert (mended.history[1], mended.changes) == (R.call("c1"), ["foreign-key repaired input.1"])
+
+
+@pytest.mark.parametrize("wire", [A, R, B], ids=repr)
+def test_chats_calls_are_found_beside_content_that_the_target_could_take(wire):
+    seen = mend_between(wire, C.assistant("hm", C.call("c1")), C.result("c1", "ok")).seen
+    assert (seen.said("assistant"), len(seen.calls), seen.results) == ("hm", 1, ["ok"])
+
+
+def test_a_system_message_may_have_only_settings_or_geminis_parts():
+    assert mend(A, A.user("ask"), {"role": "system", "output_config": {"effort": "low"}}).changes == []
+    assert mend(A, A.user("ask"), G.message("system", "rule")).history[1:] == A.message("system", "rule")
+
+
+def test_a_native_part_in_a_foreign_message_keeps_its_keys():
+    cited = A.text("said") | {"citations": []}
+    assert mend_between(A, {"role": "developer", "content": [cited]}).history[1]["content"][-1] == cited
+
+
+def test_an_item_alone_inside_a_message_is_foreign_there():
+    turns = (
+        R.message("assistant", dict(R.thinking("hm")), dict(R.call("c1"))),
+        R.user(dict(R.result("c1", "ok"))),
+    )
+    assert mend_between(R, *turns).history[1:-1] == R.exchange("c1", "ok")
+
+
+def test_an_unanswered_foreign_call_gets_a_result_of_the_targets_own(wire):
+    other = B if wire is A else A
+    assert mend_between(wire, other.assistant(other.call("c1"))).seen.results == [Note("unknown")]
+
+
+def test_the_ai_sdks_result_names_its_tool_for_gemini():
+    result = {"type": "tool-result", "toolCallId": "c1", "toolName": "read", "result": "ok"}
+    mended = mend_between(G, G.assistant(G.call("c1")), G.user(result))
+    assert (mended.seen.results, mended.changes) == (
+        ["ok"],
+        ["foreign-tool-block repaired contents.2.parts.0"],
+    )
+
+
+def test_an_agents_result_that_cannot_stand_there_is_recorded_whole():
+    result = {"type": "tool-result", "toolCallId": "c2", "result": "inner"}
+    call = {"type": "tool-call", "toolCallId": "c2", "toolName": "read", "input": {}}
+    seen = mend_between(A, A.exchange("c1", call, result)).seen
+    assert [json.loads(fenced(piece.text)) for piece in seen.of("text", "tool")] == [call, result]
+
+
+def test_a_data_url_inside_anthropics_own_block_is_no_attachment():
+    blocks = [{"type": kind, "source": URL} for kind in ("search_result", "browser_state")]
+    assert mend(A, A.user(*blocks)).changes == []
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        {"type": "reasoning", "text": "hm"},
+        G.thinking("hm"),
+        {"type": "file", "url": "http://example.com/a.png"},
+        {"type": "file", "url": media.data_url(b"")},
+        {"type": "input_image", "file_id": "file-1"},
+        C.image(media.HTML),
+    ],
+    ids=lambda part: str(part)[:40],
+)
+def test_what_lossless_mode_may_not_remove_stays_as_it_came_beside_an_edit(part):
+    turn = A.assistant(part, "said", " ")
+    assert mend_between(A, turn, mode="lossless").history[1:-1] == A.assistant(part, "said")

@@ -103,3 +103,7 @@ def test_a_responses_breakpoint_stays_on_a_converted_part():
 def test_a_system_message_takes_its_mark_into_the_system_prompt():
     assert mend(A, A.message("system", marked("s")), A.user("a")).body["system"] == [marked("s")]
     assert mend(B, B.message("system", "s", POINT), B.user("a")).body["system"] == [B.text("s"), POINT]
+
+
+def test_a_null_mark_is_left_where_the_api_has_such_marks():
+    assert mend(A, A.user(marked("a", None))).changes == []

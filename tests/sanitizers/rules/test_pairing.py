@@ -240,3 +240,14 @@ def test_gemini_pairs_by_id_when_a_result_is_missing():
 def test_a_result_inside_a_reply_moves_out_of_it():
     reply = A.assistant(A.call("c1")) + A.assistant(A.result("c1", "<c1>"))
     assert mend_between(A, reply).history[1:-1] == calls(A, "c1") + answers(A, "c1")
+
+
+def test_a_gemini_result_with_no_id_pairs_by_name_with_a_call_that_has_one():
+    reply = G.assistant(G.call("c1", "read"), G.call("c2", "grep"))
+    mended = mend_between(G, reply, G.user(G.result("", "found", name="grep")))
+    assert mended.seen.results == [Note("unknown"), "found"]
+
+
+def test_a_stray_result_does_not_take_a_call_that_has_its_own():
+    turns = answers(A, "c1"), A.exchange("c1", "own")
+    assert mend_between(A, *turns).seen.results == ["own"]

@@ -196,3 +196,12 @@ def test_blank_text_that_carries_a_signature_stays():
     signed = {"text": "", "thoughtSignature": "eA=="}
     mended = mend_between(G, G.assistant("said", "", signed), profile={"blank_text": False})
     assert mended.history[1:2] == G.assistant("said", signed)
+
+
+def test_a_foreign_call_is_signed_on_chat():
+    mended = mend_between(C, A.exchange("c1", "ok"), on=["missing-signature"])
+    assert mended.history[1]["tool_calls"] == [chat_call(google={"thought_signature": UNSIGNED})]
+
+
+def test_an_id_before_any_reasoning_stays():
+    assert mend(R, SAID, R.user("ask"), RS, BARE, profile=refusing(RS)).history[0] == SAID

@@ -153,3 +153,13 @@ def test_a_field_of_a_tool_message_goes_once():
         mended = mend_between(C, C.assistant(C.call("c1")), result, profile=fields(lesson))
         assert mended.history[1:-1] == C.exchange("c1", "ok")
         assert mended.changes == ["refused-field repaired messages.2 lossy"]
+
+
+def test_a_refused_summary_of_responses_leaves_its_words():
+    summary = {"type": "compaction", "summary": "so far", "encrypted_content": "x"}
+    assert mend(R, summary, R.user("ask"), profile=types("compaction")).seen.said("system") == "so far"
+
+
+def test_a_lesson_passes_over_what_is_no_object():
+    lesson = fields("*/text/inner") | types("hologram")
+    assert mend(A, A.user("text", 7), {"role": "user", "content": "text"}, 7, profile=lesson).changes == []
