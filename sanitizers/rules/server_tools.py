@@ -36,11 +36,12 @@ def unpaired_server_tool(messages: list[Message], context: Context) -> list[Mess
         if message.role == "user" and len(message.results) < len(message.parts)
     )
     last_prompt = max(prompts, default=-1)
+    # The provider may hold a result's call. After a marker of ours, it is likelier that we cut it.
+    markers = (i for i, message in enumerate(messages) if message.node is None and not message.results)
+    held_until = next(markers, len(messages)) if context.stateful else 0
     swaps: dict[Part, list[Part]] = {}
     for index, part in blocks:
-        if (part.id not in calls and not context.stateful) or (
-            part.id not in results and index < last_prompt
-        ):
+        if (part.id not in calls and index >= held_until) or (part.id not in results and index < last_prompt):
             swaps[part] = [_readable(part)]
             if not context.make(
                 part.origin, Edit(swaps[part], "its other half is missing", _is_sealed(part))

@@ -2,10 +2,10 @@
 
 import pytest
 
-from fairlead.proxy import Unfittable
+from fairlead.proxy import Unfittable, repair
 from tests.budget.support import fit, markers, numbers, shrink, work
 from tests.histories.long import prose, step, turns
-from tests.standin import media
+from tests.standin import check, media
 from tests.standin.wire import WIRES
 
 A, C, R, G, B = WIRES.values()
@@ -128,3 +128,12 @@ def test_a_system_message_stays_one_beside_another_that_had_to_become_a_users():
     _, seen = shrink(A, A.user("go"), A.assistant("ok"), first, second, budget=400)
     assert numbers("rule", seen.said("system")) == ["1"]
     assert numbers("rule", seen.said("user")) == ["2"]
+
+
+def test_a_search_result_whose_call_is_dropped_is_not_taken_for_that_of_a_stored_call():
+    call = {"type": "server_tool_use", "id": "srvtoolu_1", "name": "web_search", "input": {}}
+    found = {"type": "web_search_tool_result", "tool_use_id": "srvtoolu_1", "content": []}
+    asked = A.assistant(prose(3000), call, A.call("c0")) + A.user(A.result("c0", "ok"))
+    answered = A.assistant(found, A.call("c1")) + A.user(A.result("c1", prose(1000)))
+    body = A.request(A.user("go"), asked, answered, thread={"type": "continue", "id": "t"})
+    assert [call.id for call in check(A.name, repair(body, budget_tokens=1000).body).calls] == ["c1"]

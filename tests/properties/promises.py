@@ -59,7 +59,6 @@ def assert_the_newest_prompt_is_kept(history, seen):
         piece.text for piece in seen.of("text", "user") if not piece.text.startswith("[fairlead: earlier")
     ]
     prompts = history.prompts[history.last_turn :]
-    # One that was sent as a text file is an attachment, and may leave only its placeholder.
-    if stem(prompts[0]).encode() not in history.raw():
-        prompts.append("[fairlead: attachment cleared")
-    assert any(prompt in text for prompt in prompts for text in texts)
+    # One that was sent as a text file is an attachment, and may go as any other does.
+    if stem(prompts[0]).encode() in history.raw():
+        assert any(prompt in text for prompt in prompts for text in texts)

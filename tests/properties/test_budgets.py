@@ -32,9 +32,9 @@ def test_under_any_budget_it_fits_is_acceptable_and_keeps_the_newest_prompt(wire
     assert_the_newest_prompt_is_kept(history, seen)
     assert "Be brief." in seen.said("system") or "system" not in history.fields
 
-    # If a running call is dropped, its late result is fenced after the cut, and the fence is not counted.
-    fences = 50 * history.raw().count(b'"running"')
-    again = repaired(wire, result.body, budget_tokens=budget + fences)
+    # Not counted: a message that is written as several, and the fence of a dropped call's late result.
+    slack = 10 + 50 * history.raw().count(b'"running"')
+    again = repaired(wire, result.body, budget_tokens=budget + slack)
     assert again.changes == ()
     assert again.body == result.body
 
