@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from fairlead.sanitizers.dialects.base import ContentReader
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text
 from fairlead.sanitizers.media.attachments import attachment
-from fairlead.sanitizers.parts import Origin, Part, Reasoning, Text, ToolCall, ToolResult
+from fairlead.sanitizers.parts import Origin, Part, Text, ToolCall, ToolResult
 
 _MEDIA_TYPES = (
     *("file", "image", "image_url", "input_image", "media"),
@@ -34,8 +34,6 @@ def read_part(node: Object, origin: Origin, read: ContentReader) -> Part | None:
             return ToolCall(id, text_at(node, "toolName"), value, origin=origin, node=node)
         case "tool-result":
             return _read_tool_result(node, origin, read)
-        case "reasoning":
-            return Reasoning(text_at(node, "text"), origin=origin, node=node)
     if url := _find_data_url(node, _SEARCH_DEPTH):
         part = attachment(origin, url, label, "file", name)
         # Audio and video under an unknown type are more likely a server's own extension.

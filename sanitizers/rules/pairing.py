@@ -26,7 +26,7 @@ def duplicate_result(messages: list[Message], context: Context) -> list[Message]
 
 
 def _content(result: ToolResult) -> list[str]:
-    return [part.text if isinstance(part, Text) else part.fingerprint for part in result.parts]
+    return [part.fingerprint for part in result.parts]
 
 
 def orphan_result(messages: list[Message], context: Context) -> list[Message]:

@@ -318,3 +318,7 @@ def test_a_new_id_is_written_where_gemini_had_one():
 def test_a_document_keeps_its_name_in_another_api_or_is_given_one():
     assert mend(C, C.user(A.document(PDF) | {"title": "a.pdf"})).history == C.user(C.document(PDF, "a"))
     assert mend(B, B.user("look", A.document(PDF))).history == B.user("look", B.document(PDF, "document"))
+
+
+def test_a_text_at_the_limit_stays():
+    assert mend(C, C.user(LONG), profile={"max_text_chars": len(LONG)}).changes == []

@@ -352,3 +352,7 @@ def test_a_file_is_forwarded_when_our_own_decoder_fails(monkeypatch):
 
     monkeypatch.setattr(pipeline, "shared_converter", lambda _: Crashing())
     assert changes(A, A.document(media.pdf(text="crash")), A.image(media.png(404)[:-9])) == []
+
+
+def test_an_image_is_not_held_to_the_limit_for_documents():
+    assert changes(A, A.image(PNG), profile={"max_document_bytes": 1}) == []

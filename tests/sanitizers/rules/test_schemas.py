@@ -152,3 +152,7 @@ def test_bedrocks_empty_list_of_tools_goes_or_gets_a_stand_in():
     assert mended.result.changes[0].original == {"tools": []}
     mended = mend(B, B.user("ask"), B.exchange("c1", "ok"), **empty)
     assert (mended.seen.results, mended.changes) == (["ok"], ["missing-tool-config inserted toolConfig"])
+
+
+def test_a_schema_with_no_union_is_not_flattened():
+    assert declaring(A, "schema-root-union", A.tool("read", {"type": "object"})).changes == []
