@@ -72,7 +72,7 @@ class Fold:
         first_reply = next(
             (index for index, message in enumerate(messages) if message.role == "assistant"), UNLIMITED
         )
-        self._ladder = Ladder(terms, fixed, first_reply)
+        self._ladder, self._waits = Ladder(terms, fixed, first_reply), awaits_a_result(messages)
 
     def run(self, lineage: Lineage, quick: bool) -> None:
         messages, costs, limits = self._messages, self._costs, self._terms.limits
@@ -87,10 +87,10 @@ class Fold:
             return
         if quick and len(messages) - start > _QUICK_MESSAGES:
             raise WouldBlock
-        running, waits = self.draft.total, awaits_a_result(messages[start:])
+        running = self.draft.total
         for end in range(start + 1, len(messages) + 1):
             running = running.plus(costs[end - 1])
-            if self._ends_a_request(end) and not waits[end - start] and running.exceeds(limits):
+            if self._ends_a_request(end) and running.exceeds(limits):
                 self._add(added, end)
                 added = end
                 if not self._is_hopeless():
@@ -115,7 +115,9 @@ class Fold:
     def _ends_a_request(self, end: int) -> bool:
         messages = self._messages
         return end == len(messages) or (
-            messages[end].role == "assistant" and messages[end - 1].role != "assistant"
+            messages[end].role == "assistant"
+            and messages[end - 1].role != "assistant"
+            and not self._waits[end]
         )
 
     def _add(self, start: int, end: int) -> None:

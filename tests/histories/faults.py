@@ -64,8 +64,10 @@ class CarelessAuthor(Author):
             return super().thinking()
         thought = self.words("thought")
         others = [WIRES[name].thinking(thought) for name in ("anthropic", "bedrock") if name != self.w.name]
-        # Some of Bedrock's models take their reasoning back unsigned.
-        others += [self.w.thinking(thought, "")] * (self.w.name != "bedrock")
+        # Some of Bedrock's models take it back unsigned. Whether a stored item exists, only a refusal tells.
+        others += [self.w.thinking(thought, "")] * (
+            self.w.name != "bedrock" and not self.history.fields.get("store")
+        )
         return [self.pick({"type": "reasoning", "text": thought}, *others)]
 
     def reply(self):
