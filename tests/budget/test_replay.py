@@ -121,6 +121,6 @@ def test_a_single_long_turn_is_cut_to_the_low_water_mark_too():
 def test_a_late_result_undoes_a_cut_as_it_would_in_a_new_process():
     history = turns(R, 6, chars=800) + R.user("go") + R.assistant(R.call("slow")) + R.user("Stop.")
     later = history + R.assistant(prose(400)) + R.user(R.result("slow", prose(400, 1)))
-    options = {"budget": size_of(R, history) - 100, "profile": {"rules_off": frozenset({"unanswered-call"})}}
+    options = {"budget": size_of(R, history) - 300, "profile": {"rules_off": frozenset({"unanswered-call"})}}
     sent(R, history, tenant="late", **options)
     assert sent(R, later, tenant="late", **options) == sent(R, later, tenant="late and cold", **options)
