@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Sequence
 from typing import NamedTuple, Self, TypeVar
 
 import aiohttp
-from hops import Hop
+from hops import KEY, Hop
 from provider import WORDS
 
 T = TypeVar("T")
@@ -17,7 +17,7 @@ T = TypeVar("T")
 _SETTLE_SECONDS = 0.7
 _LONGEST_SETTLING = 60
 _HEADERS = {
-    "x-api-key": "made-up",
+    "x-api-key": KEY,
     "anthropic-version": "2023-06-01",
     "content-type": "application/json",
     "accept-encoding": "identity",

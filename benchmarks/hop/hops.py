@@ -5,6 +5,7 @@ import http.client
 import json
 import os
 import re
+import secrets
 import shutil
 import socket
 import subprocess
@@ -20,6 +21,8 @@ from traffic import MODEL
 
 BUDGET_TOKENS = 180_000
 LITELLM_VERSION = "1.108.22"
+# Every hop is sent it. LiteLLM alone checks it, and will not start without one.
+KEY = f"sk-{secrets.token_hex(32)}"
 _HERE = Path(__file__).parent
 _START_SECONDS = 120
 
@@ -107,7 +110,7 @@ def nginx(upstream: Hop) -> AbstractContextManager[Hop]:
 
 
 def litellm(upstream: Hop, program: Path) -> AbstractContextManager[Hop]:
-    """With one model, and no database, keys or callbacks."""
+    """With one model, one key, and no database or callbacks."""
     port = _free_port()
     model = {"model": f"anthropic/{MODEL}", "api_base": upstream.url, "api_key": "made-up"}
     files = {"config.yaml": json.dumps({"model_list": [{"model_name": MODEL, "litellm_params": model}]})}
@@ -121,7 +124,7 @@ def litellm(upstream: Hop, program: Path) -> AbstractContextManager[Hop]:
         "POLICY_TEMPLATES",
     )
     env = {f"LITELLM_LOCAL_{name}": "True" for name in local}
-    env |= {"HTTPS_PROXY": upstream.url, "NO_PROXY": "127.0.0.1"}
+    env |= {"HTTPS_PROXY": upstream.url, "NO_PROXY": "127.0.0.1", "LITELLM_MASTER_KEY": KEY}
     return _running("LiteLLM", port, [program, *flags], files, env, "/health/liveliness")
 
 
