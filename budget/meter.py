@@ -6,6 +6,7 @@ from functools import cache
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.pixels import image_tokens, page_tokens
 from fairlead.budget.text import text_tokens
+from fairlead.sanitizers.effort import give_way
 from fairlead.sanitizers.jsonio import to_text
 from fairlead.sanitizers.parts import Attachment, Compaction, Part, Reasoning, Text, ToolCall, ToolResult
 from fairlead.sanitizers.profiles import ImagePricing, Tokenizer
@@ -31,6 +32,7 @@ class Meter:
         return [message.memo.get(self) or self.message(message) for message in messages]
 
     def message(self, message: Message) -> Cost:
+        give_way()
         tokens = _MESSAGE_TOKENS + sum(map(self._tokens, message.parts))
         cost = Cost(tokens, message.size + 1, 0, 0, 0, 1)
         if message.attachments:

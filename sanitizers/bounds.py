@@ -3,6 +3,7 @@
 from gc import get_referents
 from sys import getsizeof
 
+from fairlead.sanitizers.effort import give_way
 from fairlead.sanitizers.jsonio import Json, decode
 
 MAX_VALUES = 2_000_000
@@ -47,6 +48,7 @@ def check_values(text: bytes) -> None:
 
 
 def _marks(text: bytes) -> int:
+    give_way()
     return len(text.translate(None, _NOT_MARKS))
 
 

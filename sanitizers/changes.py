@@ -5,6 +5,7 @@ from typing import Literal
 
 import msgspec
 
+from fairlead.sanitizers.effort import give_way
 from fairlead.sanitizers.jsonio import Json, encode
 
 Action = Literal["repaired", "moved", "inserted", "cleared", "trimmed", "dropped"]
@@ -71,4 +72,5 @@ class Original(msgspec.Struct, frozen=True):
     def change(
         self, rule: str, action: Action, lossy: bool, path: str, reason: str, size: int = 0, shown: str = ""
     ) -> Change:
+        give_way()
         return Change(rule, action, lossy, path, reason, self.size, size, self.hash, self.value, shown)

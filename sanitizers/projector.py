@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from fairlead.sanitizers import notes, rules
 from fairlead.sanitizers.changes import Change
 from fairlead.sanitizers.dialects import DIALECTS
-from fairlead.sanitizers.effort import WouldBlock
+from fairlead.sanitizers.effort import WouldBlock, give_way
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.parts import Part, ToolResult
 from fairlead.sanitizers.profiles import DialectName, Profile
@@ -118,6 +118,7 @@ class Projection:
             self.messages = messages + self.messages[start:]
 
     def _repair_one(self, message: Message) -> _Mended:
+        give_way()
         work = _MessagePass(self._rules, self.context.spot._replace(role=message.role))
         messages = work.run(message)
         mended = (

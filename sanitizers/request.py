@@ -15,7 +15,7 @@ from fairlead.sanitizers.bounds import UnreadableRequest as UnreadableRequest
 from fairlead.sanitizers.dialects import DIALECTS
 from fairlead.sanitizers.dialects.base import Dialect
 from fairlead.sanitizers.dialects.reader import Reader
-from fairlead.sanitizers.effort import QUICK_ITEMS, WouldBlock
+from fairlead.sanitizers.effort import QUICK_ITEMS, WouldBlock, give_way
 from fairlead.sanitizers.jsonio import Json, decode, encode, object_at
 from fairlead.sanitizers.memo import Memo
 from fairlead.sanitizers.parts import Attachment, Origin, Text
@@ -211,6 +211,7 @@ def _messages(source: Split, dialect: Dialect, quick_bytes: int | None) -> list[
             raise WouldBlock
     reader, parts = Reader(dialect), sum([message.breadth for message in known if message])
     for index in unseen:
+        give_way()
         _check_parts(parts, quick_bytes)
         raw = source.array[source.starts[index] : source.ends[index]]
         node, weight = bounds.decode_and_weigh(raw)

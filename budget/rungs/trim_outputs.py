@@ -1,6 +1,7 @@
 """For the newest exchange alone: an output that cannot fit whole keeps its head and its tail."""
 
 from bisect import bisect_left
+from itertools import groupby
 
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Draft
@@ -36,15 +37,17 @@ def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
     # Head and tail may be denser than the middle, so each cut that is tried is measured.
     caps = _caps(max(map(len, whole.values())))
     cap = caps[bisect_left(caps, True, hi=len(caps) - 1, key=suffices)]
-    for old, new in cut_to(cap).items():
-        index, origin, cost = results[old], old.origin, meter.part(old).minus(meter.part(new))
-        shown = notes.head_and_tail(output_texts(new)[0].text, 4000)
-        change = origin.original.change(
-            TRIM_OUTPUTS, "trimmed", True, origin.path, "too large to fit whole", new.size, shown
-        )
-        draft.save(TRIM_OUTPUTS, change, cost)
-        exchanged: dict[Part, Part] = {old: new}
-        draft.update(index, draft.entries[index].message.replacing(exchanged), cost)
+    for index, pairs in groupby(cut_to(cap).items(), lambda pair: results[pair[0]]):
+        before = draft.total
+        swaps: dict[Part, Part] = {}
+        for old, new in pairs:
+            swaps[old], origin = new, old.origin
+            shown = notes.head_and_tail(output_texts(new)[0].text, 4000)
+            change = origin.original.change(
+                TRIM_OUTPUTS, "trimmed", True, origin.path, "too large to fit whole", new.size, shown
+            )
+            draft.save(TRIM_OUTPUTS, change, meter.part(old).minus(meter.part(new)))
+        draft.update(index, draft.entries[index].message.replacing(swaps), before.minus(draft.total))
 
 
 def outputs_cost(draft: Draft, start: int, meter: Meter) -> Cost:

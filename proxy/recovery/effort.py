@@ -5,6 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
+from fairlead.proxy.yielding import yielding
 from fairlead.sanitizers.effort import WouldBlock
 
 T = TypeVar("T")
@@ -26,4 +27,4 @@ async def without_blocking(work: Callable[[bool], T], size: int) -> T:
 
 
 async def in_a_thread(work: Callable[[], T]) -> T:
-    return await asyncio.get_running_loop().run_in_executor(_threads, work)
+    return await asyncio.get_running_loop().run_in_executor(_threads, yielding(work))

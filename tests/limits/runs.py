@@ -51,6 +51,12 @@ def parallel_calls(w, n):
     ]
 
 
+def parallel_calls_with_long_outputs(w, n):
+    ids = [f"c{i}" for i in range(n // 2)]
+    results = (w.result(id, "word " * 400) for id in ids)
+    return [w.user("Go."), w.assistant(*map(w.call, ids)), w.user(*results)]
+
+
 def parallel_calls_with_no_id(w, n):
     return [w.user("Go."), w.assistant(*[w.call("")] * (n // 2)), w.user(*[w.result("", "x")] * (n // 2 - 1))]
 

@@ -41,6 +41,14 @@ def test_four_times_the_history_is_about_four_times_the_work(wire, name):
     assert calls(480) < 5.5 * calls(120)
 
 
+def test_trimming_many_outputs_of_one_step_grows_in_step(wire):
+    def calls(n):
+        return calls_for(wire, wire.request(*runs.parallel_calls_with_long_outputs(wire, n)), budget=120 * n)
+
+    calls(8)
+    assert calls(800) < 5.5 * calls(200)
+
+
 def test_a_schema_whose_references_double_at_each_level_is_not_unfolded():
     wire = WIRES["gemini"]
 

@@ -45,14 +45,14 @@ class Delivery:
 
     def _drain(self, held: deque[bytes], wait: float) -> None:
         while held:
-            self._deliver(held[0])
+            self._deliver(*entries_in(held[0]))
             held.popleft()
         if not self._spool.has_files():
             return
         try:
             with self._spool.delivering(wait):
                 for file in self._spool.files():
-                    self._deliver(file.read_bytes())
+                    self._deliver(*entries_in(file.read_bytes()))
                     file.unlink()
         except Timeout:
             return
@@ -64,8 +64,7 @@ class Delivery:
             self._tidy_at = time.monotonic() + (0 if unfinished else _TIDY_SECONDS)
             self._bytes_since_tidy = 0
 
-    def _deliver(self, lines: bytes) -> None:
-        entries, damaged = entries_in(lines)
+    def _deliver(self, entries: Sequence[Entry], damaged: int) -> None:
         refused = sum(
             self._insert(entries[at : at + _ENTRIES_AT_ONCE])
             for at in range(0, len(entries), _ENTRIES_AT_ONCE)

@@ -6,15 +6,17 @@ from itertools import product
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, Table, bindparam, case, select
+from sqlalchemy import Connection, Executable, Table, bindparam, case, select
 
 from fairlead.proxy.audit.counters import DAY, EVERYONE, HOUR, counters, has_failed, hour_of
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.engines import among, upsert
 from fairlead.proxy.audit.entries import Entry, Purge, Record, stable_id
+from fairlead.sanitizers.effort import give_way
 from fairlead.sanitizers.jsonio import to_text
 
 Row = dict[str, Any]
+_ROWS_AT_ONCE = 200
 
 
 def insert_entries(connection: Connection, entries: Sequence[Entry]) -> None:
@@ -46,6 +48,7 @@ def _insert_changes(connection: Connection, entries: Sequence[Entry]) -> Mapping
     rows: dict[int, Row] = {}
     for entry in entries:
         for change in entry.changes:
+            give_way()
             first = {name: entry.record[name] for name in ("caller", "conversation", "request_id", "time")}
             row = rows.setdefault(change.id, msgspec.structs.asdict(change) | first)
             row["seen"] = entry.record["time"]
@@ -65,7 +68,7 @@ def _insert_changes(connection: Connection, entries: Sequence[Entry]) -> Mapping
         name: case((new.time < old.time, new[name]), else_=old[name]) for name in ("request_id", "time")
     }
     updates["seen"] = case((new.seen > old.seen, new.seen), else_=old.seen)
-    connection.execute(insert.on_conflict_do_update(index_elements=[old.id], set_=updates), _in_order(rows))
+    _execute(connection, insert.on_conflict_do_update(index_elements=[old.id], set_=updates), _in_order(rows))
     return counted
 
 
@@ -94,7 +97,7 @@ def _insert_or_touch(connection: Connection, table: Table, rows: list[Row]) -> N
         touch = insert.on_conflict_do_update(
             index_elements=table.primary_key, set_={"seen": seen}, where=seen > table.c.seen
         )
-        connection.execute(touch, rows)
+        _execute(connection, touch, rows)
 
 
 def _insert_requests(
@@ -157,6 +160,12 @@ def add_to_totals(
     if sign < 0:
         each = [column == bindparam(column.name) for column in totals.primary_key]
         connection.execute(totals.delete().where(*each, totals.c.value <= 0), rows)
+
+
+def _execute(connection: Connection, statement: Executable, rows: list[Row]) -> None:
+    for at in range(0, len(rows), _ROWS_AT_ONCE):
+        give_way()
+        connection.execute(statement, rows[at : at + _ROWS_AT_ONCE])
 
 
 def _in_order(rows: Mapping[Any, Row]) -> list[Row]:

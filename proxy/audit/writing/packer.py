@@ -18,6 +18,7 @@ from fairlead.proxy.records.novelty import Tally
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.recorder import plain_fields
 from fairlead.sanitizers.changes import Change
+from fairlead.sanitizers.effort import give_way
 from fairlead.sanitizers.jsonio import encode
 
 # A live conversation is stored afresh this often, which keeps its rows from expiring.
@@ -129,6 +130,7 @@ def _add_list(entry: Entry, ids: list[int]) -> int:
 
 
 def _add_change(entry: Entry, change: Change, with_originals: bool) -> int:
+    give_way()
     replacement_hash = None
     if change.replacement:
         cut = " […]" if len(change.replacement) > _MAX_REPLACEMENT_CHARS else ""

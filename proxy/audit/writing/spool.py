@@ -18,23 +18,28 @@ from fairlead.proxy.records.private import private_dir, write_private
 
 SEAL_BYTES = 4 << 20
 _APPEND_WAIT_SECONDS = 5
-_encode = msgspec.json.Encoder().encode
+_encode_into = msgspec.json.Encoder().encode_into
 _decode = msgspec.json.Decoder(Entry).decode
 
 
-def line_of(entry: Entry) -> bytes:
+def line_of(entry: Entry) -> bytearray:
     # The break comes first, so that a line which a crash left unfinished cannot spoil the next one.
-    return b"\n" + _encode(entry)
+    line = bytearray(b"\n")
+    _encode_into(entry, line, 1)
+    return line
 
 
-def entries_in(data: bytes) -> tuple[list[Entry], int]:
-    """The entries, and the number of damaged lines."""
-    entries, damaged = [], 0
-    for line in filter(None, data.split(b"\n")):
-        try:
-            entries.append(_decode(line))
-        except ValueError:
-            damaged += 1
+def entries_in(data: bytes | bytearray) -> tuple[list[Entry], int]:
+    """The entries, and the number of damaged lines. A line may be very long, so none is copied."""
+    entries, damaged, start = [], 0, 0
+    while start < len(data):
+        end = found if (found := data.find(b"\n", start)) >= 0 else len(data)
+        if end > start:
+            try:
+                entries.append(_decode(memoryview(data)[start:end]))
+            except ValueError:
+                damaged += 1
+        start = end + 1
     return entries, damaged
 
 
@@ -55,7 +60,7 @@ class Spool:
     def has_files(self) -> bool:
         return any(self.folder.glob("*.jsonl"))
 
-    def append(self, lines: bytes) -> None:
+    def append(self, lines: bytes | bytearray) -> None:
         with self._locked("append", _APPEND_WAIT_SECONDS):
             with open(self._open, "ab", 0, opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
                 start, rest = file.tell(), memoryview(lines)

@@ -131,21 +131,23 @@ class Writer:
             except Exception as error:
                 self.losses.add(f"a record could not be encoded ({type(error).__name__})", records=1)
                 continue
-            lines += line
             used += len(line)
-            if len(lines) > SEAL_BYTES:
-                self._append(bytes(lines))
-                lines.clear()
-        if lines:
-            self._append(bytes(lines))
+            if len(lines) + len(line) > SEAL_BYTES:
+                self._append(lines)
+                lines = line
+            else:
+                lines += line
+        self._append(lines)
         self.backlog_bytes = used
 
-    def _append(self, lines: bytes) -> None:
+    def _append(self, lines: bytearray) -> None:
+        if not lines:
+            return
         try:
             self._spool.append(lines)
         except OSError as error:
             if sum(map(len, list(self._held))) + len(lines) <= _MAX_HELD_BYTES:
-                self._held.append(lines)
+                self._held.append(bytes(lines))
             else:
                 self.losses.add(f"the spool can't be written: {error}", records=lines.count(b"\n"))
 
