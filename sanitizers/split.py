@@ -13,7 +13,7 @@ import xxhash
 from msgspec import Raw
 
 from fairlead.sanitizers.bounds import MAX_MESSAGES, check_count
-from fairlead.sanitizers.effort import QUICK_ITEMS, WouldBlock
+from fairlead.sanitizers.effort import QUICK_ITEMS, WouldBlock, give_way
 from fairlead.sanitizers.memo import Memo
 
 _BLOCK = 16 * 1024
@@ -111,6 +111,7 @@ def _split_rest(found: Split, skeleton: bytes, key: str) -> list[Raw] | None:
 def _locate(found: Split, messages: list[Raw], seed: int) -> None:
     array, position = found.array, found.ends[-1] if found.ends else 0
     for index, raw in enumerate(messages, len(found.ends)):
+        give_way()
         first = memoryview(raw)[0]
         position += 1
         while array[position] != first and array[position] in _BETWEEN:

@@ -15,18 +15,41 @@ import msgspec
 
 from fairlead.proxy.audit.entries import Entry, Purge
 from fairlead.proxy.records.private import private_dir, write_private
+from fairlead.sanitizers.effort import give_way
+from fairlead.sanitizers.jsonio import encode
+from fairlead.sanitizers.split import split_object
 
 SEAL_BYTES = 4 << 20
 _APPEND_WAIT_SECONDS = 5
-_encode_into = msgspec.json.Encoder().encode_into
+# Past this size, a line's originals are decoded one at a time, as they are always encoded.
+_LONG_LINE = 1 << 20
 _decode = msgspec.json.Decoder(Entry).decode
+_decode_bytes = msgspec.json.Decoder(bytes).decode
 
 
 def line_of(entry: Entry) -> bytearray:
     # The break comes first, so that a line which a crash left unfinished cannot spoil the next one.
-    line = bytearray(b"\n")
-    _encode_into(entry, line, 1)
+    line = bytearray(b"\n" + encode(msgspec.structs.replace(entry, originals={})))
+    if entry.originals:
+        # One call for tens of megabytes would stop the event loop until it returned.
+        line[-1:] = b',"originals":{'
+        for digest, body in entry.originals.items():
+            give_way()
+            line += b"%b:%b," % (encode(digest), encode(body))
+        line[-1:] = b"}}"
     return line
+
+
+def _entry_of(line: memoryview) -> Entry:
+    if len(line) < _LONG_LINE:
+        return _decode(line)
+    fields = split_object(line)
+    originals = split_object(fields.pop("originals", b"{}"))
+    entry = _decode(encode(fields))
+    for digest, body in originals.items():
+        give_way()
+        entry.originals[digest] = _decode_bytes(body)
+    return entry
 
 
 def entries_in(data: bytes | bytearray) -> tuple[list[Entry], int]:
@@ -36,7 +59,7 @@ def entries_in(data: bytes | bytearray) -> tuple[list[Entry], int]:
         end = found if (found := data.find(b"\n", start)) >= 0 else len(data)
         if end > start:
             try:
-                entries.append(_decode(memoryview(data)[start:end]))
+                entries.append(_entry_of(memoryview(data)[start:end]))
             except ValueError:
                 damaged += 1
         start = end + 1
