@@ -10,6 +10,7 @@ from fairlead.budget.meter import Meter
 from fairlead.budget.rungs import RUNGS, RUNGS_FOR_BULK
 from fairlead.budget.rungs.drop_turns import Drop, fewest_drops
 from fairlead.budget.rungs.rung import Climber, Rung
+from fairlead.budget.rungs.trim_transcript import trim_transcript
 from fairlead.budget.rungs.void_reasoning import void_reasoning
 from fairlead.budget.squeeze import squeeze
 
@@ -43,6 +44,9 @@ class Ladder:
         protected = draft.entries[layout.protected :] if layout.has_protection else []
         if (floor := fixed.plus(layout.floor(self._meter))).exceeds(self._limits):
             squeeze(draft, layout.newest, floor, self._limits, self._terms.low_water, self._climber)
+            floor = fixed.plus(layout.floor(self._meter))
+        if layout.prompt == layout.newest and floor.exceeds(self._limits):
+            trim_transcript(draft, layout.newest, floor, self._limits, self._terms.low_water, self._meter)
             floor = fixed.plus(layout.floor(self._meter))
         goal = Cost(*map(self._goal, over, floor, self._limits))
         rungs = RUNGS if over.tokens > self._limits.tokens else RUNGS_FOR_BULK

@@ -1,17 +1,16 @@
 """For the newest exchange alone: an output that cannot fit whole keeps its head and its tail."""
 
-from bisect import bisect_left
 from itertools import groupby
 
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Draft
 from fairlead.budget.meter import Meter
+from fairlead.budget.rungs.cap import SHORTEST, longest_cap
 from fairlead.budget.rungs.clear_outputs import output_length, output_texts, with_output
 from fairlead.sanitizers import notes
 from fairlead.sanitizers.parts import Part, ToolResult
 
 TRIM_OUTPUTS = "trim-outputs"
-_SHORTEST = 120
 
 
 def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
@@ -27,16 +26,14 @@ def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
         return {
             result: with_output(result, notes.head_and_tail(text, cap, result.origin.original.ref))
             for result, text in whole.items()
-            if len(text) > cap + _SHORTEST
+            if len(text) > cap + SHORTEST
         }
 
     def suffices(cap: int) -> bool:
         saved = total(meter.part(old).minus(meter.part(new)) for old, new in cut_to(cap).items())
         return saved.tokens >= saving.tokens and saved.bytes >= saving.bytes
 
-    # Head and tail may be denser than the middle, so each cut that is tried is measured.
-    caps = _caps(max(map(len, whole.values())))
-    cap = caps[bisect_left(caps, True, hi=len(caps) - 1, key=suffices)]
+    cap = longest_cap(max(map(len, whole.values())), suffices)
     for index, pairs in groupby(cut_to(cap).items(), lambda pair: results[pair[0]]):
         before = draft.total
         swaps: dict[Part, Part] = {}
@@ -55,15 +52,7 @@ def outputs_cost(draft: Draft, start: int, meter: Meter) -> Cost:
     tokens = size = 0
     for entry in draft.entries[start:]:
         for result in entry.message.results:
-            share = max(0, 1 - 2 * _SHORTEST / max(output_length(result), 1))
+            share = max(0, 1 - 2 * SHORTEST / max(output_length(result), 1))
             for cost in map(meter.part, output_texts(result)):
                 tokens, size = tokens + int(cost.tokens * share), size + int(cost.bytes * share)
     return Cost(tokens, size)
-
-
-def _caps(longest: int) -> list[int]:
-    """The lengths to try, longest first and 1% apart."""
-    caps = [_SHORTEST]
-    while caps[-1] < longest:
-        caps.append(caps[-1] + caps[-1] // 100)
-    return caps[::-1]
