@@ -13,6 +13,8 @@ Mode = Literal["enforce", "lossless", "report"]
 
 # How much of an original's hash a placeholder quotes.
 REF_LENGTH = 12
+# How much of its replacement a change shows.
+SHOWN_CHARS = 4000
 
 
 class Change(msgspec.Struct, frozen=True, eq=False):

@@ -8,6 +8,7 @@ from fairlead.budget.meter import Meter
 from fairlead.budget.rungs.cap import SHORTEST, longest_cap
 from fairlead.budget.rungs.clear_outputs import output_length, output_texts, with_output
 from fairlead.sanitizers import notes
+from fairlead.sanitizers.changes import SHOWN_CHARS
 from fairlead.sanitizers.parts import Part, ToolResult
 
 TRIM_OUTPUTS = "trim-outputs"
@@ -39,7 +40,7 @@ def trim_outputs(draft: Draft, start: int, saving: Cost, meter: Meter) -> None:
         swaps: dict[Part, Part] = {}
         for old, new in pairs:
             swaps[old], origin = new, old.origin
-            shown = notes.head_and_tail(output_texts(new)[0].text, 4000)
+            shown = notes.head_and_tail(output_texts(new)[0].text, SHOWN_CHARS)
             change = origin.original.change(
                 TRIM_OUTPUTS, "trimmed", True, origin.path, "too large to fit whole", new.size, shown
             )

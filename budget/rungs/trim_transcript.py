@@ -9,6 +9,7 @@ from fairlead.budget.draft import Draft, users_texts
 from fairlead.budget.meter import Meter
 from fairlead.budget.rungs.cap import SHORTEST, longest_cap
 from fairlead.sanitizers import notes
+from fairlead.sanitizers.changes import SHOWN_CHARS
 from fairlead.sanitizers.parts import Text
 
 TRIM_TRANSCRIPT = "trim-transcript"
@@ -46,7 +47,7 @@ def trim_transcript(
         return after.tokens <= mark.tokens and after.bytes <= mark.bytes
 
     new = cut_to(longest_cap(len(pasted), suffices))
-    saved, shown = floor.minus(floor_with(new)), notes.head_and_tail(new.text, 4000)
+    saved, shown = floor.minus(floor_with(new)), notes.head_and_tail(new.text, SHOWN_CHARS)
     reason = "the history in a summary request is too large to fit whole"
     change = origin.original.change(TRIM_TRANSCRIPT, "trimmed", True, origin.path, reason, new.size, shown)
     draft.save(TRIM_TRANSCRIPT, change, saved)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from fairlead.sanitizers import notes
-from fairlead.sanitizers.changes import Action, Change
+from fairlead.sanitizers.changes import SHOWN_CHARS, Action, Change
 from fairlead.sanitizers.dialects.base import Dialect
 from fairlead.sanitizers.jsonio import Json, encode
 from fairlead.sanitizers.media.jobs import Converter
@@ -19,8 +19,6 @@ from fairlead.sanitizers.parts import Attachment, Origin, Part, Text, ToolCall, 
 from fairlead.sanitizers.profiles import DialectName, Profile
 from fairlead.sanitizers.request import Field, Values
 from fairlead.sanitizers.view import Message, Role
-
-_SHOWN_CHARS = 4000
 
 
 class Spot(NamedTuple):
@@ -41,7 +39,7 @@ class Edit(NamedTuple):
 
     def change(self, rule: str, origin: Origin) -> Change:
         size = sum(len(encode(each.value)) if isinstance(each, Field) else each.size for each in self.new)
-        shown = "\n".join(map(_show, self.new))[:_SHOWN_CHARS]
+        shown = "\n".join(map(_show, self.new))[:SHOWN_CHARS]
         return origin.original.change(rule, self.action, self.lossy, origin.path, self.reason, size, shown)
 
 
@@ -138,15 +136,15 @@ def user_note(words: str, near: Origin, role: Role = "user") -> Message:
 def _show(new: Part | Message | Field) -> str:
     match new:
         case Text():
-            return new.text[:_SHOWN_CHARS]
+            return new.text[:SHOWN_CHARS]
         case Attachment():
             return f"({new.mime or new.kind}{f', {new.width}×{new.height}' if new.width else ''})"
         case ToolCall():
-            return f"(call {new.id} to {new.name}) {new.input_text[:_SHOWN_CHARS]}"
+            return f"(call {new.id} to {new.name}) {new.input_text[:SHOWN_CHARS]}"
         case ToolResult():
             return "\n".join([f"(result of {new.call_id})", *map(_show, new.parts)])
         case Message():
             return "\n".join([f"({new.role})", *map(_show, new.parts)])
         case Field():
-            return new.raw[:_SHOWN_CHARS].decode(errors="ignore")
-    return encode(new.node)[:_SHOWN_CHARS].decode(errors="ignore")
+            return new.raw[:SHOWN_CHARS].decode(errors="ignore")
+    return encode(new.node)[:SHOWN_CHARS].decode(errors="ignore")

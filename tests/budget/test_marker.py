@@ -6,10 +6,10 @@ import pytest
 
 from tests.budget.support import chat, markers, numbers, shrink, size_of, work
 from tests.histories.long import prose, step
+from tests.sanitizers.support import HOUR, MARK
 from tests.standin.wire import WIRES
 
 A, C, R, G, B = WIRES.values()
-MARK, HOUR = {"type": "ephemeral"}, {"type": "ephemeral", "ttl": "1h"}
 OPENING = A.user("<standing>") + A.assistant("ok")
 CONTINUED = "This session is being continued from a previous conversation."
 

@@ -1,9 +1,9 @@
 """Histories that are one thing over and over. Each function gives about `n` messages or parts."""
 
+from tests.sanitizers.support import MARK
 from tests.standin import media
 
 PNG = media.png()
-MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 def turns(w, n):
@@ -80,4 +80,4 @@ def screenshots(w, n):
 
 
 def cache_marks(w, n):
-    return [w.user(w.text("Go.") | MARK) + w.assistant("Done.") for _ in range(n // 2)]
+    return [w.user(w.text("Go.") | {"cache_control": MARK}) + w.assistant("Done.") for _ in range(n // 2)]
