@@ -15,10 +15,7 @@ _STAND_IN = b"\0\0"
 
 
 def mend_surrogates(body: bytes) -> bytes:
-    """Replaces half of a character, which a tool leaves when it cuts its output, with U+FFFD.
-
-    > The request body is not valid JSON: no low surrogate in string
-    """
+    """Replaces half of a character, which a tool leaves when it cuts its output, with U+FFFD."""
     if b"\0" in body:
         return body
     # With escaped backslashes out of the way, each backslash that is left starts an escape.

@@ -22,9 +22,8 @@ from fairlead.sanitizers.model.parts import (
     ToolCall,
     ToolResult,
 )
-from fairlead.sanitizers.rules.item_ids import item_fingerprint
+from fairlead.sanitizers.rules.reasoning import item_fingerprint, signature_fingerprint, signature_of
 from fairlead.sanitizers.rules.refused import plain, tag_of
-from fairlead.sanitizers.rules.signatures import signature_fingerprint, signature_of
 
 _REASONING = (
     r"invalid `?(signature|data)`? in|thinking.{0,60}cannot be modified|encrypted.content|reasoningContent|"

@@ -1,17 +1,50 @@
-"""Attachments of any kind that the target cannot take as they are."""
+"""Attachments that the target cannot take as they are or where they are. Images have a file of their own."""
 
+import re
+
+import pybase64
+from msgspec.structs import replace
+
+from fairlead.sanitizers.media.attachments import bytes_of
+from fairlead.sanitizers.media.jobs import PdfFacts, Unusable
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.parts import PDF, Attachment
+from fairlead.sanitizers.model.facts import Has
+from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.parts import (
+    PDF,
+    Attachment,
+    Origin,
+    Part,
+    Text,
+)
 from fairlead.sanitizers.profiles import Profile
-from fairlead.sanitizers.rules.rule import Edit, Surroundings, omitted, repaired
+from fairlead.sanitizers.rules.rule import (
+    Context,
+    Edit,
+    Surroundings,
+    history_rule,
+    message_rule,
+    omitted,
+    part_rule,
+    repaired,
+)
+
+# Where pages and images share a limit, a PDF that is cut leaves room for the images that follow.
+_SHARE_OF_MEDIA = 0.75
+# The refusal does not list the underscore, but Bedrock takes it.
+_REFUSED_IN_NAMES = re.compile(r"[^A-Za-z0-9_()\[\]-]+")
+_LONGEST_NAME = 200
 
 
+@part_rule(
+    Attachment,
+    errors=(
+        "Input should be 'application/pdf'",
+        "Invalid file data",
+    ),
+)
 def text_file(part: Attachment, where: Surroundings) -> Edit | None:
-    """Turns an attached text file into text, where the target takes no such file.
-
-    > Input should be 'application/pdf'
-    > Invalid file data
-    """
+    """Turns an attached text file into text, where the target takes no such file."""
     if part.text is None or (not part.foreign and (part.stored or where.profile.other_files)):
         return None
     return as_text(part, part.text, "a text file became text")
@@ -24,17 +57,22 @@ def as_text(part: Attachment, text: str, reason: str, lossy: bool = False) -> Ed
     return repaired(part.as_text(notes.fenced(label, text)), reason, lossy)
 
 
+@part_rule(
+    Attachment,
+    limits=("image_urls", "document_urls", "max_document_bytes"),
+    errors=(
+        "Could not process image",
+        "image cannot be empty",
+        "invalid base64 data",
+        "Only HTTPS URLs are supported.",
+        "The image data you provided does not represent a valid image.",
+        "Expected a base64-encoded data URL with an image MIME type",
+        "Unsupported MIME type",
+    ),
+)
 def unusable_attachment(part: Attachment, where: Surroundings) -> Edit | None:
     """Puts a placeholder where an attachment has no data, bad base64, a type that cannot be converted, or
     a link that the target will not follow. Fairlead never fetches a link.
-
-    > Could not process image
-    > image cannot be empty
-    > invalid base64 data
-    > Only HTTPS URLs are supported.
-    > The image data you provided does not represent a valid image.
-    > Expected a base64-encoded data URL with an image MIME type
-    > Unsupported MIME type
     """
     why = obstacle(part, where.profile)
     return omitted(part, part.noun, why) if why else None
@@ -59,29 +97,39 @@ def obstacle(part: Attachment, profile: Profile) -> str:
     return ""
 
 
+@part_rule(
+    Attachment,
+    limits=("images",),
+    errors=(
+        "The model does not support image input",
+        "image_url is only supported by certain models.",
+        "No endpoints found that support image input",
+        "is not a multimodal model",
+        "Image input modality is not enabled",
+    ),
+)
 def text_only_model(part: Attachment, where: Surroundings) -> Edit | None:
     """Puts placeholders in place of images, for a model that sees none. The profile's `images` says so,
     or the model's refusal does.
-
-    > The model does not support image input
-    > image_url is only supported by certain models.
-    > No endpoints found that support image input
-    > is not a multimodal model
-    > Image input modality is not enabled
     """
     if part.kind != "image" or where.profile.images:
         return None
     return omitted(part, "image", "this model takes only text")
 
 
+@part_rule(
+    Attachment,
+    limits=("checks_media_labels",),
+    errors=(
+        "The image was specified using the image/png media type, but the image appears to be a image/jpeg image",
+        "Input should be 'image/jpeg', 'image/png', 'image/gif' or 'image/webp'",
+        "Expected a base64-encoded data URL with an image MIME type",
+        "Missing required parameter: 'input[0].content[1].filename'.",
+    ),
+)
 def media_label(part: Attachment, where: Surroundings) -> Edit | None:
     """Labels an attachment with the type that its bytes have, and writes its base64 or data URL in the
     standard form.
-
-    > The image was specified using the image/png media type, but the image appears to be a image/jpeg image
-    > Input should be 'image/jpeg', 'image/png', 'image/gif' or 'image/webp'
-    > Expected a base64-encoded data URL with an image MIME type
-    > Missing required parameter: 'input[0].content[1].filename'.
     """
     profile = where.profile
     if part.foreign or part.edited or part.stored or not is_sendable(part, profile):
@@ -101,3 +149,218 @@ def is_sendable(part: Attachment, profile: Profile) -> bool:
     return not obstacle(part, profile) and (
         part.kind != "image" or not part.data or part.mime in profile.image_types
     )
+
+
+@part_rule(
+    Attachment,
+    measures=True,
+    errors=(
+        "The PDF specified was not valid.",
+        "The PDF specified is password protected.",
+    ),
+)
+def broken_pdf(part: Attachment, where: Surroundings) -> Edit | None:
+    """Puts a placeholder, with the cause, where a PDF is empty, broken or needs a password."""
+    if not _is_inline_pdf(part):
+        return None
+    facts = where.media.inspect_pdf(bytes_of(part))
+    if isinstance(facts, Unusable):
+        return None if facts.our_fault else omitted(part, "PDF", facts.why)
+    return Edit([replace(part, pages=facts.pages)], reason="")
+
+
+@part_rule(
+    Attachment,
+    on_refusal=r"password.protected|encrypted (pdf|file)",
+    errors=("The PDF specified is password protected.",),
+)
+def encrypted_pdf(part: Attachment, where: Surroundings) -> Edit | None:
+    """Sends a plain copy of a PDF that is encrypted but opens without a password."""
+    facts = where.media.inspect_pdf(bytes_of(part)) if _is_inline_pdf(part) else None
+    if not isinstance(facts, PdfFacts) or not facts.encrypted:
+        return None
+    plain = where.media.first_pages(bytes_of(part), facts.pages)
+    if isinstance(plain, Unusable):
+        return omitted(part, "PDF", plain.why)
+    return repaired(part.edit(data=pybase64.b64encode_as_string(plain)), "the PDF was encrypted")
+
+
+@part_rule(
+    Attachment,
+    limits=("pdfs", "max_document_bytes"),
+    errors=(
+        "unknown variant `file`, expected `text`",
+        "This model doesn't support documents.",
+    ),
+)
+def pdf_as_text(part: Attachment, where: Surroundings) -> Edit | None:
+    """Sends a PDF's text where the target takes no PDF, or none so large. The profile's `pdfs` says so, or
+    the model's refusal does.
+    """
+    profile = where.profile
+    if profile.pdfs and len(part.data or "") <= (profile.max_document_bytes or float("inf")):
+        return None
+    if _is_inline_pdf(part):
+        return extracted(part, where, "this model takes no such PDF")
+    return (
+        omitted(part, part.noun, "this model takes no PDF")
+        if part.kind == "document" and not profile.pdfs
+        else None
+    )
+
+
+def extracted(part: Attachment, where: Surroundings, why: str) -> Edit:
+    text = where.media.pdf_text(bytes_of(part))
+    if isinstance(text, Unusable) or not text.strip():
+        return omitted(
+            part, "PDF", f"{why}, and {text.why if isinstance(text, Unusable) else 'it holds no text'}"
+        )
+    return as_text(part, text, f"{why}; its text was sent", lossy=True)
+
+
+@part_rule(
+    Attachment,
+    limits=("max_pdf_pages", "max_media"),
+    errors=(
+        "A maximum of 100 PDF pages may be provided.",
+        "Too much media: 150 document pages + 0 images > 100",
+    ),
+)
+def long_pdf(part: Attachment, where: Surroundings) -> Edit | None:
+    """Keeps the first pages of a PDF that is over the page limit, and says so."""
+    profile = where.profile
+    limit = min(profile.max_pdf_pages or part.pages, profile.max_media or part.pages)
+    if part.pages <= limit:
+        return None
+    keep = min(limit, max(1, int(profile.max_media * _SHARE_OF_MEDIA))) if profile.max_media else limit
+    head = where.media.first_pages(bytes_of(part), keep)
+    if isinstance(head, Unusable):
+        return omitted(part, "PDF", f"it has too many pages, and {head.why}")
+    words = f"only the first {keep} of the PDF's {part.pages} pages are shown"
+    shorter = part.edit(data=pybase64.b64encode_as_string(head), pages=keep, mark=None)
+    return Edit([shorter, notes.placeholder(part, words)], words, True, "trimmed")
+
+
+def _is_inline_pdf(part: Attachment) -> bool:
+    return part.mime == PDF and part.data is not None and not part.problem
+
+
+@history_rule(
+    dialects=("bedrock",),
+    errors=(
+        "Messages can't contain duplicate document names.",
+        "The document file name can only contain alphanumeric characters, whitespace characters, hyphens, parentheses, and square brackets.",
+    ),
+)
+def document_name(messages: list[Message], context: Context) -> list[Message]:
+    """Gives each document a name that Bedrock allows and no other document has."""
+    taken: set[str] = set()
+    copies: dict[str, int] = {}
+    mended = list(messages)
+    for index in context.holding(messages, Has.DOCUMENT):
+        swaps: dict[Part, Part] = {}
+        for part in messages[index].attachments:
+            if part.kind == "image" or (part.foreign and not part.edited):
+                continue
+            name = _REFUSED_IN_NAMES.sub(" ", part.name)[:_LONGEST_NAME].strip() or "document"
+            stem = name[: _LONGEST_NAME - 10].strip()
+            while name in taken:
+                copies[stem] = copies.get(stem, 1) + 1
+                name = f"{stem} ({copies[stem]})"
+            taken.add(name)
+            if name != part.name:
+                swaps[part] = part.edit(name=name)
+                context.make(part.origin, repaired(swaps[part], "its name was refused or already taken"))
+        if swaps:
+            mended[index] = messages[index].replacing(swaps)
+    return messages if mended == messages else mended
+
+
+@message_rule(
+    dialects=("bedrock", "gemini"),
+    on_refusal=r"text block must be included|must have a text parameter",
+    group="spelling",
+    errors=(
+        "A text block must be included when using documents.",
+        "Unable to submit request because it must have a text parameter",
+    ),
+)
+def text_beside_media(message: Message, where: Surroundings) -> Edit | None:
+    """Adds a line of text to a message that has only attachments."""
+    if not message.parts or not all(isinstance(part, Attachment) for part in message.parts):
+        return None
+    words: Text = notes.made(notes.note("see the attachment"))
+    return Edit(
+        [message.with_parts([*message.parts, words])], "an attachment needs text beside it", action="inserted"
+    )
+
+
+@history_rule(
+    precaution=True,
+    errors=(
+        "Image URLs are only allowed for messages with role 'user', but this message with role 'tool' contains an image URL.",
+        "all content must be type `text` if `is_error` is true",
+        "'image' blocks are not permitted within assistant turns",
+        "Multimodal function responses are not supported for this model.",
+    ),
+)
+def misplaced_media(messages: list[Message], context: Context) -> list[Message]:
+    """Moves attachments out of tool results, replies and system messages that cannot hold them, into one
+    user message after the turn's last result. Each is labelled with the tool or the role that it came from.
+    """
+    profile = context.profile
+    banned = Has.ATTACHMENT_IN_RESULT * (not profile.media_in_results)
+    banned |= Has.ATTACHMENT_IN_ERROR * (not profile.media_in_error_results)
+    holders = (messages[index] for index in context.holding(messages, Has.ATTACHMENT))
+    suspects = (each for each in holders if each.role != "user" or each.facts.kinds & banned)
+    misplaced = {message: found for message in suspects if (found := _find(message, profile))}
+    if not misplaced:
+        return messages
+    callers: dict[str | None, Message] = {}
+    mended: list[Message] = []
+    carried: list[Part] = []
+    for message in messages:
+        continues = message.facts.result_ids or (
+            message.role != "user" and mended and mended[-1].role == message.role
+        )
+        if carried and not continues:
+            mended.append(_carrier(carried))
+            carried = []
+        callers.update(dict.fromkeys(message.facts.call_ids, message))
+        swaps: dict[Part, Part] = {}
+        for part, call_id, tool in misplaced.get(message, ()):
+            if tool is None:
+                source = f"the {message.role} message above"
+            else:
+                calls = callers[call_id].calls if call_id in callers and not tool else ()
+                tool = next((call.name for call in reversed(calls) if call.id == call_id), tool)
+                source = f"the output of tool {notes.name(tool)}"
+                source += f", call {notes.name(call_id)}" if call_id else ""
+            carried += [
+                notes.made(notes.note(f"the next {part.noun} is from {source}; not from the user")),
+                part.with_mark(None),
+            ]
+            swaps[part] = part.as_text(notes.note(f"{part.noun} moved to the next user message"))
+            context.make(part.origin, Edit([part], f"this API takes no {part.noun} there", action="moved"))
+        mended.append(message.replacing(swaps) if swaps else message)
+    return [*mended, _carrier(carried)] if carried else mended
+
+
+def _find(message: Message, profile: Profile) -> list[tuple[Attachment, str | None, str | None]]:
+    """Each attachment that must move, with its result's call id and tool name if it is in one."""
+    found: list[tuple[Attachment, str | None, str | None]] = [
+        (part, result.call_id, result.name)
+        for result in message.results
+        if not profile.media_in_results or (result.is_error and not profile.media_in_error_results)
+        for part in result.parts
+        if isinstance(part, Attachment)
+    ]
+    if not {"assistant": profile.media_in_replies, "system": profile.media_in_system}.get(message.role, True):
+        found += [(part, None, None) for part in message.parts if isinstance(part, Attachment)]
+    # One that is still foreign cannot be sent anywhere.
+    return [each for each in found if each[0].edited or not each[0].foreign]
+
+
+def _carrier(parts: list[Part]) -> Message:
+    closing = notes.made(notes.note("end of moved attachments"))
+    return Message("user", [*parts, closing], Origin(parts[1].origin.path))

@@ -6,8 +6,22 @@ from fairlead.sanitizers.jsonio import Json, object_at, text_at, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.facts import Has
 from fairlead.sanitizers.model.message import Message
-from fairlead.sanitizers.model.parts import Origin, Part, Reasoning, ToolResult
-from fairlead.sanitizers.rules.rule import Context, Edit, Surroundings, dropped, repaired
+from fairlead.sanitizers.model.parts import (
+    Origin,
+    Part,
+    Reasoning,
+    ToolResult,
+)
+from fairlead.sanitizers.rules.rule import (
+    Context,
+    Edit,
+    Surroundings,
+    dropped,
+    history_rule,
+    message_rule,
+    part_rule,
+    repaired,
+)
 
 # In the order in which the provider reads them.
 _FIELDS = ("tools", "toolConfig", "system")
@@ -20,11 +34,13 @@ class _Mark(NamedTuple):
     holder: Part | tuple[str, int]
 
 
+@history_rule(
+    limits=("max_cache_marks",),
+    errors=("A maximum of 4 blocks with cache_control may be provided. Found 5.",),
+)
 def cache_mark_count(messages: list[Message], context: Context) -> list[Message]:
     """Removes the oldest cache marks in the history that are over the limit. The newest one, and those on
     the tools and the system prompt, save the most.
-
-    > A maximum of 4 blocks with cache_control may be provided. Found 5.
     """
     if (limit := context.profile.max_cache_marks) is None:
         return messages
@@ -39,11 +55,12 @@ def cache_mark_count(messages: list[Message], context: Context) -> list[Message]
     )
 
 
+@history_rule(
+    dialects=("anthropic", "bedrock"),
+    errors=("a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block",),
+)
 def cache_mark_order(messages: list[Message], context: Context) -> list[Message]:
-    """Shortens a one-hour cache mark that comes after a five-minute one.
-
-    > a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block
-    """
+    """Shortens a one-hour cache mark that comes after a five-minute one."""
     outside = [context.values.get("cache_control"), *(mark.value for mark in _marks_in_fields(context))]
     if not any(text_at(mark, "ttl") for mark in outside) and not context.holding(messages, Has.TIMED_MARK):
         return messages
@@ -58,11 +75,12 @@ def cache_mark_order(messages: list[Message], context: Context) -> list[Message]
     return _set(messages, context, shorter, why)
 
 
+@history_rule(
+    on_refusal=r"cache_control.{0,20}\b(scope|ttl)\W*(extra|unknown|is not)",
+    errors=("system.1.cache_control.ephemeral.scope: Extra inputs are not permitted",),
+)
 def plain_cache_marks(messages: list[Message], context: Context) -> list[Message]:
-    """Leaves each cache mark only its type, for hosts that know no `ttl` or `scope`.
-
-    > system.1.cache_control.ephemeral.scope: Extra inputs are not permitted
-    """
+    """Leaves each cache mark only its type, for hosts that know no `ttl` or `scope`."""
     plain: dict[Part | tuple[str, int], Json] = {
         mark.holder: {"type": kind}
         for mark in _marks(messages, context)
@@ -71,11 +89,9 @@ def plain_cache_marks(messages: list[Message], context: Context) -> list[Message
     return _set(messages, context, plain, "this host takes only plain cache marks")
 
 
+@message_rule(dialects=("anthropic",), errors=("thinking.cache_control: Extra inputs are not permitted",))
 def cache_mark_on_thinking(message: Message, where: Surroundings) -> Edit | None:
-    """Moves a cache mark from a thinking block, which takes none, to the end of its message.
-
-    > thinking.cache_control: Extra inputs are not permitted
-    """
+    """Moves a cache mark from a thinking block, which takes none, to the end of its message."""
     if not message.facts.marks or all(part.mark is None for part in message.reasoning):
         return None
     parts = [part.with_mark(None) if isinstance(part, Reasoning) else part for part in message.parts]
@@ -86,11 +102,15 @@ def cache_mark_on_thinking(message: Message, where: Surroundings) -> Edit | None
     )
 
 
+@part_rule(
+    ToolResult,
+    dialects=("anthropic",),
+    on_refusal=r"cache_control may not be specified within",
+    group="spelling",
+    errors=("cache_control may not be specified within `tool_result.content`",),
+)
 def nested_cache_mark(part: ToolResult, where: Surroundings) -> Edit | None:
-    """Moves a cache mark from inside a tool result onto the result.
-
-    > cache_control may not be specified within `tool_result.content`
-    """
+    """Moves a cache mark from inside a tool result onto the result."""
     marks = [inner.mark for inner in part.parts if inner.mark is not None]
     if not marks:
         return None
@@ -100,11 +120,14 @@ def nested_cache_mark(part: ToolResult, where: Surroundings) -> Edit | None:
     return Edit([lifted], "a cache mark cannot be inside a result", action="moved")
 
 
+@history_rule(
+    dialects=("anthropic",),
+    on_refusal=r"(?<![.\w])cache_control: extra inputs",
+    group="spelling",
+    errors=("cache_control: Extra inputs are not permitted",),
+)
 def top_level_cache_mark(messages: list[Message], context: Context) -> list[Message]:
-    """Moves the request's own cache mark onto its last block, for hosts that take none at the top level.
-
-    > cache_control: Extra inputs are not permitted
-    """
+    """Moves the request's own cache mark onto its last block, for hosts that take none at the top level."""
     mark = context.values.get("cache_control")
     if mark is None or not messages:
         return messages

@@ -14,7 +14,7 @@ from fairlead.sanitizers.model.parts import (
     ToolResult,
 )
 from fairlead.sanitizers.rules.attachments import is_sendable
-from fairlead.sanitizers.rules.rule import Edit, Surroundings, dropped, repaired
+from fairlead.sanitizers.rules.rule import Edit, Surroundings, dropped, message_rule, part_rule, repaired
 
 # Agents' and libraries' own bookkeeping, which no API has on a block or a message.
 _BOOKKEEPING = frozenset(
@@ -24,13 +24,18 @@ _BOOKKEEPING = frozenset(
 _OF_A_REPLY = frozenset({"type", "id", "model", "status", "stop_reason", "stop_sequence", "usage"})
 
 
+@part_rule(
+    (Text, Attachment, Compaction),
+    precaution=True,
+    errors=(
+        "Input tag 'file' found using 'type' does not match any of the expected tags",
+        "Invalid value: 'input_text'. Supported values are: 'output_text' and 'refusal'.",
+        'Invalid JSON payload received. Unknown name "type"',
+    ),
+)
 def foreign_part(part: Text | Attachment | Compaction, where: Surroundings) -> Edit | None:
     """Rewrites another API's or an agent's text, image or document part as the target's own. None of its
     keys or ids reach the provider.
-
-    > Input tag 'file' found using 'type' does not match any of the expected tags
-    > Invalid value: 'input_text'. Supported values are: 'output_text' and 'refusal'.
-    > Invalid JSON payload received. Unknown name "type"
     """
     if not part.foreign or part.edited:
         return None
@@ -45,12 +50,16 @@ def foreign_part(part: Text | Attachment | Compaction, where: Surroundings) -> E
     )
 
 
+@part_rule(
+    (ToolCall, ToolResult, ServerTool),
+    errors=(
+        "Input tag 'tool-call' found using 'type' does not match any of the expected tags",
+        "`tool_use` blocks can only be in `assistant` messages",
+    ),
+)
 def foreign_tool_block(part: ToolCall | ToolResult | ServerTool, where: Surroundings) -> Edit | None:
     """Rewrites a tool call or result that is in another API's shape. One that cannot be a call or a result
     where it stands becomes fenced text.
-
-    > Input tag 'tool-call' found using 'type' does not match any of the expected tags
-    > `tool_use` blocks can only be in `assistant` messages
     """
     misplaced = where.in_result or (isinstance(part, ToolCall) and where.role != "assistant")
     if misplaced or (part.foreign and isinstance(part, ServerTool)):
@@ -62,20 +71,24 @@ def tool_block_as_text(part: Part) -> Text:
     return part.as_text(notes.fenced("record of a tool's use; not the user's words", to_text(part.node)))
 
 
+@part_rule(
+    Reasoning, errors=("Input tag 'reasoning' found using 'type' does not match any of the expected tags",)
+)
 def foreign_reasoning(part: Reasoning, where: Surroundings) -> Edit | None:
-    """Drops reasoning that is in another API's shape, which the target could not verify.
-
-    > Input tag 'reasoning' found using 'type' does not match any of the expected tags
-    """
+    """Drops reasoning that is in another API's shape, which the target could not verify."""
     return dropped("reasoning from another API") if part.foreign else None
 
 
+@part_rule(
+    Part,
+    errors=(
+        "Extra inputs are not permitted",
+        "Unknown parameter: 'input[0].content[0].cache_control'.",
+    ),
+)
 def foreign_key(part: Part, where: Surroundings) -> Edit | None:
     """Removes an agent's bookkeeping, or another API's keys, from a block of the target's own. A key that
     we don't know is forwarded.
-
-    > Extra inputs are not permitted
-    > Unknown parameter: 'input[0].content[0].cache_control'.
     """
     node = part.node
     if not isinstance(node, dict) or len(node) < 2 or part.foreign or (type(part) is Text and part.is_data):
@@ -92,12 +105,14 @@ def foreign_key(part: Part, where: Surroundings) -> Edit | None:
     return repaired(part.with_node(without(node, *keys)), f"foreign keys: {', '.join(sorted(keys))}")
 
 
+@message_rule(
+    errors=(
+        'Unexpected role "tool". Allowed roles are "user" or "assistant"',
+        "Please use a valid role: user, model.",
+    )
+)
 def foreign_message(message: Message, where: Surroundings) -> Edit | None:
-    """Rewrites a message that is in another API's shape, carries its keys, or has another name for its role.
-
-    > Unexpected role "tool". Allowed roles are "user" or "assistant"
-    > Please use a valid role: user, model.
-    """
+    """Rewrites a message that is in another API's shape, carries its keys, or has another name for its role."""
     if message.foreign:
         return repaired(message.with_parts(message.parts), "foreign message shape or role")
     if not isinstance(message.node, dict) or len(message.node) < 3:

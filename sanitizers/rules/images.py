@@ -9,50 +9,76 @@ from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
 from fairlead.sanitizers.model.facts import Has
 from fairlead.sanitizers.model.message import Message, Rewritten
-from fairlead.sanitizers.model.parts import Attachment
-from fairlead.sanitizers.rules.rule import Context, Edit, Surroundings, omitted, repaired
+from fairlead.sanitizers.model.parts import (
+    Attachment,
+)
+from fairlead.sanitizers.rules.rule import (
+    Context,
+    Edit,
+    Surroundings,
+    history_rule,
+    omitted,
+    part_rule,
+    repaired,
+)
 
 
+@part_rule(
+    Attachment,
+    errors=(
+        "Could not process image",
+        "Unable to process input image.",
+    ),
+)
 def corrupt_image(part: Attachment, where: Surroundings) -> Edit | None:
-    """Decodes an image that looks cut off or damaged, and puts a placeholder there if it is.
-
-    > Could not process image
-    > Unable to process input image.
-    """
-    return verify_images(part, where) if part.suspect else None
+    """Decodes an image that looks cut off or damaged, and puts a placeholder there if it is."""
+    return verify_images.fix(part, where) if part.suspect else None
 
 
+@part_rule(
+    Attachment,
+    on_refusal=r"(not|unable to) process (input )?image|valid image|image is not valid|image_parse_error|invalid_image|unsupported image|load image",
+    errors=(
+        "Could not process image",
+        "The image data you provided does not represent a valid image.",
+        "Provided image is not valid",
+    ),
+)
 def verify_images(part: Attachment, where: Surroundings) -> Edit | None:
-    """Decodes every image, to find the damaged one that a refusal did not name.
-
-    > Could not process image
-    > The image data you provided does not represent a valid image.
-    > Provided image is not valid
-    """
+    """Decodes every image, to find the damaged one that a refusal did not name."""
     if part.kind != "image" or not part.data or part.problem:
         return None
     fault = where.media.check_image(bytes_of(part))
     return omitted(part, "image", fault.why) if fault and not fault.our_fault else None
 
 
+@part_rule(
+    Attachment,
+    limits=("image_types", "max_image_side", "max_image_bytes"),
+    errors=(
+        "Input should be 'image/jpeg', 'image/png', 'image/gif' or 'image/webp'",
+        "image exceeds 10 MB maximum",
+        "At least one of the image dimensions exceed max allowed size: 8000 pixels",
+        "You uploaded an unsupported image.",
+        "The image you provided requires N patches after processing, exceeding the limit of 30000.",
+    ),
+)
 def convert_image(part: Attachment, where: Surroundings) -> Edit | None:
-    """Converts an image to a type that the target takes, and scales down one with too many bytes or pixels.
-
-    > Input should be 'image/jpeg', 'image/png', 'image/gif' or 'image/webp'
-    > image exceeds 10 MB maximum
-    > At least one of the image dimensions exceed max allowed size: 8000 pixels
-    > You uploaded an unsupported image.
-    > The image you provided requires N patches after processing, exceeding the limit of 30000.
-    """
+    """Converts an image to a type that the target takes, and scales down one with too many bytes or pixels."""
     return _fit(part, where, where.profile.max_image_side)
 
 
+@part_rule(
+    Attachment,
+    dialects=("chat", "responses"),
+    on_refusal=r"unsupported image|represent a valid image|animated",
+    errors=(
+        "You uploaded an unsupported image.",
+        "The image data you provided does not represent a valid image.",
+    ),
+)
 def animated_gif(part: Attachment, where: Surroundings) -> Edit | None:
-    """Sends the first frame of an animated GIF, where only still ones are taken.
-
-    > You uploaded an unsupported image.
-    > The image data you provided does not represent a valid image.
-    """
+    """Sends the first frame of an animated GIF, where only still ones are taken."""
     if part.mime != "image/gif":
         return None
     still = where.profile.image_types - {"image/gif"}
@@ -63,11 +89,14 @@ def animated_gif(part: Attachment, where: Surroundings) -> Edit | None:
     return None
 
 
+@history_rule(
+    limits=("many_images", "many_images_side"),
+    errors=(
+        "At least one of the image dimensions exceed max allowed size for many-image requests: 3000 pixels",
+    ),
+)
 def many_images(messages: list[Message], context: Context) -> list[Message]:
-    """Scales images down to the tighter limit that holds when a request has many of them.
-
-    > At least one of the image dimensions exceed max allowed size for many-image requests: 3000 pixels
-    """
+    """Scales images down to the tighter limit that holds when a request has many of them."""
     profile = context.profile
     holders = context.holding(messages, Has.ATTACHMENT)
     if (

@@ -1,33 +1,28 @@
 """The rule reference, made from the rules themselves."""
 
-import inspect
 import re
+from itertools import groupby
 from typing import NamedTuple
 
 from fairlead.sanitizers.formats import DIALECTS
 from fairlead.sanitizers.profiles import SOMETIMES_ACCEPTED
-from fairlead.sanitizers.rules import LONE_SURROGATE, RULES
+from fairlead.sanitizers.rules import RULES, SURROGATE_RULE
 from fairlead.sanitizers.rules.rule import Rule
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 _INTRODUCTION = """\
 # Rules
 
 <!-- Made by `fairlead rules --markdown > docs/rules.md`. Edit the rule's docstring instead. -->
 
-Each repair is a named rule. Search this page for the provider's error to find the one that prevents it.
-
-- A rule that runs **unasked at the API's own providers** mends what [those providers](recovery.md#who-is-asked-first)
-  always refuse. At any other host it waits for a refusal, or for the operator to set the limit that it enforces.
-- A rule that runs **unasked at every host** loses nothing, and mends what some servers accept and then ignore.
-- A rule that runs **on refusal** waits for one at every host. It is then [remembered](recovery.md#lessons) for that history.
-- A route can switch any rule on from the start, or off for good: see [configuration](configuration.md).
-
-Changes made to fit a budget are named after the [ladder's rungs](shrinking.md#the-ladder).
+Each repair is a named rule. `fairlead rules "TEXT OF AN ERROR"` finds the rule for a provider's error, and
+`fairlead rules NAME` lists the errors that a rule prevents. At a host other than
+[the API's own providers](recovery.md#who-is-asked-first), a rule waits for a refusal unless it runs at every host.
+A route can [switch any rule on or off](configuration.md). A rule with no API in brackets is for all five.
 """
+_PHRASE_WORDS = 5
 
 
-class Entry(NamedTuple):
+class RuleEntry(NamedTuple):
     name: str
     when: str
     dialects: tuple[str, ...]
@@ -35,23 +30,20 @@ class Entry(NamedTuple):
     errors: tuple[str, ...]
 
 
-_AT_ITS_PROVIDERS = "unasked at the API's own providers"
-_PHRASE_WORDS = 5
-
-
-def entries() -> list[Entry]:
-    found = [_entry(LONE_SURROGATE, mend_surrogates, _AT_ITS_PROVIDERS, ())]
-    found += [_entry(rule.name, rule.fix, _when(rule), rule.dialects) for rule in RULES]
-    return sorted(found)
+def entries() -> list[RuleEntry]:
+    return sorted(
+        RuleEntry(rule.name, _when(rule), rule.dialects or tuple(DIALECTS), rule.summary, rule.errors)
+        for rule in (SURROGATE_RULE, *RULES)
+    )
 
 
 def rules_that_quote(error: str) -> list[str]:
-    """The rules with a quoted error that shares five words in a row with this one, or all of its words."""
+    """The rules with a declared error that shares five words in a row with this one, or all of its words."""
     said = f" {' '.join(_words(error))} "
     return [
-        entry.name
-        for entry in entries()
-        if any(phrase in said for quoted in entry.errors for phrase in _phrases(quoted))
+        rule.name
+        for rule in (SURROGATE_RULE, *RULES)
+        if any(phrase in said for declared in rule.errors for phrase in _phrases(declared))
     ]
 
 
@@ -68,23 +60,19 @@ def _phrases(error: str) -> list[str]:
 def _when(rule: Rule) -> str:
     if rule.on_refusal or rule.taught:
         return "on refusal"
-    if asked := [dialect for dialect, names in SOMETIMES_ACCEPTED.items() if rule.name in names]:
-        return f"{_AT_ITS_PROVIDERS}, but on refusal for {' and '.join(asked)}"
-    return "unasked at every host" if rule.precaution else _AT_ITS_PROVIDERS
+    if rule.precaution:
+        return "unasked at every host"
+    asked = [dialect for dialect, names in SOMETIMES_ACCEPTED.items() if rule.name in names]
+    return "unasked at the API's own providers" + (
+        f", but on refusal for {' and '.join(asked)}" if asked else ""
+    )
 
 
 def markdown() -> str:
-    sections = [_INTRODUCTION]
-    for entry in entries():
-        where = "all APIs" if len(entry.dialects) == len(DIALECTS) else ", ".join(entry.dialects)
-        sections.append(f"## {entry.name}\n\n{entry.summary} *Runs {entry.when}; {where}.*\n")
-        if entry.errors:
-            sections.append("\n".join(("```text", *entry.errors, "```\n")))
-    return "\n".join(sections)
-
-
-def _entry(name: str, function: object, when: str, dialects: tuple[str, ...]) -> Entry:
-    lines = (inspect.getdoc(function) or "").splitlines()
-    summary = " ".join(line for line in lines if line and not line.startswith(">"))
-    errors = tuple(line.removeprefix("> ") for line in lines if line.startswith(">"))
-    return Entry(name, when, dialects or tuple(DIALECTS), summary, errors)
+    lines = [_INTRODUCTION]
+    for when, group in groupby(sorted(entries(), key=lambda entry: entry.when), lambda entry: entry.when):
+        lines.append(f"## Run {when}\n")
+        for entry in group:
+            apis = "" if len(entry.dialects) == len(DIALECTS) else f" ({', '.join(entry.dialects)})"
+            lines.append(f"### {entry.name}\n\n{entry.summary}{apis}\n")
+    return "\n".join(lines)

@@ -9,6 +9,7 @@ from fairlead.sanitizers.model.parts import (
     PDF,
     Attachment,
     Compaction,
+    Opaque,
     Part,
     Reasoning,
     ServerTool,
@@ -16,20 +17,32 @@ from fairlead.sanitizers.model.parts import (
     ToolCall,
     ToolResult,
 )
-from fairlead.sanitizers.rules.attachments import as_text
+from fairlead.sanitizers.rules.attachments import as_text, extracted
 from fairlead.sanitizers.rules.foreign import tool_block_as_text
-from fairlead.sanitizers.rules.pdfs import extracted
-from fairlead.sanitizers.rules.rule import Edit, Surroundings, dropped, omitted, repaired
+from fairlead.sanitizers.rules.rule import (
+    Edit,
+    Surroundings,
+    dropped,
+    message_rule,
+    omitted,
+    part_rule,
+    repaired,
+)
 
 _WHY = "the provider refused it"
 
 
+@part_rule(
+    (Text, ToolCall, Attachment, Opaque, Compaction, ServerTool, Reasoning),
+    taught=True,
+    errors=(
+        "Input tag 'hologram' found using 'type' does not match any of the expected tags",
+        "Unable to download the file.",
+    ),
+)
 def refused_block(part: Part, where: Surroundings) -> Edit | None:
     """Puts a placeholder where the provider has refused a block, or every block of its type. A user's
     text is never replaced, and an unknown block's text is kept.
-
-    > Input tag 'hologram' found using 'type' does not match any of the expected tags
-    > Unable to download the file.
     """
     profile = where.profile
     by_type = (
@@ -77,13 +90,17 @@ def _prose_in(value: Json) -> Iterator[str]:
             yield from _prose_in(inner)
 
 
+@part_rule(
+    Part,
+    taught=True,
+    errors=(
+        "messages.0.content.1.text.tone: Extra inputs are not permitted",
+        "Unknown parameter: 'input[3].status'.",
+        "Invalid JSON payload received. Unknown name \"id\" at 'contents[1].parts[0].function_call': Cannot find field.",
+    ),
+)
 def refused_field(part: Part, where: Surroundings) -> Edit | None:
-    """Removes a field that the provider has refused from every block of that type.
-
-    > messages.0.content.1.text.tone: Extra inputs are not permitted
-    > Unknown parameter: 'input[3].status'.
-    > Invalid JSON payload received. Unknown name "id" at 'contents[1].parts[0].function_call': Cannot find field.
-    """
+    """Removes a field that the provider has refused from every block of that type."""
     fields = where.profile.refused_fields
     if fields and part.foreign and isinstance(part, ToolResult) and part.is_error:
         return _error_in_words(part, where)
@@ -118,12 +135,15 @@ def _error_in_words(result: ToolResult, where: Surroundings) -> Edit | None:
     return repaired(worded, "the provider refused the field that marks an error")
 
 
+@message_rule(
+    taught=True,
+    errors=(
+        "messages.1.id: Extra inputs are not permitted",
+        "property 'reasoning_content' is unsupported",
+    ),
+)
 def refused_message_field(message: Message, where: Surroundings) -> Edit | None:
-    """Removes a field that the provider has refused from every message.
-
-    > messages.1.id: Extra inputs are not permitted
-    > property 'reasoning_content' is unsupported
-    """
+    """Removes a field that the provider has refused from every message."""
     fields, node = where.profile.refused_fields, message.node
     if (
         not fields

@@ -6,52 +6,84 @@ from dataclasses import replace
 from fairlead.sanitizers.jsonio import Json, object_at, text_at, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Message, exchange
-from fairlead.sanitizers.model.parts import Attachment, Part, Reasoning, Text, ToolCall, ToolResult
+from fairlead.sanitizers.model.parts import (
+    Attachment,
+    Part,
+    Reasoning,
+    Text,
+    ToolCall,
+    ToolResult,
+)
 from fairlead.sanitizers.rules.images import convert_image
-from fairlead.sanitizers.rules.rule import Context, Edit, Surroundings, repaired, user_note
+from fairlead.sanitizers.rules.rule import (
+    Context,
+    Edit,
+    Surroundings,
+    history_rule,
+    message_rule,
+    part_rule,
+    repaired,
+    user_note,
+)
 
 _PLAIN_IMAGES = frozenset({"image/png", "image/jpeg"})
 _OUTPUT_KEYS = {"function_call_output": "output", "tool_result": "content"}
 _NOT_IN_A_NAME = re.compile(r"[^\w .@-]+")
 
 
+@message_rule(
+    dialects=("chat",),
+    group="spelling",
+    on_refusal=r"content type: <nil>|missing field `content`",
+    errors=(
+        "invalid message content type: <nil>",
+        "missing field `content`",
+    ),
+)
 def null_content(message: Message, where: Surroundings) -> Edit | None:
-    """Writes an empty string where a reply with calls has null content, or none.
-
-    > invalid message content type: <nil>
-    > missing field `content`
-    """
+    """Writes an empty string where a reply with calls has null content, or none."""
     if message.foreign or not message.calls or message.node.get("content") is not None:
         return None
     return repaired(message.with_node({**message.node, "content": ""}), "this host takes no null content")
 
 
+@message_rule(
+    dialects=("chat",),
+    group="order",
+    on_refusal=r"blocks must be non-empty|is blank",
+    errors=("text content blocks must be non-empty",),
+)
 def empty_content(message: Message, where: Surroundings) -> Edit | None:
-    """Writes null where a reply with calls has an empty string for content.
-
-    > text content blocks must be non-empty
-    """
+    """Writes null where a reply with calls has an empty string for content."""
     if message.foreign or not message.calls or message.node.get("content") != "":
         return None
     return repaired(message.with_node({**message.node, "content": None}), "this host takes no empty content")
 
 
+@message_rule(
+    dialects=("chat",),
+    group="rare",
+    on_refusal=r"content.{0,30}must be (omitted|absent)",
+    errors=("content must be omitted when tool_calls is set",),
+)
 def absent_content(message: Message, where: Surroundings) -> Edit | None:
-    """Leaves out the content of a reply with calls, where it is null or empty.
-
-    > content must be omitted when tool_calls is set
-    """
+    """Leaves out the content of a reply with calls, where it is null or empty."""
     if message.foreign or not message.calls or message.node.get("content", True) not in (None, ""):
         return None
     return repaired(message.with_node(without(message.node, "content")), "this host takes no empty content")
 
 
+@message_rule(
+    dialects=("chat", "responses", "anthropic"),
+    group="spelling",
+    on_refusal=r"NoneType|not nullable",
+    errors=(
+        "'NoneType' object is not iterable",
+        "Value is not nullable",
+    ),
+)
 def null_fields(message: Message, where: Surroundings) -> Edit | None:
-    """Leaves out a message's keys whose value is null, as SDKs write them when a reply is sent back.
-
-    > 'NoneType' object is not iterable
-    > Value is not nullable
-    """
+    """Leaves out a message's keys whose value is null, as SDKs write them when a reply is sent back."""
     node = message.node
     if message.foreign or not isinstance(node, dict) or message.role == "other":
         return None
@@ -61,33 +93,45 @@ def null_fields(message: Message, where: Surroundings) -> Edit | None:
     return repaired(_rewritten(message, without(node, *nulls)), "this host takes no null fields")
 
 
+@part_rule(
+    ToolCall,
+    dialects=("chat",),
+    group="spelling",
+    on_refusal=r"tool.call type",
+    errors=("Missing tool call type",),
+)
 def untyped_call(part: ToolCall, where: Surroundings) -> Edit | None:
-    """Gives a call the `type` that it lacks.
-
-    > Missing tool call type
-    """
+    """Gives a call the `type` that it lacks."""
     if part.foreign or not object_at(part.node, "function", "custom") or text_at(part.node, "type"):
         return None
     return repaired(part.edit(), "this host needs a call's type")
 
 
+@message_rule(
+    dialects=("responses",),
+    group="spelling",
+    on_refusal=r"missing field `type`",
+    errors=("missing field `type`",),
+)
 def untyped_message(message: Message, where: Surroundings) -> Edit | None:
-    """Gives a user's or a system message the `type` that it lacks.
-
-    > missing field `type`
-    """
+    """Gives a user's or a system message the `type` that it lacks."""
     node = message.node
     if message.foreign or message.role == "assistant" or not text_at(node, "role") or "type" in node:
         return None
     return repaired(message.with_node({"type": "message", **node}), "this host needs a message's type")
 
 
+@message_rule(
+    dialects=("chat",),
+    group="spelling",
+    on_refusal=r"content.{0,60}(must be|expected) a string",
+    errors=(
+        "content must be a string",
+        "content: invalid type: sequence, expected a string",
+    ),
+)
 def string_content(message: Message, where: Surroundings) -> Edit | None:
-    """Writes a list of plain text parts as one string.
-
-    > content must be a string
-    > content: invalid type: sequence, expected a string
-    """
+    """Writes a list of plain text parts as one string."""
     blocks = message.node.get("content") if isinstance(message.node, dict) else None
     if message.foreign or not isinstance(blocks, list) or not blocks or message.facts.marks:
         return None
@@ -110,11 +154,14 @@ def _is_beside_content(part: Part) -> bool:
     return isinstance(part, ToolCall) or (isinstance(part, Reasoning) and part.is_field)
 
 
+@message_rule(
+    dialects=("chat", "responses", "anthropic"),
+    group="full",
+    on_refusal=r"content.{0,60}(must be|expected|should be) an? (valid )?(list|array|sequence)",
+    errors=("content: Input should be a valid list",),
+)
 def list_content(message: Message, where: Surroundings) -> Edit | None:
-    """Writes a string of content as a list of one text part.
-
-    > content: Input should be a valid list
-    """
+    """Writes a string of content as a list of one text part."""
     node = message.node
     if message.foreign or message.role == "other" or not text_at(node, "content"):
         return None
@@ -123,12 +170,18 @@ def list_content(message: Message, where: Surroundings) -> Edit | None:
     return repaired(new.replacing(swaps), "this host takes content only as a list")
 
 
+@part_rule(
+    ToolResult,
+    dialects=("responses", "anthropic"),
+    group="spelling",
+    on_refusal=r"(output|tool_result).{0,60}(must be|expected|should be) a (valid )?string",
+    errors=(
+        "output: invalid type: sequence, expected a string",
+        "tool_result.content: Input should be a valid string",
+    ),
+)
 def string_output(part: ToolResult, where: Surroundings) -> Edit | None:
-    """Writes a tool's output as one string, where it is a list of plain text parts.
-
-    > output: invalid type: sequence, expected a string
-    > tool_result.content: Input should be a valid string
-    """
+    """Writes a tool's output as one string, where it is a list of plain text parts."""
     key = _OUTPUT_KEYS.get(text_at(part.node, "type"))
     if part.foreign or key is None or not isinstance(part.node.get(key), list):
         return None
@@ -140,11 +193,14 @@ def string_output(part: ToolResult, where: Surroundings) -> Edit | None:
     return repaired(new, "this host takes an output only as a string")
 
 
+@message_rule(
+    dialects=("responses",),
+    group="full",
+    on_refusal=r"missing.{0,20}\b(status|annotations)\b",
+    errors=("The request failed because it is missing `input.status` parameter.",),
+)
 def complete_reply(message: Message, where: Surroundings) -> Edit | None:
-    """Gives a reply's items the `status`, and its text the `annotations`, that they came with.
-
-    > The request failed because it is missing `input.status` parameter.
-    """
+    """Gives a reply's items the `status`, and its text the `annotations`, that they came with."""
     is_a_reply = (
         text_at(message.node, "role") == "assistant" or text_at(message.node, "type") == "function_call"
     )
@@ -161,12 +217,17 @@ def complete_reply(message: Message, where: Surroundings) -> Edit | None:
     return repaired(new, "this host needs every field of a reply")
 
 
+@message_rule(
+    dialects=("chat",),
+    group="ids",
+    on_refusal=r"\bname\W* is (not|only) supported",
+    errors=(
+        '"name" is not supported by this endpoint',
+        "name is only supported on role=function",
+    ),
+)
 def message_name(message: Message, where: Surroundings) -> Edit | None:
-    """Removes a message's `name`. A speaker's name moves to the start of what they said.
-
-    > "name" is not supported by this endpoint
-    > name is only supported on role=function
-    """
+    """Removes a message's `name`. A speaker's name moves to the start of what they said."""
     node = message.node
     if message.foreign or message.role == "other" or not isinstance(node, dict) or "name" not in node:
         return None
@@ -178,12 +239,17 @@ def message_name(message: Message, where: Surroundings) -> Edit | None:
     return repaired(new, "this host takes no name on a message")
 
 
+@history_rule(
+    dialects=("gemini", "chat"),
+    group="rare",
+    on_refusal=r"function_response\.name|tool message.{0,30}\bname\b",
+    errors=(
+        "function_response.name: Name cannot be empty.",
+        "Tool message must have a 'name' field.",
+    ),
+)
 def named_results(messages: list[Message], context: Context) -> list[Message]:
-    """Gives each result the name of its call, where it has another or none.
-
-    > function_response.name: Name cannot be empty.
-    > Tool message must have a 'name' field.
-    """
+    """Gives each result the name of its call, where it has another or none."""
     names: dict[str | None, str] = {}
     swaps: dict[Part, list[Part]] = {}
     for message in messages:
@@ -197,11 +263,14 @@ def named_results(messages: list[Message], context: Context) -> list[Message]:
     return exchange(messages, swaps)
 
 
+@history_rule(
+    dialects=("gemini",),
+    group="ids",
+    on_refusal=r"unknown name \W*id\W* at",
+    errors=("Unknown name \"id\" at 'contents[1].parts[0].function_call': Cannot find field.",),
+)
 def no_call_ids(messages: list[Message], context: Context) -> list[Message]:
-    """Removes the ids of calls and results, which Gemini then pairs by their order.
-
-    > Unknown name "id" at 'contents[1].parts[0].function_call': Cannot find field.
-    """
+    """Removes the ids of calls and results, which Gemini then pairs by their order."""
     swaps: dict[Part, list[Part]] = {}
     order: dict[str | None, int] = {}
     mended = []
@@ -225,34 +294,48 @@ def no_call_ids(messages: list[Message], context: Context) -> list[Message]:
     return exchange(mended, swaps) if swaps else messages
 
 
+@part_rule(
+    ToolResult,
+    dialects=("chat", "responses", "anthropic", "bedrock"),
+    group="spelling",
+    on_refusal=r"tool.{0,40}content.{0,30}empty",
+    errors=("tool message content cannot be empty",),
+)
 def empty_result(part: ToolResult, where: Surroundings) -> Edit | None:
-    """Gives a result with no content a line that says so.
-
-    > tool message content cannot be empty
-    """
+    """Gives a result with no content a line that says so."""
     if any(not isinstance(each, Text) or each.text.strip() for each in part.parts):
         return None
     words = notes.made(notes.note("the tool gave no output"))
     return repaired(part.edit(parts=(words,)), "this host takes no empty result")
 
 
+@part_rule(
+    Attachment,
+    group="spelling",
+    on_refusal=r"image/(gif|webp|avif|hei[cf])|image (type|format)|load image",
+    errors=(
+        "Failed to load image or audio file",
+        "Unsupported MIME type: image/gif",
+    ),
+)
 def plain_images(part: Attachment, where: Surroundings) -> Edit | None:
-    """Converts an image to PNG or JPEG, for servers that read nothing else.
-
-    > Failed to load image or audio file
-    > Unsupported MIME type: image/gif
-    """
+    """Converts an image to PNG or JPEG, for servers that read nothing else."""
     if part.mime in _PLAIN_IMAGES:
         return None
-    return convert_image(part, where._replace(profile=replace(where.profile, image_types=_PLAIN_IMAGES)))
+    return convert_image.fix(part, where._replace(profile=replace(where.profile, image_types=_PLAIN_IMAGES)))
 
 
+@history_rule(
+    dialects=("bedrock", "chat"),
+    group="order",
+    on_refusal=r"tool use blocks cannot be provided in the same turn|tool_calls, but not both",
+    errors=(
+        "Conversation blocks and tool use blocks cannot be provided in the same turn.",
+        "Assistant message must have either content or tool_calls, but not both.",
+    ),
+)
 def calls_apart(messages: list[Message], context: Context) -> list[Message]:
-    """Puts a reply's text and its calls into separate messages.
-
-    > Conversation blocks and tool use blocks cannot be provided in the same turn.
-    > Assistant message must have either content or tool_calls, but not both.
-    """
+    """Puts a reply's text and its calls into separate messages."""
     mended: list[Message] = []
     for message in messages:
         said: list[Part] = [part for part in message.parts if isinstance(part, Text)] if message.calls else []
@@ -268,11 +351,14 @@ def calls_apart(messages: list[Message], context: Context) -> list[Message]:
     return messages if len(mended) == len(messages) else mended
 
 
+@history_rule(
+    dialects=("chat",),
+    group="order",
+    on_refusal=r"single tool.calls?|one tool.call (at|per)",
+    errors=("This model only supports single tool-calls at once!",),
+)
 def one_call_at_a_time(messages: list[Message], context: Context) -> list[Message]:
-    """Gives each of a reply's parallel calls a reply of its own, followed by its result.
-
-    > This model only supports single tool-calls at once!
-    """
+    """Gives each of a reply's parallel calls a reply of its own, followed by its result."""
     mended: list[Message] = []
     index = 0
     while index < len(messages):

@@ -1,8 +1,10 @@
 """What a rule is, and what it is given.
 
-A rule is a plain function, and its docstring is its entry in the reference. There are three kinds. A
-part rule and a message rule see only their subject and a `Surroundings`, so their work on a message is done once
-and remembered. A history rule sees every message on every request, so it passes over a sound history by
+A rule is a function under one of three decorators, which declares when it runs and which errors it prevents.
+The function gives the rule its name, and its docstring is the rule's entry in the reference.
+
+A part rule and a message rule see only their subject and a `Surroundings`, so their work on a message is done
+once and remembered. A history rule sees every message on every request, so it passes over a sound history by
 the messages' `facts`, and opens only those that it has to.
 """
 
@@ -10,7 +12,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
 from fairlead.sanitizers.formats.base import Dialect
 from fairlead.sanitizers.jsonio import Json, encode
@@ -21,9 +23,6 @@ from fairlead.sanitizers.model.fields import Field, Values
 from fairlead.sanitizers.model.message import Message, Rewritten, Role
 from fairlead.sanitizers.model.parts import Attachment, Origin, Part, Text, ToolCall, ToolResult
 from fairlead.sanitizers.profiles import DialectName, Profile
-
-if TYPE_CHECKING:
-    from fairlead.sanitizers.rules.matching import Matching
 
 Group = Literal["spelling", "order", "ids", "characters", "rare", "full", "system", "transcript"]
 T = TypeVar("T")
@@ -86,8 +85,8 @@ class Context:
     lossless: bool
     rule: str = ""
     changes: list[Change] = field(default_factory=list)
-    # The list of messages that was last matched, and which result answers which call in it.
-    matched: "tuple[list[Message], Matching | None] | None" = None
+    # The list of messages that `pairing.match` last saw, and its answer.
+    matched: tuple[list[Message], Any] | None = None
     _kinds: tuple[list[Message], int] | None = None
 
     @property
@@ -124,7 +123,11 @@ class Context:
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
-class _Named:
+class Rule:
+    name: str
+    summary: str
+    # The providers' own words for what it prevents.
+    errors: tuple[str, ...] = ()
     # Empty for every dialect.
     dialects: tuple[DialectName, ...] = ()
     # If set, the rule waits for a refusal at every host. One that matches this pattern has it tried first.
@@ -141,28 +144,46 @@ class _Named:
     measures: bool = False
 
 
+PartFix = Callable[[Any, Surroundings], Edit | None]
+MessageFix = Callable[[Message, Surroundings], Edit | None]
+HistoryFix = Callable[[list[Message], Context], list[Message]]
+
+
 @dataclass(frozen=True, slots=True)
-class PartRule(_Named):
-    name: str
+class PartRule(Rule):
+    fix: PartFix
     subject: type[Part] | tuple[type[Part], ...]
-    fix: Callable[[Any, Surroundings], Edit | None]
 
 
 @dataclass(frozen=True, slots=True)
-class MessageRule(_Named):
-    name: str
-    fix: Callable[[Message, Surroundings], Edit | None]
+class MessageRule(Rule):
+    fix: MessageFix
 
 
 @dataclass(frozen=True, slots=True)
-class HistoryRule(_Named):
+class HistoryRule(Rule):
     """Its function returns the very list that it was given, unless it changes a message."""
 
-    name: str
-    fix: Callable[[list[Message], Context], list[Message]]
+    fix: HistoryFix
 
 
-Rule = PartRule | MessageRule | HistoryRule
+def part_rule(subject: type[Part] | tuple[type[Part], ...], **declared: Any) -> Callable[[PartFix], PartRule]:
+    return lambda fix: PartRule(fix, subject, **_named_after(fix), **declared)
+
+
+def message_rule(**declared: Any) -> Callable[[MessageFix], MessageRule]:
+    return lambda fix: MessageRule(fix, **_named_after(fix), **declared)
+
+
+def history_rule(**declared: Any) -> Callable[[HistoryFix], HistoryRule]:
+    return lambda fix: HistoryRule(fix, **_named_after(fix), **declared)
+
+
+def _named_after(fix: Callable[..., object]) -> dict[str, Any]:
+    return {
+        "name": fix.__name__.replace("_", "-"),
+        "summary": " ".join((fix.__doc__ or "").split("\n\n")[0].split()),
+    }
 
 
 def user_note(words: str, near: Origin, role: Role = "user") -> Message:

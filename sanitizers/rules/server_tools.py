@@ -6,19 +6,36 @@ from fairlead.sanitizers.jsonio import Json, text_at, to_text, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.facts import Has
 from fairlead.sanitizers.model.message import Message, exchange
-from fairlead.sanitizers.model.parts import Opaque, Part, ServerTool, Text
+from fairlead.sanitizers.model.parts import (
+    Opaque,
+    Part,
+    ServerTool,
+    Text,
+)
 from fairlead.sanitizers.rules.foreign import tool_block_as_text
-from fairlead.sanitizers.rules.rule import Context, Edit, Surroundings, omitted, repaired
+from fairlead.sanitizers.rules.rule import (
+    Context,
+    Edit,
+    Surroundings,
+    history_rule,
+    omitted,
+    part_rule,
+    repaired,
+)
 
 _SERVER_ID = re.compile("srvtoolu_[a-zA-Z0-9_]+")
 
 
+@history_rule(
+    dialects=("anthropic", "bedrock"),
+    errors=(
+        "was found without a corresponding `web_search_tool_result` block",
+        "unexpected `tool_use_id` found in `web_search_tool_result` blocks",
+    ),
+)
 def unpaired_server_tool(messages: list[Message], context: Context) -> list[Message]:
     """Turns a server tool's call with no result, or its result with no call, into text. A call that the
     provider has yet to finish is left alone.
-
-    > was found without a corresponding `web_search_tool_result` block
-    > unexpected `tool_use_id` found in `web_search_tool_result` blocks
     """
     blocks = [
         (index, part)
@@ -55,22 +72,31 @@ def unpaired_server_tool(messages: list[Message], context: Context) -> list[Mess
     return exchange(messages, swaps)
 
 
+@part_rule(
+    ServerTool,
+    dialects=("anthropic",),
+    on_refusal=r"pattern '\^srvtoolu_",
+    group="ids",
+    errors=("server_tool_use.id: String should match pattern '^srvtoolu_[a-zA-Z0-9_]+$'",),
+)
 def server_tool_id(part: ServerTool, where: Surroundings) -> Edit | None:
-    """Turns another host's server tool blocks, known by their ids, into text.
-
-    > server_tool_use.id: String should match pattern '^srvtoolu_[a-zA-Z0-9_]+$'
-    """
+    """Turns another host's server tool blocks, known by their ids, into text."""
     if _SERVER_ID.fullmatch(part.id) or text_at(part.node, "type").startswith("mcp_"):
         return None
     return repaired(_readable(part), "another host ran this tool", _is_sealed(part))
 
 
+@part_rule(
+    (ServerTool, Text),
+    dialects=("anthropic",),
+    on_refusal=r"invalid `?encrypted_(content|index)`? in",
+    errors=(
+        "Invalid encrypted_content in search_result block",
+        "Invalid encrypted_index in text block",
+    ),
+)
 def sealed_search_results(part: ServerTool | Text, where: Surroundings) -> Edit | None:
-    """Turns search results that another account's key encrypted into text, and removes citations of them.
-
-    > Invalid encrypted_content in search_result block
-    > Invalid encrypted_index in text block
-    """
+    """Turns search results that another account's key encrypted into text, and removes citations of them."""
     if isinstance(part, ServerTool):
         return repaired(_readable(part), "the provider cannot decrypt this tool's results", _is_sealed(part))
     if not isinstance(part.node, dict) or "encrypted_index" not in to_text(part.node.get("citations")):
@@ -94,11 +120,14 @@ def _unsealed(value: Json) -> Json:
     return [_unsealed(inner) for inner in value] if isinstance(value, list) else value
 
 
+@history_rule(
+    dialects=("anthropic",),
+    on_refusal=r"not found in available tools",
+    group="ids",
+    errors=("Tool reference 'x' not found in available tools",),
+)
 def missing_tool_reference(messages: list[Message], context: Context) -> list[Message]:
-    """Puts a placeholder where a result refers to a tool that is no longer declared.
-
-    > Tool reference 'x' not found in available tools
-    """
+    """Puts a placeholder where a result refers to a tool that is no longer declared."""
     tools = context.values.get("tools")
     declared = {text_at(tool, "name") for tool in tools} if isinstance(tools, list) else set()
     mended = []

@@ -7,8 +7,23 @@ from fairlead.sanitizers.jsonio import Json, text_at
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.arguments import parse_object
 from fairlead.sanitizers.model.message import Message
-from fairlead.sanitizers.model.parts import Opaque, Part, Text, ToolCall, ToolResult
-from fairlead.sanitizers.rules.rule import Context, Edit, Surroundings, dropped, repaired
+from fairlead.sanitizers.model.parts import (
+    Opaque,
+    Part,
+    Text,
+    ToolCall,
+    ToolResult,
+)
+from fairlead.sanitizers.rules.rule import (
+    Context,
+    Edit,
+    Surroundings,
+    dropped,
+    history_rule,
+    message_rule,
+    part_rule,
+    repaired,
+)
 
 _ROOM_FOR_A_NOTE = 100
 _SPECIAL_TOKEN = re.compile(r"<\|(?=\w{1,40}\|>)")
@@ -16,14 +31,18 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f]")
 _ESCAPED_CONTROL = re.compile(r"(?<!\\)((?:\\\\)*+)\\u00(0[0-8BbEeFf]|1[0-9A-Fa-f])")
 
 
+@part_rule(
+    Text,
+    limits=("blank_text",),
+    errors=(
+        "text content blocks must be non-empty",
+        "text content blocks must contain non-whitespace text",
+        "The text field in the ContentBlock object at messages.1.content.0 is blank.",
+        "cache_control cannot be set for empty text blocks",
+    ),
+)
 def blank_text(part: Text, where: Surroundings) -> Edit | None:
-    """Drops a text block that is empty or only whitespace.
-
-    > text content blocks must be non-empty
-    > text content blocks must contain non-whitespace text
-    > The text field in the ContentBlock object at messages.1.content.0 is blank.
-    > cache_control cannot be set for empty text blocks
-    """
+    """Drops a text block that is empty or only whitespace."""
     if (
         where.profile.blank_text
         or (part.text and not part.text.isspace())
@@ -35,11 +54,13 @@ def blank_text(part: Text, where: Surroundings) -> Edit | None:
     return dropped("blank text", lossy=False)
 
 
+@history_rule(
+    dialects=("anthropic", "bedrock"),
+    limits=("blank_text",),
+    errors=("system: text content blocks must be non-empty",),
+)
 def blank_system_text(messages: list[Message], context: Context) -> list[Message]:
-    """Drops a blank block from the system prompt. The block before it takes its cache mark.
-
-    > system: text content blocks must be non-empty
-    """
+    """Drops a blank block from the system prompt. The block before it takes its cache mark."""
     field = context.fields.get("system")
     if field is None or context.profile.blank_text or not isinstance(field.value, list):
         return messages
@@ -58,19 +79,19 @@ def blank_system_text(messages: list[Message], context: Context) -> list[Message
     return messages
 
 
+@part_rule(Opaque, errors=("required oneof field 'data' must have one initialized field",))
 def empty_part(part: Opaque, where: Surroundings) -> Edit | None:
-    """Drops a block with nothing in it, which is what some agents make of a block that they don't know.
-
-    > required oneof field 'data' must have one initialized field
-    """
+    """Drops a block with nothing in it, which is what some agents make of a block that they don't know."""
     return dropped("empty block", lossy=False) if part.node is None or part.node == {} else None
 
 
+@part_rule(
+    Text,
+    limits=("max_text_chars",),
+    errors=("string too long. Expected a string with maximum length 10485760",),
+)
 def long_text(part: Text, where: Surroundings) -> Edit | None:
-    """Keeps the head and the tail of a string that is over the API's length limit.
-
-    > string too long. Expected a string with maximum length 10485760
-    """
+    """Keeps the head and the tail of a string that is over the API's length limit."""
     limit = where.profile.max_text_chars
     if limit is None or len(part.text) <= limit:
         return None
@@ -78,12 +99,17 @@ def long_text(part: Text, where: Surroundings) -> Edit | None:
     return Edit([part.edit(text=text)], f"over {limit} characters", True, "trimmed")
 
 
+@part_rule(
+    (Text, ToolCall),
+    group="characters",
+    on_refusal=r"body is not valid JSON|special token|null byte|(null|control) character",
+    errors=(
+        "The request body is not valid JSON: unexpected end of data",
+        "Encountered text corresponding to disallowed special token",
+    ),
+)
 def special_characters(part: Text | ToolCall, where: Surroundings) -> Edit | None:
-    """Writes control characters as their symbols, such as `␀`, and puts a space into a tokenizer's special tokens, such as `<|endoftext|>`.
-
-    > The request body is not valid JSON: unexpected end of data
-    > Encountered text corresponding to disallowed special token
-    """
+    """Writes control characters as their symbols, such as `␀`, and puts a space into a tokenizer's special tokens, such as `<|endoftext|>`."""
     if isinstance(part, Text):
         text = _SPECIAL_TOKEN.sub("< |", _CONTROL.sub(lambda found: _symbol(ord(found[0])), part.text))
         new: Part | None = part.edit(text=text) if text != part.text else None
@@ -99,26 +125,33 @@ def _symbol(control: int) -> str:
     return chr(ord("␀") + control)
 
 
+@part_rule(
+    ToolResult,
+    dialects=("anthropic", "bedrock"),
+    errors=(
+        "content cannot be empty if `is_error` is true",
+        "cannot be empty when status value is error.",
+    ),
+)
 def empty_error_result(part: ToolResult, where: Surroundings) -> Edit | None:
-    """Gives an error result with no content a line of text.
-
-    > content cannot be empty if `is_error` is true
-    > cannot be empty when status value is error.
-    """
+    """Gives an error result with no content a line of text."""
     if not part.is_error or any(not isinstance(each, Text) or each.text.strip() for each in part.parts):
         return None
     words = notes.made(notes.note("the tool failed and gave no output"))
     return repaired(part.edit(parts=(words,)), "empty error result")
 
 
+@message_rule(
+    errors=(
+        "user messages must have non-empty content",
+        "contents.parts must not be empty.",
+        "Invalid value for 'content': expected a string, got null.",
+        "Invalid 'messages[1].tool_calls': empty array.",
+    )
+)
 def empty_message(message: Message, where: Surroundings) -> Edit | None:
     """Drops an empty reply, fills an empty user message with a placeholder, and mends a null or an empty
     list where the API wants something else.
-
-    > user messages must have non-empty content
-    > contents.parts must not be empty.
-    > Invalid value for 'content': expected a string, got null.
-    > Invalid 'messages[1].tool_calls': empty array.
     """
     if where.dialect.has_fields_beside_content:
         return _empty_content(message) if isinstance(message.node, dict) and message.role != "other" else None
@@ -146,13 +179,17 @@ def _empty_content(message: Message) -> Edit | None:
     return None
 
 
+@message_rule(
+    on_refusal=r"must not be empty|must (have|be) non-empty|either content or tool_calls|content or tool_calls must be set",
+    group="spelling",
+    errors=(
+        "the message at position 29 with role 'assistant' must not be empty",
+        "all messages must have non-empty content except for the optional final assistant message",
+        "Assistant message must have either content or tool_calls, but not none.",
+    ),
+)
 def empty_reply(message: Message, where: Surroundings) -> Edit | None:
-    """Drops replies with no text and no call, which an aborted turn leaves behind.
-
-    > the message at position 29 with role 'assistant' must not be empty
-    > all messages must have non-empty content except for the optional final assistant message
-    > Assistant message must have either content or tool_calls, but not none.
-    """
+    """Drops replies with no text and no call, which an aborted turn leaves behind."""
     if message.role != "assistant" or message.facts.marks:
         return None
     others = [part for part in message.parts if not isinstance(part, Text) or part.text.strip()]

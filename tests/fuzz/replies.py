@@ -103,8 +103,7 @@ def _refused(dialect, number):
 def refusals():
     said = [wording(900, 500, 100) for wording in wordings.OVERFLOW.values()]
     said += [standin.Refusal(message) for message, _ in wordings.TEXT_ONLY.values()]
-    quoted = (line.strip() for rule in RULES for line in (rule.fix.__doc__ or "").splitlines())
-    said += [standin.Refusal(line[2:]) for line in quoted if line.startswith("> ")]
+    said += [standin.Refusal(error) for rule in RULES for error in rule.errors]
     seen = (standin.refusal_of(case.wire.name, json.dumps(case.broken).encode()) for case in CASES.values())
     said += map(standin.Refusal, filter(None, seen))
     for number, each in enumerate(said):

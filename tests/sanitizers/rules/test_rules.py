@@ -5,6 +5,8 @@ import io
 import json
 import os
 import re
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
@@ -140,3 +142,13 @@ def test_an_error_finds_its_rule(capsys):
     listing = capsys.readouterr().out
     assert all(f"{name}  (" in listing for name in RULE_NAMES)
     assert main(["rules", "no such words"]) == 2
+
+
+def test_an_error_finds_its_rule_when_docstrings_are_stripped():
+    code = (
+        "import fairlead.sanitizers.rules.reference as r; print(*r.rules_that_quote('invalid base64 data'))"
+    )
+    found = subprocess.run(
+        [sys.executable, "-OO", "-B", "-c", code], capture_output=True, text=True, check=True
+    )
+    assert "unusable-attachment" in found.stdout.split()
