@@ -8,7 +8,7 @@ import sys
 from collections.abc import Container, Sequence
 
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.config.places import config_in_force
+from fairlead.proxy.config.files import config_in_force
 
 # Only the chosen command's module is imported.
 COMMANDS = {

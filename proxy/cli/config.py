@@ -3,9 +3,11 @@
 import argparse
 import json
 
-from fairlead.proxy.cli.options import add_proxy_options, settings_from
+from fairlead.proxy.cli.options import add_proxy_options, given_flags
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.config.places import user_config
+from fairlead.proxy.config.files import user_config
+from fairlead.proxy.config.loading import load_settings, settings_in_force
+from fairlead.proxy.config.settings import json_schema
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,12 +28,12 @@ def run(args: argparse.Namespace) -> int:
 
 def _show(args: argparse.Namespace) -> str:
     from fairlead.proxy.cli.report import printable, table
-    from fairlead.proxy.config.loading import sources_of
-    from fairlead.proxy.config.showing import settings_in_force
 
-    found = settings_in_force(settings_from(args), sources_of(args.config, vars(args)))
+    found = settings_in_force(args.config, given_flags(args))
     if args.json:
-        return json.dumps({"file": args.config, "settings": [each._asdict() for each in found]}, indent=2)
+        return json.dumps(
+            {"file": args.config, "settings": [setting._asdict() for setting in found]}, indent=2
+        )
     rows = [
         (key, source, "-" if value is None else json.dumps(value, ensure_ascii=False))
         for key, value, source in found
@@ -41,7 +43,6 @@ def _show(args: argparse.Namespace) -> str:
 
 
 def _check(args: argparse.Namespace) -> str:
-    from fairlead.proxy.config.loading import load_settings
     from fairlead.proxy.config.routes import build_routes
     from fairlead.proxy.runtime.banner import describe_routes
     from fairlead.proxy.server.network import trusted_authorities
@@ -55,8 +56,6 @@ def _check(args: argparse.Namespace) -> str:
 
 
 def _schema(_: argparse.Namespace) -> str:
-    from fairlead.proxy.config.settings import json_schema
-
     return json.dumps(json_schema(), indent=2)
 
 

@@ -1,10 +1,11 @@
-"""Flags that several commands share. A flag is named after its key in `Settings`."""
+"""Flags that several commands share. Most are derived from the settings that carry a `Flag`."""
 
 import argparse
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, get_args
 
 if TYPE_CHECKING:
     from fairlead.proxy.config.settings import Settings
+    from fairlead.proxy.config.values import FlagGroup
 
 
 def add_config_option(parser: argparse.ArgumentParser) -> None:
@@ -13,37 +14,43 @@ def add_config_option(parser: argparse.ArgumentParser) -> None:
 
 def add_config_options(parser: argparse.ArgumentParser) -> None:
     add_config_option(parser)
+    # This one is written out, because `status` has no time to load the settings.
     parser.add_argument("--data-dir", metavar="DIR", help="where records and lessons are kept")
 
 
 def add_policy_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--budget-tokens", metavar="N", help="shrink each request to at most N input tokens")
-    parser.add_argument(
-        "--mode",
-        metavar="enforce|lossless|report",
-        help="make every repair (the default), only those that lose nothing, or only record them",
-    )
-    parser.add_argument(
-        "--secrets",
-        metavar="off|report|mask",
-        help="leave secrets alone (the default), record them, or keep them from the provider",
-    )
+    _add_flags(parser, "policy")
 
 
-def add_proxy_options(parser: argparse.ArgumentParser) -> None:
+def add_proxy_options(parser: argparse.ArgumentParser, *more: "FlagGroup") -> None:
     add_config_options(parser)
-    add_policy_options(parser)
-    parser.add_argument(
-        "--on-overflow",
-        metavar="auto|shrink|pass",
-        help="what to do when the provider says that a request is too long (default: auto)",
-    )
+    _add_flags(parser, "policy", "proxy", *more)
+
+
+def _add_flags(parser: argparse.ArgumentParser, *groups: "FlagGroup") -> None:
+    from fairlead.proxy.config.loading import flag_of
+    from fairlead.proxy.config.settings import Settings
+    from fairlead.proxy.config.values import Flag
+
+    for name, field in Settings.model_fields.items():
+        for flag in field.metadata:
+            if isinstance(flag, Flag) and flag.group in groups:
+                default = "" if field.default is None else f" Default: {field.default}."
+                metavar = flag.metavar or "|".join(get_args(field.annotation))
+                parser.add_argument(flag_of(name), metavar=metavar, help=f"{field.description}{default}")
+
+
+def given_flags(args: argparse.Namespace) -> dict[str, Any]:
+    """Returns the settings that were given as flags."""
+    from fairlead.proxy.config.settings import Settings
+
+    return {
+        key: value for key, value in vars(args).items() if key in Settings.model_fields and value is not None
+    }
 
 
 def settings_from(args: argparse.Namespace) -> "Settings":
-    """The settings that these flags, the environment and the config file add up to."""
+    """Returns the settings that these flags, the environment and the config file add up to."""
     from fairlead.proxy.config.loading import load_settings
-    from fairlead.proxy.config.settings import Settings
 
-    flags = {key: value for key, value in vars(args).items() if key in Settings.model_fields}
-    return load_settings(getattr(args, "config", None), **flags)
+    return load_settings(getattr(args, "config", None), **given_flags(args))

@@ -16,7 +16,7 @@ from fairlead.proxy.agents.kinds.agent import Agent, Launch, Redirect
 from fairlead.proxy.agents.running.child import end_like, run_child
 from fairlead.proxy.cli.options import add_proxy_options, settings_from
 from fairlead.proxy.config.errors import UserError, did_you_mean
-from fairlead.proxy.config.places import config_in_force
+from fairlead.proxy.config.files import config_in_force
 
 if TYPE_CHECKING:
     from fairlead.proxy.agents.running.summary import Summary

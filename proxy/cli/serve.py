@@ -6,27 +6,15 @@ import gc
 import sys
 from collections.abc import Iterator
 from functools import partial
-from typing import TYPE_CHECKING
 
 from fairlead.proxy.cli.options import add_proxy_options, settings_from
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.files import read_text
-
-if TYPE_CHECKING:
-    from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.config.settings import Settings
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--host", help="the address to listen on (default: 127.0.0.1)")
-    parser.add_argument("--port", help="the port to listen on (default: 8787; 0 picks a free one)")
-    parser.add_argument("--upstream", metavar="URL", help="send everything here, whatever its path")
-    add_proxy_options(parser)
-    parser.add_argument("--workers", metavar="N", help="how many processes serve the port (default: 1)")
-    parser.add_argument(
-        "--access",
-        metavar="auto|keys|open",
-        help="whether every caller needs a Fairlead key (default: auto, which means only beyond loopback)",
-    )
+    add_proxy_options(parser, "address", "server")
     parser.epilog = "Every flag is also a FAIRLEAD_* variable and a key in the config file."
 
 
@@ -52,7 +40,7 @@ def _quick_imports() -> Iterator[None]:
         gc.enable()
 
 
-def _reread(args: argparse.Namespace) -> "Settings":
+def _reread(args: argparse.Namespace) -> Settings:
     """A file that is caught while it is being written is empty, and would drop every route and guard."""
     if args.config and not read_text(args.config).strip():
         raise UserError(f"{args.config} is empty. To go back to the defaults, put a comment in it.")

@@ -4,34 +4,36 @@ import argparse
 import asyncio
 import contextlib
 import os
+import re
 import shutil
 import sys
 import time
-from pathlib import Path
 
 from fairlead.proxy.agents.addresses import own_origin
 from fairlead.proxy.agents.doctor.network import check_port, who_answers
 from fairlead.proxy.agents.kinds import AGENTS
-from fairlead.proxy.agents.service.environment import carried_variables
-from fairlead.proxy.agents.service.managers import Manager, native_manager, running_manager
 from fairlead.proxy.cli.env import print_settings
-from fairlead.proxy.cli.options import add_proxy_options, settings_from
+from fairlead.proxy.cli.options import add_proxy_options, given_flags, settings_from
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.config.places import config_in_force
+from fairlead.proxy.config.files import config_in_force
+from fairlead.proxy.config.loading import flag_of
 from fairlead.proxy.config.routes import build_routes
-from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.config.settings import Settings, marks_at, variables_named
+from fairlead.proxy.config.values import Mark
 from fairlead.proxy.records.private import write_private
+from fairlead.proxy.runtime.service_managers import Manager, native_manager, running_manager
 
 START_SECONDS = 8
-_PASSED_ON = ("port", "upstream", "config", "data_dir", "budget_tokens", "mode", "secrets", "on_overflow")
+# Besides the settings, these variables decide how the proxy runs.
+_PLACES = ("FAIRLEAD_CONFIG", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR")
+_OUTBOUND = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
+_PASSWORD = re.compile(r"[^/@]+@")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     install = actions.add_parser("install", help="start the proxy now and at each login")
-    install.add_argument("--port", help="as for `serve`")
-    install.add_argument("--upstream", metavar="URL", help="as for `serve`")
-    add_proxy_options(install)
+    add_proxy_options(install, "address")
     install.add_argument("--print", action="store_true", help="print the unit or plist, and install nothing")
     actions.add_parser("status", help="say whether the service runs; exits with 1 if it does not")
     actions.add_parser("uninstall", help="stop the service and remove it; the data stays")
@@ -58,7 +60,7 @@ def run(args: argparse.Namespace) -> int:
 def _install(args: argparse.Namespace) -> int:
     settings = settings_from(args)
     _refuse_what_cannot_last(settings)
-    variables, withheld = carried_variables(os.environ)
+    variables, withheld = _carried_variables()
     manager = native_manager() if args.print else running_manager()
     definition = manager.definition(_command(args), variables)
     for name in withheld:
@@ -83,25 +85,43 @@ def _install(args: argparse.Namespace) -> int:
 
 def _command(args: argparse.Namespace) -> list[str]:
     command = [sys.executable, "-P", "-m", "fairlead.proxy.cli", "serve"]
-    given = {key: getattr(args, key) for key in _PASSED_ON}
-    if args.config == config_in_force(None):
-        # The service finds this file by itself, and so still starts once the user's config is deleted.
-        del given["config"]
-    for key, value in given.items():
-        if value is not None:
-            value = Path(value).expanduser().absolute() if key in ("config", "data_dir") else value
-            command.append(f"--{key.replace('_', '-')}={value}")
+    # The service finds the default file by itself, and so still starts once that is deleted.
+    if args.config != config_in_force(None):
+        command.append(f"--config={_absolute(args.config)}")
+    for key, value in given_flags(args).items():
+        command.append(f"{flag_of(key)}={_absolute(value) if Mark.PATH in marks_at(key) else value}")
     return command
+
+
+def _carried_variables() -> tuple[dict[str, str], list[str]]:
+    """Returns the variables that the service takes from this shell, and the names of the secret ones."""
+    known = {f"FAIRLEAD_{key.upper()}": marks_at(key) for key in Settings.model_fields}
+    known |= {name: {Mark.PATH} for name in _PLACES} | {name: set() for name in _OUTBOUND}
+    carried, withheld = {}, []
+    for name, value in sorted(os.environ.items()):
+        marks = known.get(name.upper())
+        if not value or marks is None:
+            continue
+        if Mark.PATH in marks:
+            carried[name] = _absolute(value)
+        elif Mark.SECRET in marks or _PASSWORD.search(value):
+            withheld.append(name)
+        else:
+            carried[name] = value
+    return carried, withheld
+
+
+def _absolute(path: str) -> str:
+    return os.path.abspath(os.path.expanduser(path))
 
 
 def _refuse_what_cannot_last(settings: Settings) -> None:
     if not settings.port:
         raise UserError("a service needs a port that stays the same, so the port cannot be 0")
-    for name, route in settings.routes.items():
-        if route.api_key_env:
-            raise UserError(f"routes.{name}.api_key_env: a service has no such variable. Use api_key_file.")
-    if settings.secret_variables:
-        raise UserError("secret_variables: a service has no such variables. Use secrets_file.")
+    if keys := list(variables_named(settings).values()):
+        advice = {"api_key_env": "Use api_key_file", "secret_variables": "Use secrets_file"}
+        instead = advice.get(keys[0].rpartition(".")[2], "Give the value in the config, or in a file")
+        raise UserError(f"{keys[0]}: a service has no such variable. {instead}.")
     build_routes(settings)
 
 

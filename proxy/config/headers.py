@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
 
-from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.errors import UserError, variable_named
 from fairlead.proxy.config.settings import AddedHeader, Settings
 
 # What single sign-on and the proxies around it say about a person.
@@ -64,11 +64,6 @@ def header_edits(
         tuple((name, added[name].prefix + value) for name, value in values.items()),
         secrets,
     )
-
-
-def variable_named(name: str) -> str:
-    """People paste a secret where its variable's name belongs, and it must not reach a log."""
-    return f"the variable {name if re.fullmatch(r'[A-Z_][A-Z0-9_]*', name) else 'of that name'}"
 
 
 def _value(key: str, name: str, header: AddedHeader) -> str:

@@ -1,25 +1,38 @@
-"""Adds up flags, variables and the config file, and says plainly what is wrong with them."""
+"""Adds up flags, variables and the config file, says what is wrong with them, and lists what is in force."""
 
 import difflib
+import json
 import os
 import re
 import tomllib
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, get_args, get_origin
+from typing import Any, NamedTuple, get_args, get_origin
+from urllib.parse import urlsplit
 
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import EnvSettingsSource, SettingsError
 
-from fairlead.proxy.config.errors import UserError, did_you_mean
+from fairlead.proxy.config.errors import VARIABLE_NAME, UserError, did_you_mean
 from fairlead.proxy.config.files import read_text
-from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.config.settings import Settings, given_values, marks_at, variables_named
+from fairlead.proxy.config.values import Mark, parts_at
 
 _PREFIX = "FAIRLEAD_"
-# The values of these keys may hold a secret, so no message quotes them.
-_SECRET = re.compile(r"upstream|url|key|token(?!s)|secret|password|database")
+_NEVER_QUOTED = {Mark.SECRET, Mark.HIDDEN, Mark.UNQUOTED, Mark.VARIABLE}
+_HIDDEN = "(hidden)"
+# Some gateways have the key in their URL's path, so only a path of plain words is shown.
+_PLAIN_PATH = re.compile(r"(/([A-Za-z-]{0,16}|v\d\w{0,7}))*")
+_BARE_KEY = re.compile(r"[\w-]+", re.ASCII)
+
+
+class SettingInForce(NamedTuple):
+    # A dotted key of TOML, and a value that JSON can hold.
+    key: str
+    value: Any
+    source: str
 
 
 def load_settings(file: str | Path | None = None, /, **flags: object) -> Settings:
@@ -32,7 +45,7 @@ def load_settings(file: str | Path | None = None, /, **flags: object) -> Setting
     def source(place: Sequence[str]) -> str:
         key, *inner = place
         if key in flags:
-            return _flag(key)
+            return flag_of(key)
         if key in variables:
             return ".".join([_PREFIX + key.upper(), *inner])
         return f"{file}: {'.'.join(place)}"
@@ -50,16 +63,41 @@ def load_settings(file: str | Path | None = None, /, **flags: object) -> Setting
     return settings
 
 
-def sources_of(file: str | None, flags: Mapping[str, object]) -> dict[str, str]:
-    """The flag, variable or file that gave each top-level setting. Those at their default are left out."""
-    return (
+def settings_in_force(file: str | None, flags: Mapping[str, object]) -> list[SettingInForce]:
+    """Lists every top-level setting and each key that a table was given, in a form that is safe to paste."""
+    sources = (
         dict.fromkeys(_read_toml(file) if file else (), "file")
         | {key: _PREFIX + key.upper() for key in _read_variables()}
-        | {key: _flag(key) for key, value in flags.items() if value is not None}
+        | {key: flag_of(key) for key, value in flags.items() if value is not None}
     )
+    found = []
+    for name, whole in sorted(load_settings(file, **flags)):
+        for place, value in list(given_values(whole, [name])) or [([name], None)]:
+            key = ".".join(step if _BARE_KEY.fullmatch(step) else json.dumps(step) for step in place)
+            found.append(SettingInForce(key, _shown(value, marks_at(*place)), sources.get(name, "default")))
+    return found
 
 
-def _flag(key: str) -> str:
+def _shown(value: object, marks: set[Mark]) -> object:
+    if isinstance(value, frozenset):
+        value = sorted(value)
+    if isinstance(value, tuple | list):
+        return [_shown(item, marks) for item in value]
+    if value is None or isinstance(value, int | float):
+        return value
+    text = str(value)
+    if Mark.VARIABLE in marks:
+        return text if VARIABLE_NAME.fullmatch(text) else _HIDDEN
+    if marks & {Mark.SECRET, Mark.HIDDEN}:
+        return _HIDDEN
+    if "://" not in text:
+        return text
+    url = urlsplit(text)
+    rest = url.path if _PLAIN_PATH.fullmatch(url.path) and not url.query else f"/{_HIDDEN}"
+    return f"{url.scheme}://{url.netloc.rpartition('@')[2]}{rest}"
+
+
+def flag_of(key: str) -> str:
     return f"--{key.replace('_', '-')}"
 
 
@@ -72,8 +110,8 @@ def _read_toml(file: str | Path) -> dict[str, Any]:
     # pydantic-settings would take these for its own options, or let them compete with flags.
     if odd := next((key for key in written if key.startswith("_") or key != key.lower()), None):
         raise UserError(f"{file}: {odd}: unknown key.{_nearest_key([odd])}")
-    _anchor_paths(written, Path(file).expanduser().absolute().parent)
-    return written
+    anchored: dict[str, Any] = _anchor_paths(written, Path(file).expanduser().absolute().parent)
+    return anchored
 
 
 def _unseen_cause(text: str, message: str) -> str:
@@ -85,13 +123,13 @@ def _unseen_cause(text: str, message: str) -> str:
     return ""
 
 
-def _anchor_paths(table: dict[str, Any], folder: Path) -> None:
+def _anchor_paths(value: Any, folder: Path, *place: str) -> Any:
     """A relative path in the file starts at the file's folder, wherever the command is run."""
-    for key, value in table.items():
-        if isinstance(value, dict):
-            _anchor_paths(value, folder)
-        elif isinstance(value, str) and key.endswith(("_dir", "_file", "_bundle")):
-            table[key] = str(folder / os.path.expanduser(value))
+    if isinstance(value, dict):
+        return {key: _anchor_paths(inner, folder, *place, key) for key, inner in value.items()}
+    if isinstance(value, str) and Mark.PATH in marks_at(*place):
+        return str(folder / os.path.expanduser(value))
+    return value
 
 
 def _read_variables() -> dict[str, Any]:
@@ -104,8 +142,7 @@ def _read_variables() -> dict[str, Any]:
 def _refuse_misspelt_variables(settings: Settings) -> None:
     """Only near misses: Kubernetes and people's own scripts also set variables with our prefix."""
     known = {*Settings.model_fields, "config"}
-    in_use = {route.api_key_env for route in settings.routes.values()}
-    in_use |= {header.env for route in settings.routes.values() for header in route.add_headers.values()}
+    in_use = variables_named(settings)
     for name in os.environ:
         key = name.removeprefix(_PREFIX).lower()
         unknown = name.startswith(_PREFIX) and key not in known and name not in in_use
@@ -123,8 +160,9 @@ def _explain(error: ErrorDetails, place: list[str]) -> str:
         cause = "it must be a table"
     elif error["type"] == "tuple_type":
         cause = "it must be a list, in [brackets]"
-    value, secret = error["input"], _SECRET.search(place[-1]) or "add_headers" in place
-    if isinstance(value, str | int | float) and "[key]" not in error["loc"] and not secret:
+    value = error["input"]
+    is_plain = isinstance(value, str | int | float) and "[key]" not in error["loc"]
+    if is_plain and _NEVER_QUOTED.isdisjoint(marks_at(*place)):
         cause += f", not {value!r}"
     if error["type"] == "literal_error":
         return f"{cause}." + did_you_mean(str(value), re.findall(r"'(.+?)'", error["msg"]))
@@ -132,19 +170,15 @@ def _explain(error: ErrorDetails, place: list[str]) -> str:
 
 
 def _nearest_key(place: list[str]) -> str:
-    table: Any = Settings
-    for step in place[:-1]:
-        if get_origin(table) is dict:
-            table = get_args(table)[1]
-            table = get_args(table)[0] if get_origin(table) is Annotated else table
-        elif step in getattr(table, "model_fields", ()):
-            table = table.model_fields[step].annotation
-    key, keys = place[-1], getattr(table, "model_fields", {})
+    key = place[-1]
+    table = [part for part, is_last in parts_at(Settings, place[:-1]) if is_last]
+    keys = [name for part in table if isinstance(part, type) for name in getattr(part, "model_fields", ())]
     if close := did_you_mean(key, keys, 0.8):
         return close
     # The commonest slip in TOML is the right key under the wrong heading.
     if homes := [heading for heading, model in _tables(Settings) if key in model.model_fields]:
-        return f" It belongs {next((each for each in homes if f'[{place[0]}.' in each), homes[0])}."
+        nearby = [heading for heading in homes if f"[{place[0]}." in heading]
+        return f" It belongs {(nearby or homes)[0]}."
     return did_you_mean(key, keys) or f" The keys here are: {', '.join(keys)}."
 
 

@@ -8,9 +8,8 @@ from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
 
-from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.errors import UserError, variable_named
 from fairlead.proxy.config.files import read_text
-from fairlead.proxy.config.headers import variable_named
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.policy import SecretSources
 from fairlead.sanitizers.masking.placeholders import kind_named

@@ -1,18 +1,21 @@
-"""Every setting, with its type, its default and a line on what it does."""
+"""Every setting, with its type, its marks, its default and a line on what it does."""
 
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from fairlead.proxy.config.files import POSTGRES_SCHEMES, default_data_dir
 from fairlead.proxy.config.people import AuthProxySettings, IssuerSettings, TeamSettings
-from fairlead.proxy.config.places import default_data_dir
-from fairlead.proxy.config.schemes import POSTGRES_SCHEMES
 from fairlead.proxy.config.values import (
     Count,
     FilePath,
+    Flag,
     HeaderName,
     HeaderPattern,
+    Mark,
     PathPattern,
     RouteName,
     RuleName,
@@ -23,7 +26,9 @@ from fairlead.proxy.config.values import (
     Text,
     Upstream,
     ValkeyUrl,
+    Variable,
     Whole,
+    parts_at,
 )
 from fairlead.proxy.policy import OnOverflow
 from fairlead.sanitizers.masking.placeholders import SecretsMode
@@ -61,7 +66,7 @@ class ProfileSettings(Table):
 class ModelSettings(Table):
     """What applies to the models that match one pattern."""
 
-    budget_tokens: Count | None = None
+    budget_tokens: Annotated[Count | None, Flag("policy", "N")] = None
     """Shrink each request to at most this many input tokens."""
     profile: ProfileSettings = Field(default_factory=ProfileSettings)
 
@@ -69,11 +74,11 @@ class ModelSettings(Table):
 class SharedSettings(ModelSettings):
     """What the top level sets for every route, and a route may set for itself."""
 
-    mode: Mode = "enforce"
+    mode: Annotated[Mode, Flag("policy")] = "enforce"
     """Make every repair, only those that lose nothing, or only record what would change."""
-    secrets: SecretsMode = "off"
+    secrets: Annotated[SecretsMode, Flag("policy"), Mark.UNQUOTED] = "off"
     """Leave secrets alone, record them, or mask them in the request and restore them in the reply."""
-    on_overflow: OnOverflow = "auto"
+    on_overflow: Annotated[OnOverflow, Flag("proxy")] = "auto"
     """When the provider says that a request is too long: shrink it, or let the agent see the error."""
     low_water: float = Field(0.8, ge=0.1, le=1)
     """The share of the budget that a shrink aims at. Lower keeps the prompt cache for longer."""
@@ -96,7 +101,7 @@ class AddedHeader(Table):
 
     value: str | None = None
     """The text itself."""
-    env: Text | None = None
+    env: Variable | None = None
     """The variable that holds it. It is then guarded as a credential is."""
     prefix: str = ""
     """What goes before it, such as "Bearer "."""
@@ -124,7 +129,7 @@ class RouteSettings(SharedSettings):
     """The base URL that requests go to."""
     provider: Provider | None = None
     """Whose limits apply. By default the upstream's host tells."""
-    api_key_env: str | None = None
+    api_key_env: Annotated[str | None, Mark.VARIABLE] = None
     """The variable that holds the provider's key."""
     api_key_file: FilePath | None = None
     """The file that holds the provider's key."""
@@ -134,15 +139,13 @@ class RouteSettings(SharedSettings):
     """The region to sign for. By default the upstream's host tells."""
     open_paths: tuple[PathPattern, ...] = ()
     """Paths besides inference that this route's credential may be used on, such as "GET /v1/files/*"."""
-    add_headers: dict[HeaderName, HeaderValue] = Field(default_factory=dict)
+    add_headers: Annotated[dict[HeaderName, HeaderValue], Mark.HIDDEN] = Field(default_factory=dict)
     """Headers to send upstream, in place of any that the client sent under those names."""
 
     @model_validator(mode="after")
     def _one_credential(self) -> Self:
-        if (
-            len(given := [key for key in ("api_key_env", "api_key_file", "aws_sign") if getattr(self, key)])
-            > 1
-        ):
+        given = [key for key in ("api_key_env", "api_key_file", "aws_sign") if getattr(self, key)]
+        if len(given) > 1:
             raise ValueError(f"{' and '.join(given)} exclude each other")
         return self
 
@@ -154,11 +157,11 @@ class Settings(BaseSettings, SharedSettings):
         title="Fairlead", env_prefix="FAIRLEAD_", env_ignore_empty=True, extra="forbid"
     )
 
-    host: str = Field("127.0.0.1", min_length=1)
+    host: Annotated[str, Flag("server", "HOST"), Mark.RESTART] = Field("127.0.0.1", min_length=1)
     """The address to listen on."""
-    port: Annotated[Whole, Field(le=65535)] = 8787
+    port: Annotated[Whole, Field(le=65535), Flag("address", "PORT"), Mark.RESTART] = 8787
     """The port to listen on. 0 picks a free one."""
-    upstream: Upstream | None = None
+    upstream: Annotated[Upstream | None, Flag("address", "URL")] = None
     """Where everything outside a named route goes. Without it, the path picks the provider."""
     provider: Provider | None = None
     """Whose limits apply to `upstream`. By default its host tells."""
@@ -166,63 +169,63 @@ class Settings(BaseSettings, SharedSettings):
     """Named routes, each reached under /NAME/."""
     default_route: bool = True
     """Whether paths outside the named routes are served."""
-    data_dir: FilePath = Field(default_factory=default_data_dir)
+    data_dir: Annotated[FilePath, Mark.RESTART] = Field(default_factory=default_data_dir)
     """Where records and lessons are kept."""
-    database_url: SecretStr | None = None
+    database_url: Annotated[SecretStr | None, Mark.RESTART] = None
     """A postgresql:// URL. Without it, the database is SQLite in `data_dir`."""
-    keep_originals: bool | None = None
+    keep_originals: Annotated[bool | None, Mark.RESTART] = None
     """Keep the originals of what was changed. By default on with SQLite, and off with PostgreSQL."""
-    originals_days: float = Field(7, gt=0, le=36_500)
+    originals_days: Annotated[float, Mark.RESTART] = Field(7, gt=0, le=36_500)
     """How long an original is kept after a request last held it."""
-    originals_max_bytes: Size = 1024 * MIB
+    originals_max_bytes: Annotated[Size, Mark.RESTART] = 1024 * MIB
     """The size of all originals together. Past it, those unused for longest go."""
     hash_bodies: bool = False
     """Record the SHA-256 of each body, as it came and as it last went."""
-    sent_bodies_days: float = Field(0, ge=0, le=36_500)
+    sent_bodies_days: Annotated[float, Mark.RESTART] = Field(0, ge=0, le=36_500)
     """How long whole bodies are kept as they were sent. 0 keeps none."""
-    records_days: Count = Field(90, le=36_500)
+    records_days: Annotated[Count, Mark.RESTART] = Field(90, le=36_500)
     """How long requests' records are kept."""
-    spool_max_bytes: Size = 512 * MIB
+    spool_max_bytes: Annotated[Size, Mark.RESTART] = 512 * MIB
     """How much may wait on disk while the database can't be written to."""
-    admin_token: SecretStr | None = None
+    admin_token: Annotated[SecretStr | None, Mark.RESTART] = None
     """Opens the pages and the API under /_fairlead/. By default one is made in `data_dir`."""
-    secret_variables: tuple[Text, ...] = ()
+    secret_variables: tuple[Variable, ...] = ()
     """The variables whose values are secrets, wherever they stand."""
     secrets_file: FilePath | None = None
     """A file of further secrets: one on each line, bare or as NAME=value."""
-    secret_patterns: dict[Text, Text] = Field(default_factory=dict)
+    secret_patterns: Annotated[dict[Text, Text], Mark.HIDDEN] = Field(default_factory=dict)
     """RE2 patterns of further secrets, by kind. If one has groups, the first is the secret."""
-    allowed_secrets: tuple[Text, ...] = ()
+    allowed_secrets: Annotated[tuple[Text, ...], Mark.HIDDEN] = ()
     """Values that are never taken for secrets."""
     secrets_key: Annotated[SecretStr, Field(min_length=16)] | None = None
     """The key of the placeholders' hashes. By default the store's salt is."""
-    ca_bundle: FilePath | None = None
+    ca_bundle: Annotated[FilePath | None, Mark.RESTART] = None
     """A PEM file of certificate authorities to trust, besides the system's."""
     max_body_bytes: Size = 256 * MIB
     """The largest history that is read, before and after decompression."""
     max_bytes_in_flight: Size = 512 * MIB
     """How many bytes of request bodies one process holds at once."""
-    cache_bytes: Size = 256 * MIB
+    cache_bytes: Annotated[Size, Mark.RESTART] = 256 * MIB
     """How much one process remembers of the conversations that it has seen."""
     queue_timeout_seconds: Seconds = 30
     """How long a request waits for room under `max_bytes_in_flight` before it gets a 503."""
-    client_timeout_seconds: Seconds = 75
+    client_timeout_seconds: Annotated[Seconds, Mark.RESTART] = 75
     """How long a client may be silent while it sends a request, or between requests."""
-    upstream_timeout_seconds: Seconds = 900
+    upstream_timeout_seconds: Annotated[Seconds, Mark.RESTART] = 900
     """How long the provider may be silent. A reply's whole length has no limit."""
     hold_seconds: Seconds = 3
     """How long a stream's opening events are held, on the APIs that put refusals after them."""
     grace_seconds: Seconds = 120
     """How long open requests may go on after SIGTERM."""
-    workers: Annotated[Count, Field(le=256)] = 1
+    workers: Annotated[Count, Field(le=256), Flag("server", "N"), Mark.RESTART] = 1
     """How many processes serve the port."""
-    access: Literal["auto", "keys", "open"] = "auto"
+    access: Annotated[Literal["auto", "keys", "open"], Flag("server")] = "auto"
     """Whether every caller needs a Fairlead key. "auto" means "open" on loopback, and "keys" beyond it."""
     requests_per_minute: Whole = 0
     """The limit for each key that has none of its own. 0 is no limit."""
     concurrent_streams: Whole = 0
     """How many requests a key may have open, unless it has a limit of its own. 0 is no limit."""
-    valkey_url: ValkeyUrl | None = None
+    valkey_url: Annotated[ValkeyUrl | None, Mark.RESTART] = None
     """A Valkey or Redis server, through which workers and replicas share the keys' limits."""
     issuers: dict[SourceName, IssuerSettings] = Field(default_factory=dict)
     """Issuers whose JWTs stand in for a key. Their callers are called NAME:CLAIM."""
@@ -265,6 +268,34 @@ class Settings(BaseSettings, SharedSettings):
     @property
     def keeps_originals(self) -> bool:
         return not self.database_url if self.keep_originals is None else self.keep_originals
+
+
+def marks_at(*place: str) -> set[Mark]:
+    """Returns the marks of the setting at this dotted key, those of the tables round it included."""
+    by_type = {Path: Mark.PATH, SecretStr: Mark.SECRET}
+    parts = [by_type.get(part) if isinstance(part, type) else part for part, _ in parts_at(Settings, place)]
+    return {part for part in parts if isinstance(part, Mark)}
+
+
+def given_values(value: object, place: Sequence[str] = ()) -> Iterator[tuple[Sequence[str], Any]]:
+    """Yields each value that was given in these settings, after its dotted key."""
+    if isinstance(value, BaseModel):
+        value = {name: inner for name, inner in value if name in value.model_fields_set}
+    if isinstance(value, dict):
+        for name, inner in value.items():
+            yield from given_values(inner, (*place, name))
+    else:
+        yield place, value
+
+
+def variables_named(settings: Settings) -> dict[str, str]:
+    """Returns the environment variables that the settings read secrets from, each with its dotted key."""
+    return {
+        name: ".".join(place)
+        for place, value in given_values(settings)
+        if value and Mark.VARIABLE in marks_at(*place)
+        for name in (value if isinstance(value, tuple) else [value])
+    }
 
 
 def json_schema() -> dict[str, Any]:

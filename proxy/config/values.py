@@ -1,9 +1,16 @@
-"""The kinds of value that settings take."""
+"""The kinds of value that settings take, and the marks that say how each setting is handled.
 
+A mark goes in a field's `Annotated[...]`, and holds for everything inside that field. Nothing else lists
+the settings that are paths, secrets or flags, or that need a restart.
+"""
+
+import enum
 import ipaddress
 import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal, get_args, get_origin
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -25,6 +32,47 @@ _RESERVED = frozenset({"healthz", "readyz", "metrics", "default", "v1", "v1beta"
 _ROUTE_NAME = "^[A-Za-z0-9][A-Za-z0-9._-]*$"
 
 
+class Mark(enum.Enum):
+    # A relative one starts at the config file's folder. Every `Path` has this mark.
+    PATH = enum.auto()
+    # A credential, which is never shown, quoted or written to a service's file. Every `SecretStr` has it.
+    SECRET = enum.auto()
+    # It may hold a secret, so `config show` hides it and no error quotes it.
+    HIDDEN = enum.auto()
+    # People paste secrets here by mistake, so no error quotes it.
+    UNQUOTED = enum.auto()
+    # It names an environment variable that holds a secret.
+    VARIABLE = enum.auto()
+    # A reload cannot change it, because sockets, connections or files were opened with it.
+    RESTART = enum.auto()
+
+
+FlagGroup = Literal["policy", "proxy", "address", "server"]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """Makes a top-level setting a flag of the commands that take this group. Its docstring is the help."""
+
+    group: FlagGroup
+    # A setting with fixed choices shows those instead.
+    metavar: str = ""
+
+
+def parts_at(annotation: Any, place: Sequence[str]) -> Iterator[tuple[Any, bool]]:
+    """Yields the types and marks on the way to a dotted key, and whether each belongs to its last step."""
+    yield annotation, not place
+    if get_origin(annotation) is dict:
+        if place:
+            yield from parts_at(get_args(annotation)[1], place[1:])
+    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
+        if place and place[0] in annotation.model_fields:
+            yield from parts_at(annotation.model_fields[place[0]].rebuild_annotation(), place[1:])
+    else:
+        for inner in get_args(annotation):
+            yield from parts_at(inner, place)
+
+
 def _not_boolean(value: object) -> object:
     if isinstance(value, bool):
         raise ValueError("it must be a number")
@@ -40,7 +88,8 @@ def _bytes(value: object) -> object:
 
 
 def _upstream(value: str) -> str:
-    url = urlsplit(value := value.strip())
+    value = value.strip()
+    url = urlsplit(value)
     if url.scheme not in ("http", "https") or not url.hostname:
         raise ValueError("it must be a URL that starts with https:// or http://")
     if url.username is not None or url.query or url.fragment:
@@ -104,7 +153,7 @@ def _header_pattern(pattern: str) -> str:
 
 
 def is_safe_to_fetch(address: str) -> bool:
-    """Whether nobody on the network can change what is read from this URL."""
+    """Tells whether nobody on the network can change what is read from this URL."""
     url = urlsplit(address)
     local = re.fullmatch(r"localhost|127(\.\d{1,3}){3}|::1", url.hostname or "")
     return bool(url.hostname) and (url.scheme == "https" or (url.scheme == "http" and bool(local)))
@@ -140,7 +189,8 @@ Size = Annotated[
     WithJsonSchema({"type": ["integer", "string"], "minimum": 1, "examples": ["20MB", "20MiB"]}),
 ]
 FilePath = Annotated[Path, AfterValidator(lambda path: Path.expanduser(path))]
-Upstream = Annotated[str, AfterValidator(_upstream)]
+Variable = Annotated[str, Field(min_length=1), Mark.VARIABLE]
+Upstream = Annotated[str, AfterValidator(_upstream), Mark.UNQUOTED]
 ValkeyUrl = Annotated[SecretStr, AfterValidator(_valkey_url)]
 PathPattern = Annotated[str, AfterValidator(_path_pattern)]
 RouteName = Annotated[str, AfterValidator(_route_name)]
@@ -148,6 +198,6 @@ RuleName = Annotated[str, AfterValidator(_rule_name)]
 SourceName = Annotated[str, AfterValidator(_source_name)]
 HeaderName = Annotated[str, AfterValidator(_header_name)]
 HeaderPattern = Annotated[str, AfterValidator(_header_pattern)]
-TrustedUrl = Annotated[str, AfterValidator(_trusted_url)]
+TrustedUrl = Annotated[str, AfterValidator(_trusted_url), Mark.UNQUOTED]
 Network = Annotated[str, AfterValidator(_network)]
 Text = Annotated[str, Field(min_length=1)]

@@ -123,7 +123,7 @@ def repair_under(
 
 @cache
 def _this_machines_key() -> str:
-    from fairlead.proxy.config.places import default_data_dir
+    from fairlead.proxy.config.files import default_data_dir
     from fairlead.proxy.records.caller import Fingerprints
 
     return Fingerprints(default_data_dir()).salt

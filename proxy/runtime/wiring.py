@@ -7,7 +7,8 @@ import structlog
 from fairlead.proxy.audit.service import Audit
 from fairlead.proxy.config.routes import Routes, build_routes
 from fairlead.proxy.config.secrets import looks_for_secrets
-from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.config.settings import Settings, marks_at
+from fairlead.proxy.config.values import Mark
 from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.gateway.gate import Gate
@@ -24,26 +25,7 @@ from fairlead.proxy.tracing import start_tracing
 
 log = structlog.get_logger()
 
-# What a reload cannot change, because sockets, connections or files were opened with it.
-NEEDS_RESTART = (
-    "host",
-    "port",
-    "workers",
-    "valkey_url",
-    "data_dir",
-    "database_url",
-    "keep_originals",
-    "originals_days",
-    "originals_max_bytes",
-    "records_days",
-    "sent_bodies_days",
-    "cache_bytes",
-    "spool_max_bytes",
-    "admin_token",
-    "ca_bundle",
-    "client_timeout_seconds",
-    "upstream_timeout_seconds",
-)
+NEEDS_RESTART = [key for key in Settings.model_fields if Mark.RESTART in marks_at(key)]
 
 
 def as_reloaded(current: Settings, new: Settings) -> Settings:

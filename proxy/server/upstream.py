@@ -9,8 +9,7 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from fairlead.proxy.config.aws import AwsSigner
-from fairlead.proxy.config.routes import is_loopback
+from fairlead.proxy.config.routes import AwsSigner, is_loopback
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.record import Attempt
 from fairlead.proxy.server.digests import hashed_on_its_way

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairlead.proxy.config.schemes import POSTGRES_SCHEMES
+from fairlead.proxy.config.files import POSTGRES_SCHEMES
 
 if TYPE_CHECKING:
     from sqlalchemy import Connection, Engine

@@ -75,6 +75,7 @@ def test_the_plists_command_serves_with_the_shells_settings_but_no_secret(fairle
     user.env |= {
         "FAIRLEAD_DATA_DIR": AWKWARD,
         "FAIRLEAD_ADMIN_TOKEN": "hunter2" * 5,
+        "FAIRLEAD_SECRETS_KEY": "hunter2" * 5,
         "OPENAI_API_KEY": "hunter2",
     }
     user.env |= {"HTTPS_PROXY": "http://me:hunter2@127.0.0.1:1"}
@@ -84,6 +85,7 @@ def test_the_plists_command_serves_with_the_shells_settings_but_no_secret(fairle
         _, text, warning = fairlead("service", "install", "--config", "own.toml", "--print")
     job = plistlib.loads(text.encode())
     assert job["RunAtLoad"] and "hunter2" not in text + warning and "FAIRLEAD_ADMIN_TOKEN" in warning
+    assert "FAIRLEAD_SECRETS_KEY" in warning
 
     log = user.home / "log"
     with log.open("w") as file:
@@ -125,7 +127,9 @@ def test_without_a_service_manager_it_says_so(fairlead, user, action):
 
 def test_what_could_not_run_is_refused_with_its_cause(fairlead, user, provider, port):
     config = user.write("f.toml", '[routes.a]\nupstream = "http://127.0.0.1:1"\napi_key_env = "HOME"')
+    header = user.write("h.toml", '[routes.a]\nupstream = "http://127.0.0.1:1"\nadd_headers.x-a.env = "HOME"')
     for words, cause in [
+        (("--config", header), "add_headers.x-a.env: a service has no such variable"),
         (("--port", "0"), "cannot be 0"),
         (("--port", provider.url.rpartition(":")[2]), "already in use"),
         (("--config", config), "Use api_key_file"),

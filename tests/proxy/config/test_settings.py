@@ -124,6 +124,11 @@ def test_only_a_near_miss_of_a_variable_is_a_mistake(load, problem, monkeypatch)
     [
         'upstream = "https://me:SECRET@up.test"',
         'upstream = "https://up.test?key=SECRET"',
+        'secrets = "SECRET"',
+        'secrets_key = "SECRET"',
+        'allowed_secrets = "SECRET"',
+        'secret_variables = "SECRET"',
+        ROUTE + 'add_headers = "SECRET"',
         ROUTE + 'api_key = "SECRET"',
         ROUTE + 'api_key_env = "sk-SECRET"',
     ],
@@ -142,6 +147,19 @@ def test_file_as_editors_save_it(load, encoding, newline):
 def test_key_file_is_found_beside_the_config_and_trimmed(load, tmp_path):
     (tmp_path / "key").write_bytes(codecs.BOM_UTF8 + b"sk-made-up\r\n")
     assert build_routes(load(ROUTE + 'api_key_file = "key"')).named["r"].api_key == "sk-made-up"
+
+
+def test_only_a_setting_that_is_a_path_is_taken_for_one(load, tmp_path):
+    text = f"""
+        secrets_file = "listed"
+        secret_patterns.license_file = "LIC-[0-9]+"
+        {ROUTE}
+        add_headers.x_home_dir = "home"
+    """
+    settings = load(text)
+    assert settings.secrets_file == tmp_path / "listed"
+    assert settings.secret_patterns == {"license_file": "LIC-[0-9]+"}
+    assert settings.routes["r"].add_headers["x_home_dir"].value == "home"
 
 
 def test_region_comes_from_the_host(load):
