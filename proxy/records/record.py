@@ -11,6 +11,9 @@ from fairlead.sanitizers.masking.placeholders import RULE as SECRET
 from fairlead.sanitizers.model.changes import Change, Mode
 
 Outcome = Literal["relayed", "rejected", "upstream_unreachable", "upstream_broke", "client_left", "failed"]
+MissCause = Literal[
+    "tools", "system", "history", "model", "settings", "fairlead", "idle", "no_marks", "unknown"
+]
 # The note on a request whose upstream does not have its API. Fairlead does not translate between APIs.
 API_NOT_SERVED = "api_not_served"
 # The note on a request whose secrets were recorded, and sent as they were.
@@ -20,6 +23,15 @@ SECRETS_NOT_MASKED = "secrets_not_masked"
 def was_made(rule: str, mode: str, notes: Container[str]) -> bool:
     """Whether a record's changes by this rule reached the provider. The mode does not govern masking."""
     return SECRETS_NOT_MASKED not in notes if rule == SECRET else mode != "report"
+
+
+class Usage(Struct):
+    """The provider's own figures. `input_tokens` includes cache reads and writes, on every API."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cache_read_tokens: int = 0
+    cache_write_tokens: int = 0
 
 
 class Attempt(Struct):
@@ -34,15 +46,18 @@ class Attempt(Struct):
     message: str | None = None
     # The lessons that the next attempt tried.
     lessons: list[str] = []
+    # Only of a send whose reply we discarded. That of the relayed reply is the record's own.
+    usage: Usage | None = None
 
 
-class Usage(Struct):
-    """The provider's own figures. `input_tokens` includes cache reads and writes, on every API."""
+class CacheMiss(Struct):
+    """Why the provider did not read a conversation's earlier input from its prompt cache."""
 
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
+    cause: MissCause
+    # The first place that differs from the conversation's previous request, if the cause has one.
+    path: str | None = None
+    # The earlier input that was paid for again.
+    tokens: int = 0
 
 
 class Rehearsal(Struct):
@@ -107,6 +122,7 @@ class RequestRecord(Struct):
     changes: tuple[Change, ...] = ()
     ladder: LadderReport | None = None
     usage: Usage | None = None
+    cache_miss: CacheMiss | None = None
     # What went wrong on our side, or why a request was forwarded as it came.
     notes: list[str] = []
     # For the store alone, whose thread may wait for it.

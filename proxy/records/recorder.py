@@ -35,7 +35,7 @@ def plain_fields(record: RequestRecord) -> dict[str, Any]:
     """A record as JSON values, less its changes."""
     fields = asdict(record)
     del fields["changes"], fields["sent_body"]
-    for name in ("attempts", "usage", "would_try", "ladder"):
+    for name in ("attempts", "usage", "cache_miss", "would_try", "ladder"):
         fields[name] = to_builtins(fields[name])
     return fields
 
