@@ -1,7 +1,6 @@
 """How much JSON one request may hold. Two bytes of it can cost a kilobyte to read, so size is no bound."""
 
 from gc import get_referents
-from sys import getsizeof
 
 from fairlead.sanitizers.jsonio import Json, decode
 
@@ -17,7 +16,6 @@ MAX_PARTS_IN_A_MESSAGE = 10_000
 _SLICE = 256 << 10
 _MARKS = b",:[{"
 _NOT_MARKS = bytes(set(range(256)) - set(_MARKS))
-_KEY_BYTES = 32
 
 
 class UnreadableRequest(ValueError):
@@ -52,18 +50,6 @@ def decode_within_depth(raw: bytes | memoryview) -> Json:
     for _ in range(MAX_DEPTH + 1):
         if not (level := get_referents(*level)):
             return value
-    raise too_deep()
-
-
-def decode_and_weigh(raw: bytes | memoryview) -> tuple[Json, int]:
-    """The value, and about how many bytes of memory it takes."""
-    value = decode(raw)
-    level, weight = [value], 0
-    for _ in range(MAX_DEPTH + 1):
-        weight += sum(map(getsizeof, level)) + _KEY_BYTES * len(level)
-        # All that these lists and objects hold, in one call.
-        if not (level := get_referents(*level)):
-            return value, max(weight, len(raw))
     raise too_deep()
 
 

@@ -6,9 +6,9 @@ from collections.abc import Hashable
 import xxhash
 
 from fairlead.proxy.engine.conversions import Conversions
-from fairlead.proxy.engine.lru import Lru
+from fairlead.proxy.engine.lru import CacheEntry, Lru
 from fairlead.proxy.engine.pipeline import Pipeline
-from fairlead.proxy.engine.workspace import Entry, Workspace
+from fairlead.proxy.engine.workspace import Workspace
 from fairlead.proxy.media.pool import DecoderLimits, Decoders
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.profiles import DialectName
@@ -31,7 +31,7 @@ class Engine:
         return self.seeded(body, dialect, seed)
 
     def seeded(
-        self, body: bytes, dialect: DialectName, seed: int, exports: dict[Hashable, Entry] | None = None
+        self, body: bytes, dialect: DialectName, seed: int, exports: dict[Hashable, CacheEntry] | None = None
     ) -> Pipeline:
         """A pipeline whose keys are those of another engine's pipeline with this seed."""
         space = Workspace(self.cache, seed, exports)

@@ -1,9 +1,8 @@
 """The one cache implementation: the least recently used entries go first, under a limit in bytes."""
 
 import threading
-from collections import OrderedDict, deque
+from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
-from itertools import compress
 from typing import Any
 
 # What the cache itself takes for an entry: its key, and a slot in two tables.
@@ -11,7 +10,7 @@ _ENTRY_BYTES = 250
 _GHOST_BITS = 20
 
 # A key, its value, and about how many bytes that takes.
-Entry = tuple[Hashable, object, int]
+CacheEntry = tuple[Hashable, object, int]
 
 
 class Lru:
@@ -31,15 +30,16 @@ class Lru:
         self._lock = threading.Lock()
 
     def get(self, key: Hashable) -> Any:
-        with self._lock:
-            if (value := self._values.get(key)) is not None:
-                self._values.move_to_end(key)
-            return value
+        return self.get_all([key])[0]
 
-    def get_all(self, keys: Sequence[Hashable]) -> list[Any]:
+    def get_all(self, keys: Sequence[Hashable], missing: object = None) -> list[Any]:
+        get, touch, values = self._values.get, self._values.move_to_end, []
         with self._lock:
-            values = list(map(self._values.get, keys))
-            deque(map(self._values.move_to_end, compress(keys, values)), 0)
+            for key in keys:
+                value = get(key, missing)
+                if value is not missing:
+                    touch(key)
+                values.append(value)
         return values
 
     def weight_of(self, key: Hashable) -> int:
@@ -48,8 +48,8 @@ class Lru:
     def put(self, key: Hashable, value: object, weight: int, insist: bool = True) -> None:
         self.put_all([(key, value, weight)], insist)
 
-    def put_all(self, entries: Iterable[Entry], insist: bool = True) -> None:
-        """A value must be truthy. One that would take over a quarter of the cache is not kept."""
+    def put_all(self, entries: Iterable[CacheEntry], insist: bool = True) -> None:
+        """A value that would take over a quarter of the cache is not kept."""
         values, weights, most = self._values, self._weights, self.limit // 4 - _ENTRY_BYTES
         with self._lock:
             for key, value, weight in entries:
@@ -61,14 +61,6 @@ class Lru:
                     self.used += weight + _ENTRY_BYTES
                 while self.used > self.limit:
                     self._evict()
-
-    def put_for(self, members: Sequence[Hashable], key: Hashable, value: object) -> None:
-        """Keeps a value that stands for these entries and weighs as much. They then go before any other."""
-        with self._lock:
-            weight = sum(map(self.weight_of, members))
-            for member in filter(self._values.__contains__, members):
-                self._values.move_to_end(member, last=False)
-        self.put(key, value, weight)
 
     def _was_evicted(self, key: Hashable) -> bool:
         if not self._ghosts:

@@ -10,12 +10,11 @@ from fairlead.budget.cost import Cost
 from fairlead.budget.fit import Fit
 from fairlead.proxy.engine.conversions import Conversions
 from fairlead.proxy.engine.outcome import Originals, Outcome
-from fairlead.proxy.engine.plan import Plan, Setup, plan_for, set_up
+from fairlead.proxy.engine.plan import Plan, plan_for, set_up
 from fairlead.proxy.engine.reading import Decoder
 from fairlead.proxy.engine.request import Request, read_mended, read_request
 from fairlead.proxy.engine.rewriting import Rewriter
 from fairlead.proxy.engine.shrinking import Shrinker, Shrunk
-from fairlead.proxy.engine.sizing import Sizer
 from fairlead.proxy.engine.splitting import Split, check_values, shifted, split
 from fairlead.proxy.engine.summary import Summary, summarise
 from fairlead.proxy.engine.workspace import Workspace
@@ -31,8 +30,6 @@ from fairlead.sanitizers.projector import repair_history, repair_message
 from fairlead.sanitizers.rules import LONE_SURROGATE
 from fairlead.sanitizers.rules.rule import Context, Surroundings
 from fairlead.sanitizers.rules.selection import mends_surrogates
-
-_SETUP_BYTES, _PLAN_BYTES = 20_000, 3000
 
 
 class Pipeline:
@@ -77,10 +74,9 @@ class Pipeline:
         return other
 
     def plan_for(self, policy: Policy, target: Target, model: str) -> Plan:
-        plan: Plan | None = self.space.get(key := (policy, target, model))
-        if plan is None:
-            self.space.put(key, plan := plan_for(policy, target, model), _PLAN_BYTES)
-        return plan
+        return self.space.memo(
+            (policy, target, model), partial(plan_for, policy, target, model), portable=False
+        )
 
     def _read_all(
         self, on_new: Callable[[Request, list[Message]], None] | None = None
@@ -111,26 +107,18 @@ class _Run:
     """One request under one plan."""
 
     def __init__(self, pipeline: Pipeline, request: Request, plan: Plan) -> None:
-        space, conversions = pipeline.space, pipeline._conversions
-        setup: Setup | None = space.get(key := (pipeline.dialect, plan))
-        if setup is None:
-            space.put(
-                key,
-                setup := set_up(pipeline.dialect, plan),
-                _SETUP_BYTES + 100 * len(plan.profile.refused_blocks),
-            )
+        space, dialect = pipeline.space, pipeline.dialect
+        setup = space.memo((dialect, plan), partial(set_up, dialect, plan), portable=False)
         self._body, self._request, self._plan, self._rules = pipeline.body, request, plan, setup.rules
-        self._media = conversions.converter
+        self._media = pipeline._conversions.converter
         self._repair = partial(repair_message, in_force=setup.rules, media=self._media)
-        self._rewriter = Rewriter(request, space, conversions, setup.rules_salt)
+        self._rewriter = Rewriter(request, space, setup.rules_salt)
         self._shrinker = Shrinker(request, space, self._rewriter, setup)
-        self._sizer, self._limits = Sizer(space, self._rewriter, setup), setup.settings.limits
 
     def on_new(self, messages: list[Message]) -> None:
         """Caches all that `whole` needs of these, so that a large body is never open all at once."""
         with contextlib.suppress(Exception):  # It will fail again in `whole`, which says so.
-            measure = self._sizer.cost_of if self._sizer.may_fit(self._body) else self._shrinker.prices
-            measure(self._rewriter.each(messages, self._repair).messages)
+            self._shrinker.prices(self._rewriter.each(messages, self._repair).messages)
 
     def whole(self, messages: list[Message]) -> Outcome:
         request, plan, rules = self._request, self._plan, self._rules
@@ -172,10 +160,6 @@ class _Run:
     def _fit(self, messages: list[Message], context: Context, failures: list[str]) -> Shrunk:
         void_before = 0 if context.lossless else self._plan.void_before
         try:
-            if not void_before and self._sizer.may_fit(self._body):
-                cost = self._sizer.cost_of(messages).plus(self._shrinker.preamble(context.fields))
-                if not cost.exceeds(self._limits):
-                    return Shrunk(Fit(cost, cost))
             return self._shrinker.shrink(messages, context.fields, void_before)
         except Exception as error:
             failures.append(f"the ladder failed with {type(error).__name__}, and its edits were discarded")

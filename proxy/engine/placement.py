@@ -114,7 +114,7 @@ class _Errand:
             worker.input.flush()
             load = pickle.Unpickler(worker.output).load
             for _ in range(load()):
-                pipeline.space.put_all(zip(*load(), strict=True))
+                pipeline.space.keep_all(zip(*load(), strict=True))
             answer = load()
             self._hold(None)
         except BaseException:

@@ -1,13 +1,12 @@
 """Gives a request's messages. Only those that were never seen are decoded; the others come closed."""
 
 from collections.abc import Callable
-from itertools import chain
-from typing import Any
 
 import xxhash
+from msgspec import Struct
 
 from fairlead.proxy.engine.request import Request
-from fairlead.proxy.engine.workspace import Portable, Workspace
+from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.formats.reader import Reader
 from fairlead.sanitizers.jsonio import encode
@@ -25,23 +24,16 @@ _BATCH_WORK = 1 << 19
 GIST_BYTES = 8
 _NO_GIST = bytes(GIST_BYTES)
 _LONE_TEXT_WRAPPING = len('[{"type":"text","text":}]')
-# Roughly what our own objects take in memory, beyond the strings in them.
-_FACTS_BYTES, _ID_BYTES, _OPEN_PART_BYTES = 450, 120, 1500
 
 
-class Seen(Portable, frozen=True):
-    """What is kept of a message as the agent sent it, or of several in a row."""
+class _Seen(Struct, frozen=True, gc=False, array_like=True):
+    """What is kept of a message as the agent sent it."""
 
-    facts: tuple[Facts, ...]
-    # Their parts, at any depth.
+    facts: Facts
+    # Its parts, at any depth.
     breadth: int
-    # For each, a hash of what it says, which is alike in every process.
-    gists: bytes
-
-
-def _joined(seen: list[Seen]) -> Seen:
-    facts = tuple(chain.from_iterable([each.facts for each in seen]))
-    return Seen(facts, sum([each.breadth for each in seen]), b"".join([each.gists for each in seen]))
+    # A hash of what it says, which is alike in every process.
+    gist: bytes
 
 
 class Decoder:
@@ -52,45 +44,47 @@ class Decoder:
         self._reader = Reader(request.dialect)
 
     def all_messages(self, on_new: Callable[[list[Message]], None] | None) -> tuple[list[Message], bytes]:
-        """The messages, and their gists.
+        """Returns the messages, and their gists.
 
         When too many new messages are open, `on_new` does all the work on them, and they are closed.
         """
-        source, space = self._source, self._space
-        seen = dict(space.of_messages(source.digests, join=_joined))
-        facts: list[Facts | None] = []
-        for each in seen.values():
-            facts += each.facts if each else [None]
-        messages: list[Any] = Message.all_closed(facts, source.digests, self.open)
-        new = {at: len(source.raw(at)) + MESSAGE_WORK for at, each in seen.items() if each is None}
-        space.spend(work_left := sum(new.values()))
+        source, new, batch = self._source, dict[int, Message](), list[Message]()
         room = max(_OPEN_WORK - len(source.data), _BATCH_WORK)
-        parts = sum([each.breadth for each in seen.values() if each])
-        still_open, open_work = list[Message](), 0
-        for index, work in new.items():
-            message = messages[index] = self._decode(index)
-            seen[index] = Seen((message.facts,), breadth := self._reader.parts_read or 1, _gist(message))
-            space.put(message.key, seen[index], weight_of(message.facts))
-            space.spend(breadth * _PART_WORK)
-            bounds.check_count(parts := parts + breadth, bounds.MAX_PARTS, "parts")
-            still_open.append(message)
-            open_work += work + breadth * _PART_WORK
-            work_left -= work
-            if on_new and open_work > _BATCH_WORK and open_work + work_left > room:
-                on_new(still_open)
-                for each in still_open:
-                    each.close()
-                still_open, open_work = [], 0
-        bounds.check_count(parts, bounds.MAX_PARTS, "parts")
-        return messages, b"".join([each.gists for each in seen.values()])
+        new_parts = batch_work = 0
+
+        def read(index: int) -> _Seen:
+            nonlocal new_parts, batch_work
+            message = new[index] = self._decode(index)
+            breadth = self._reader.parts_read or 1
+            seen = _Seen(message.facts, breadth, _gist(message))
+            self._space.charge(breadth * _PART_WORK)
+            new_parts += breadth
+            bounds.check_count(new_parts, bounds.MAX_PARTS, "parts")
+            batch.append(message)
+            batch_work += size_of(index) + MESSAGE_WORK + breadth * _PART_WORK
+            work_left = source.ends[-1] - source.ends[index] + (len(source.ends) - index) * MESSAGE_WORK
+            if on_new and batch_work > _BATCH_WORK and batch_work + work_left > room:
+                on_new(batch)
+                while batch:
+                    batch.pop().close()
+                batch_work = 0
+            return seen
+
+        def size_of(index: int) -> int:
+            return source.ends[index] - source.starts[index]
+
+        seen = self._space.memo_all(0, source.digests, read, size_of)
+        bounds.check_count(sum([known.breadth for known in seen]), bounds.MAX_PARTS, "parts")
+        messages = Message.all_closed([known.facts for known in seen], source.digests, self.open)
+        for index, message in new.items():
+            messages[index] = message
+        return messages, b"".join([known.gist for known in seen])
 
     def open(self, message: Message, keep: bool) -> Content:
-        def decoded() -> Content:
-            assert message.position is not None
-            self._space.spend(len(self._source.raw(message.position)) / 2)
-            return self._decode(message.position).content
-
-        return opened(message, keep, decoded, self._space)
+        index = message.position
+        assert index is not None
+        size = len(self._source.raw(index)) / 2
+        return opened(message, keep, lambda: self._decode(index).content, size, self._space)
 
     def _decode(self, index: int) -> Message:
         raw = self._source.raw(index)
@@ -99,23 +93,16 @@ class Decoder:
         return message
 
 
-def opened(message: Message, keep: bool, decoded: Callable[[], Content], space: Workspace) -> Content:
-    """A message's content. That of a message which the rules open on every request stays in the cache."""
+def opened(
+    message: Message, keep: bool, decode: Callable[[], Content], size: float, space: Workspace
+) -> Content:
+    """Returns a message's content. That of a message which the rules open on every request is cached."""
     # Whoever opens a message goes on to read its parts, even where they come from the cache.
-    space.spend(MESSAGE_WORK / 4 + message.facts.parts * _PART_WORK)
-    content: Content | None = space.get(key := ("open", message.key))
-    if content is None:
-        content = decoded()
-        if keep:
-            # Strings may take several bytes a character, and a part that is edited holds its JSON too.
-            size = content.size or sum(part.size for part in content.parts)
-            space.put(key, content, 4 * size + _OPEN_PART_BYTES * (1 + len(content.parts)))
-    return content
-
-
-def weight_of(facts: Facts) -> int:
-    ids = (*facts.call_ids, *facts.result_ids, facts.item_id)
-    return _FACTS_BYTES + sum([_ID_BYTES + len(id) for id in ids if id])
+    space.charge(MESSAGE_WORK / 4 + message.facts.parts * _PART_WORK)
+    if keep:
+        return space.memo(("open", message.key), decode, size, portable=False)
+    space.charge(size)
+    return decode()
 
 
 def _incidental_bytes(message: Message) -> int:

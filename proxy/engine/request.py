@@ -75,7 +75,7 @@ class Request:
 
 def read_mended(body: bytes, dialect: Dialect, space: Workspace) -> Request | None:
     """The request with its lone surrogates mended, or None if it has none."""
-    space.spend(len(body))
+    space.charge(len(body))
     if (mended := mend_surrogates(body)) == body:
         return None
     request = read_request(split(mended, dialect.history_key, space), dialect, space)
@@ -89,7 +89,7 @@ def read_request(source: Split, dialect: Dialect, space: Workspace) -> Request:
     if key not in source.fields and nesting:
         inner = source.data
         for name in nesting:
-            space.spend(len(inner) / 8)
+            space.charge(len(inner) / 8)
             wrappers.append((name, outer := split_object(inner)))
             inner = bytes(outer.get(name, b"{}"))
         source = split(inner, key, space)
@@ -107,12 +107,13 @@ def read_request(source: Split, dialect: Dialect, space: Workspace) -> Request:
 def _field(raw: msgspec.Raw, space: Workspace) -> Field:
     if len(raw) <= _SMALL_FIELD:
         return Field(decode(raw), bytes(raw))
-    field: Field | None = space.get(key := space.hash(memoryview(raw), salt=-1))
-    if field is None:
-        space.spend(len(raw) / 2)
-        value, weight = bounds.decode_and_weigh(memoryview(raw))
-        space.put(key, field := Field(value, bytes(raw), key), weight + len(raw))
-    return field
+    key = space.hash(memoryview(raw), salt=-1)
+    return space.memo(
+        key,
+        lambda: Field(bounds.decode_within_depth(memoryview(raw)), bytes(raw), key),
+        len(raw),
+        portable=False,
+    )
 
 
 def _differences(body: bytes, mended: bytes, request: Request) -> tuple[Origin, ...]:

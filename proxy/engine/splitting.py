@@ -14,15 +14,16 @@ import msgspec
 import xxhash
 from msgspec import Raw
 
-from fairlead.proxy.engine.workspace import Portable, Workspace
+from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.jsonio import end_of_value, split_object
+from fairlead.sanitizers.jsonio import split_object
 
 _BLOCK = 16 * 1024
 _COUNTED_SLICE = 1 << 20
 _BETWEEN = frozenset(b"[, \t\r\n")
-# Hashing a byte, and passing over a message that is known, against reading a new byte.
-_HASHED_BYTE, _KNOWN_MESSAGE = 1 / 128, 40
+# Hashing a byte and skipping over one, against reading it.
+_HASHED_BYTE, _SKIPPED_BYTE = 1 / 128, 1 / 8
+_LOCATING_WORK = 40
 
 # All that stands between one field's value and the next one's.
 FIELD_OPENING = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
@@ -47,69 +48,58 @@ class Split(NamedTuple):
         return self.array[self.starts[index] : self.ends[index]]
 
 
-class _Block(Portable, frozen=True):
+class _Block(msgspec.Struct, frozen=True, gc=False):
+    """The messages that end in one block."""
+
     first: int
     starts: list[int]
     ends: list[int]
     digests: list[int]
 
 
-class _Fields(Portable, frozen=True):
-    spans: list[tuple[str, int, int]]
-
-
-class _Count(Portable, frozen=True):
-    marks: int
-
-
 def check_values(body: bytes, space: Workspace) -> None:
     """Most bodies are within the bound even if the marks in their strings count, and those sums are kept."""
     if len(body) <= 2 * bounds.MAX_VALUES:
         return
-    space.spend(len(body) * _HASHED_BYTE / 2)
-    pieces = [
-        memoryview(body)[start : start + _COUNTED_SLICE] for start in range(0, len(body), _COUNTED_SLICE)
-    ]
-    counts = space.get_all(keys := [("marks", space.hash(piece)) for piece in pieces])
-    space.spend(counts.count(None) * _COUNTED_SLICE / 8)
-    marks = 0
-    for piece, key, count in zip(pieces, keys, counts, strict=True):
-        if count is None:
-            space.put(key, count := _Count(bounds.marks_in(bytes(piece))), 100)
-        marks += count.marks
-    if marks > bounds.MAX_VALUES:
-        space.spend(len(body))
+    space.charge(len(body) * _HASHED_BYTE)
+    slices = [memoryview(body)[at : at + _COUNTED_SLICE] for at in range(0, len(body), _COUNTED_SLICE)]
+    counts = space.memo_all(
+        space.hash(b"marks"),
+        [space.hash(piece) for piece in slices],
+        lambda index: bounds.marks_in(bytes(slices[index])),
+        lambda index: _COUNTED_SLICE * _SKIPPED_BYTE,
+    )
+    if sum(counts) > bounds.MAX_VALUES:
+        space.charge(len(body))
         bounds.check_values(body)
 
 
 def split(body: bytes, key: str, space: Workspace) -> Split:
-    space.spend(len(body) * _HASHED_BYTE)
+    space.charge(len(body) * _HASHED_BYTE)
     opening = re.search(rb'"%s"\s*+:\s*+\[' % key.encode(), body)
     start = opening.end() - 1 if opening else len(body)
     found = _empty({}, body, start)
     hashes = _block_hashes(found.array, space.seed)
-    for block in space.get_all(hashes):
+    for block in space.peek_all(hashes):
         if block and block.first == len(found.ends):
             found.starts.extend(block.starts)
             found.ends.extend(block.ends)
             found.digests.extend(block.digests)
     known = found.ends[-1] if found.ends else 0
-    space.spend((len(body) - known) / 8)
+    space.charge((len(body) - known) * _SKIPPED_BYTE)
     rest = _split_rest(found, key, space) if known else None
     if rest is None:
-        space.spend(known / 8)
+        space.charge(known * _SKIPPED_BYTE)
         fields = split_object(body)
         array = memoryview(fields.get(key, b""))
         if bytes(array[:1]) != b"[":
             return _empty(fields, body, len(body))._replace(has_history=False)
-        found, rest = (
-            _empty(fields, body, start if body.startswith(array, start) else body.find(array)),
-            _split_array(array),
-        )
+        found = _empty(fields, body, start if body.startswith(array, start) else body.find(array))
+        rest = _split_array(array)
         hashes = hashes if found.offset == start else _block_hashes(found.array, space.seed)
     old = len(found.ends)
     bounds.check_count(old + len(rest), bounds.MAX_MESSAGES, "messages")
-    space.spend((old + len(rest)) * _KNOWN_MESSAGE)
+    space.charge(len(rest) * _LOCATING_WORK)
     _locate(found, rest, space.seed)
     _remember(found, hashes, old, space)
     return found
@@ -151,30 +141,15 @@ def _split_rest(found: Split, key: str, space: Workspace) -> list[Raw] | None:
     """None if the known bytes turn out not to open the history: a tool's schema may use the same key."""
     # It stands for the known messages while the rest is parsed. A request cannot guess it.
     stand_in = b'["%x"' % space.hash(b"stand-in")
-    rest = memoryview(stand_in + found.array[found.ends[-1] :])
     try:
-        end = end_of_value(rest)
-        fields = _fields_in(b"".join((found.data[: found.offset], stand_in, b"]", rest[end:])), space)
-        if bytes(fields[key]) != stand_in + b"]":
-            return None
-        found.fields.update(fields)
-        return _split_array(rest[:end])[1:]
-    except (KeyError, ValueError):
+        fields = split_object(b"".join((found.data[: found.offset], stand_in, found.array[found.ends[-1] :])))
+    except ValueError:
         return None
-
-
-def _fields_in(outer: bytes, space: Workspace) -> dict[str, Raw]:
-    """`outer` is a body less its history. That is mostly the tools, and the same in the next request."""
-    known: _Fields | None = space.get(key := ("fields", space.hash(outer)))
-    if known is None:
-        fields, spans, end = split_object(outer), list[tuple[str, int, int]](), 0
-        for name, raw in fields.items():
-            before = FIELD_OPENING.match(outer, end)
-            if not before or not outer.startswith(raw, before.end()) or len(spans) > bounds.MAX_FIELDS:
-                return fields
-            spans.append((name, before.end(), end := before.end() + len(raw)))
-        space.put(key, known := _Fields(spans), sum([250 + len(name) for name in fields]))
-    return {name: Raw(memoryview(outer)[start:end]) for name, start, end in known.spans}
+    history = memoryview(fields.get(key, b""))
+    if history[: len(stand_in)] != stand_in:
+        return None
+    found.fields.update(fields)
+    return _split_array(history)[1:]
 
 
 def _locate(found: Split, messages: list[Raw], seed: int) -> None:
@@ -198,5 +173,5 @@ def _remember(found: Split, hashes: list[int], first: int, space: Workspace) -> 
         while last < len(ends) and ends[last] // _BLOCK == number:
             last += 1
         block = _Block(first, found.starts[first:last], ends[first:last], found.digests[first:last])
-        space.put(hashes[number], block, 400 + 150 * (last - first))
+        space.keep(hashes[number], block)
         first = last

@@ -10,13 +10,12 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Hashable
 from contextlib import suppress
 from typing import IO
 
 from fairlead.proxy.engine.engine import Engine
-from fairlead.proxy.engine.pipeline import Pipeline
-from fairlead.proxy.engine.workspace import Entry, count_of
+from fairlead.proxy.engine.lru import CacheEntry
 from fairlead.proxy.media.pool import DecoderLimits, Decoders
 from fairlead.sanitizers.bounds import UnreadableRequest
 
@@ -50,15 +49,15 @@ def _end_with(proxy: int) -> None:
 
 def _answer(engine: Engine, jobs: IO[bytes], replies: IO[bytes]) -> None:
     body, dialect, seed, task = pickle.load(jobs)
-    exports: dict[Hashable, Entry] = {}
+    exports: dict[Hashable, CacheEntry] = {}
     try:
-        answer = _run(task, engine.seeded(body, dialect, seed, exports))
+        answer = task(engine.seeded(body, dialect, seed, exports))
     except UnreadableRequest as error:
         answer = error
     except Exception as error:
         answer = RuntimeError(type(error).__name__)  # Its own text may quote the request.
     del body
-    entries = list(exports.values()) if count_of(exports.values()) <= _MOST_ENTRIES else []
+    entries = list(exports.values()) if len(exports) <= _MOST_ENTRIES else []
     batches = range(0, len(entries), _BATCH)
     # With one pickler, a change that stands in the answer and in an entry is sent once.
     pickler = pickle.Pickler(replies, pickle.HIGHEST_PROTOCOL)
@@ -68,12 +67,6 @@ def _answer(engine: Engine, jobs: IO[bytes], replies: IO[bytes]) -> None:
     pickler.dump(answer)
     replies.flush()
     engine.cache.put_all(exports.values())
-
-
-def _run(task: Callable[[Pipeline], object], pipeline: Pipeline) -> object:
-    answer = task(pipeline)
-    pipeline.space.form_runs()
-    return answer
 
 
 if __name__ == "__main__":

@@ -74,17 +74,15 @@ class Message:
         return self
 
     @staticmethod
-    def all_closed(
-        facts: Sequence[Facts | None], keys: Sequence[int], opener: Opener
-    ) -> list["Message | None"]:
-        """A request's own messages, where their facts are known. It is `closed` in a loop, less the calls."""
-        messages: list[Message | None] = [None] * len(facts)
+    def all_closed(facts: Sequence[Facts], keys: Sequence[int], opener: Opener) -> list["Message"]:
+        """Makes a request's own messages. It is `closed` in a loop, less the calls."""
+        messages = []
         for position, known in enumerate(facts):
-            if known:
-                self = messages[position] = object.__new__(Message)
-                self.facts, self.role, self.key = known, known.role, keys[position]
-                self.position, self.opener = position, opener
-                self.wire = self._content = None
+            message = object.__new__(Message)
+            message.facts, message.role, message.key = known, known.role, keys[position]
+            message.position, message.opener = position, opener
+            message.wire = message._content = None
+            messages.append(message)
         return messages
 
     def close(self) -> None:

@@ -18,6 +18,7 @@ from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.library import default_engine
 from fairlead.proxy.engine.lru import Lru
 from fairlead.proxy.engine.plan import Plan
+from fairlead.proxy.engine.workspace import OverAllowance
 from fairlead.proxy.lessons.book import LIFETIME_SECONDS, Lesson, LessonBook, Scope
 from fairlead.sanitizers.profiles import profile_for
 from tests.histories.long import prose, turns
@@ -38,6 +39,16 @@ def sent(raw, wire, budget, engine):
     assert not result.failures
     changes = [(each.to_dict(), each.original_bytes(), each.replacement) for each in result.changes]
     return result.body, changes, result.ladder
+
+
+def held_after(work):
+    tracemalloc.start()
+    try:
+        work()
+        gc.collect()
+        return tracemalloc.get_traced_memory()[0]
+    finally:
+        tracemalloc.stop()
 
 
 def twins(history, choose):
@@ -119,13 +130,37 @@ def test_the_least_recently_used_entry_goes_first():
     assert cache.get_all(list("abcde")) == ["a", None, "c", "d", "e"]
 
 
-def test_an_entry_that_stands_for_others_counts_for_them_and_they_go_before_older_ones():
-    cache = Lru(10 * 1250)
-    for key in "abcdefgh":
-        cache.put(key, key, 1000)
-    cache.put_for(["g", "h"], "both", "gh")
-    cache.put("i", "i", 2000)
-    assert cache.get_all(["a", "g", "h", "both"]) == ["a", None, None, "gh"]
+def test_work_is_done_once_even_if_it_comes_to_nothing():
+    space, done = engine_of().pipeline(b"", "chat").space, []
+    for _ in range(2):
+        assert space.memo("key", lambda: done.append("one")) is None
+        assert space.memo_all(1, [10, 20], done.append) == [None, None]
+    assert done == ["one", 0, 1]
+
+
+def test_work_that_is_over_the_allowance_is_not_begun_unless_it_is_known():
+    space, done = engine_of().pipeline(b"", "chat").space, []
+    space.memo("known", lambda: "value", 10**6)
+    space.allowance = 50_000
+    assert space.memo("known", list, 10**6) == "value"
+    with pytest.raises(OverAllowance):
+        space.memo_all(1, [10, 20], done.append, lambda index: 30_000)
+    assert not done
+
+
+def test_what_rests_on_a_passing_failure_is_computed_again():
+    space, done = engine_of().pipeline(b"", "chat").space, []
+    for _ in range(2):
+        space.memo("outer", lambda: done.append(space.memo("inner", space.note_fault)))
+    assert len(done) == 2
+
+
+@pytest.mark.parametrize(
+    "value", ["[]", '{"a":1}', '"ab"', "1.5", '"\U0001f600' + "a" * 99 + '"', "[[[[]]]]"]
+)
+def test_no_shape_of_json_holds_much_more_than_it_weighs(value):
+    engine, raw = engine_of(), b'{"messages":[],"metadata":[%b]}' % ",".join([value] * 3000).encode()
+    assert held_after(lambda: engine.pipeline(raw, "anthropic").summary()) < 2 * engine.cache.used
 
 
 def test_a_cache_that_is_a_little_too_small_still_mostly_hits():
@@ -151,13 +186,7 @@ def test_the_cache_weighs_about_what_it_holds():
     engine = engine_of()
     first, second = (json.dumps(A.request(A.user(word), turns(A, 60, chars=1500))).encode() for word in "ab")
     sent(first, A, 12_000, engine_of())
-    tracemalloc.start()
-    try:
-        sent(second, A, 12_000, engine)
-        gc.collect()
-        held = tracemalloc.get_traced_memory()[0]
-    finally:
-        tracemalloc.stop()
+    held = held_after(lambda: sent(second, A, 12_000, engine))
     assert 0.8 * held < engine.cache.used < 2 * held
 
 
