@@ -39,8 +39,9 @@ from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.log import configure_logging
 from fairlead.proxy.records.novelty import Novelty
-from fairlead.proxy.records.record import Attempt, RequestRecord, Usage
+from fairlead.proxy.records.record import Attempt, RequestRecord
 from fairlead.proxy.records.recorder import Recorder
+from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import Change, Original
 
 SMALL = 2000

@@ -19,7 +19,7 @@ from typing import Any
 
 from fairlead.proxy.engine.library import default_engine, result_of
 from fairlead.proxy.engine.plan import Plan
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 
 READ_PRICE, WRITE_PRICE = 0.1, 1.25
 MODEL = "claude-sonnet-4-5"

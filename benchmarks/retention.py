@@ -20,8 +20,8 @@ from fairlead.budget.tools import use_of
 from fairlead.budget.user_role import Says
 from fairlead.proxy import repair
 from fairlead.proxy.sessions.finding import recognise
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.reader import Reader
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.reader import Reader
 from fairlead.sanitizers.jsonio import Json, Object
 from fairlead.sanitizers.model.arguments import arguments_of, strings_in
 from fairlead.sanitizers.model.message import Message
@@ -89,10 +89,10 @@ def line_replaced(call: ToolCall) -> str:
 
 def replay(request: Object, budget: int, tally: Tally) -> None:
     name = repair(request).dialect
-    key = DIALECTS[name].history_key
+    key = APIS[name].dialect.history_key
 
     def read(history: list[Json]) -> list[Message]:
-        return [Reader(DIALECTS[name]).message(each, key) for each in history]
+        return [Reader(APIS[name].dialect).message(each, key) for each in history]
 
     messages, earlier, view, before = read(request[key]), "", None, []
     prompts, files, todos = [], set(), []

@@ -4,16 +4,10 @@ from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
+from fairlead.sanitizers.apis import APIS, has_table, profile_for
 from fairlead.sanitizers.masking.placeholders import SecretsMode
 from fairlead.sanitizers.model.changes import Mode
-from fairlead.sanitizers.profiles import (
-    SOMETIMES_ACCEPTED,
-    DialectName,
-    Profile,
-    Provider,
-    has_table,
-    profile_for,
-)
+from fairlead.sanitizers.profiles import DialectName, Profile, Provider
 
 OnOverflow = Literal["auto", "shrink", "pass"]
 # Profile fields with their new values, as pairs so that a policy can be hashed.
@@ -80,7 +74,7 @@ def limits_for(policy: Policy, target: Target, model: str) -> tuple[Profile, int
         profile_for(target.dialect, target.provider, model),
         asks_first=target.can_be_asked
         and not (target.vouched and has_table(target.dialect, target.provider, model)),
-        waiting=SOMETIMES_ACCEPTED.get(target.dialect, frozenset()) if target.can_be_asked else frozenset(),
+        waiting=APIS[target.dialect].sometimes_accepted if target.can_be_asked else frozenset(),
         told=frozenset(overrides),
         rules_on=policy.rules_on,
         rules_off=policy.rules_off,

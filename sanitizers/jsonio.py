@@ -55,5 +55,10 @@ def object_at(node: Json, *keys: str) -> Object:
     return {}
 
 
+def objects_in(value: Json) -> list[Object]:
+    """The objects in a list, or [] if the value is no list."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
 def without(node: Object, *keys: str) -> Object:
     return {key: value for key, value in node.items() if key not in keys}

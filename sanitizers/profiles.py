@@ -1,19 +1,20 @@
-"""What each provider takes, as data. Rules ask a profile; they never match a host or a model name.
+"""What a provider takes, as data. Rules ask a profile; they never match a host or a model name.
 
-Where a provider's sources disagree, the looser limit stands here, and the tighter one is learned from
+Where a provider's sources disagree, the looser limit stands, and the tighter one is learned from
 its refusal.
 """
 
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Literal
 
-from fairlead.sanitizers.families import ImagePricing, Tokenizer, family_of
+from fairlead.sanitizers.families import ImagePricing, Tokenizer
 
-DialectName = Literal["anthropic", "chat", "responses", "gemini", "bedrock"]
+# A key of `APIS`.
+DialectName = str
 Provider = Literal["anthropic", "openai", "azure", "gemini", "vertex", "bedrock"]
 
 MIB = 1 << 20
+PLAIN_CHARACTERS = "a-zA-Z0-9_-"
 WEB_IMAGES = frozenset({"image/png", "image/jpeg", "image/gif", "image/webp"})
 
 
@@ -92,132 +93,3 @@ OVERRIDABLE = (
     *("max_text_chars", "max_arguments_chars", "max_tool_id_chars", "max_tool_name_chars"),
     *("max_cache_marks", "image_types", "images", "pdfs", "image_urls", "document_urls", "media_in_results"),
 )
-
-_PLAIN = "a-zA-Z0-9_-"
-_ANTHROPIC = Profile(
-    max_request_bytes=128 * MIB,
-    max_media=600,
-    max_messages=100_000,
-    max_image_bytes=10 * MIB,
-    max_image_side=8000,
-    many_images_side=3000,
-    max_pdf_pages=600,
-    max_tool_name_chars=200,
-    max_cache_marks=4,
-    media_in_error_results=False,
-    checks_media_labels=True,
-    https_only=True,
-    tool_id_characters=_PLAIN,
-    unique_tool_ids=True,
-    blank_text=False,
-    system_before_reply=True,
-    binds_reasoning=True,
-    tokenizer="claude-5",
-    image_pricing="claude-large",
-)
-_HOSTED_CLAUDE = replace(_ANTHROPIC, image_urls=False, document_urls=False)
-_CHAT = Profile(
-    max_request_bytes=512 * MIB,
-    max_images=1500,
-    max_document_bytes=50 * MIB * 4 // 3,
-    max_text_chars=10 * MIB,
-    max_arguments_chars=MIB,
-    max_tool_id_chars=64,
-    document_urls=False,
-    media_in_results=False,
-    tool_name_characters=_PLAIN,
-)
-_RESPONSES = replace(
-    _CHAT,
-    max_messages=16_384,
-    document_urls=True,
-    media_in_results=True,
-    media_in_system=True,
-    other_files=True,
-    adjacent_results=False,
-)
-_GEMINI = Profile(
-    max_request_bytes=100 * MIB,
-    max_images=3600,
-    max_document_bytes=50 * MIB * 4 // 3,
-    max_pdf_pages=1000,
-    image_types=WEB_IMAGES | {"image/heic", "image/heif", "image/avif", "image/jpg"},
-    image_urls=False,
-    document_urls=False,
-    other_files=True,
-    other_types=("audio/", "video/"),
-    media_in_replies=True,
-    results_together=True,
-    results_by_position=True,
-    tokenizer="gemini",
-    image_pricing="gemini",
-)
-_CONVERSE = replace(
-    _HOSTED_CLAUDE,
-    max_request_bytes=25_000_000,
-    max_image_bytes=5 * MIB,
-    max_tool_id_chars=64,
-    max_tool_name_chars=64,
-    other_files=True,
-    tool_id_characters="a-zA-Z0-9_.:-",
-    tool_name_characters=_PLAIN,
-    system_before_reply=False,
-    results_together=True,
-)
-
-_OWN: dict[DialectName, Profile] = {
-    "anthropic": _ANTHROPIC,
-    "chat": _CHAT,
-    "responses": _RESPONSES,
-    "gemini": _GEMINI,
-    "bedrock": _CONVERSE,
-}
-_HOSTED: dict[tuple[DialectName, Provider | None], Profile] = {
-    ("anthropic", "vertex"): replace(_HOSTED_CLAUDE, max_request_bytes=30 * MIB),
-    ("anthropic", "bedrock"): replace(_HOSTED_CLAUDE, max_request_bytes=25_000_000, max_image_bytes=5 * MIB),
-    ("chat", "azure"): replace(_CHAT, max_images=50),
-    ("responses", "azure"): replace(_RESPONSES, max_images=50),
-    ("gemini", "vertex"): replace(
-        _GEMINI, max_request_bytes=500 * MIB, max_images=3000, max_image_bytes=7 * MIB * 4 // 3
-    ),
-}
-
-
-_WRITTEN_FOR: dict[DialectName, tuple[Provider, ...]] = {
-    "anthropic": ("anthropic", "vertex", "bedrock"),
-    "chat": ("openai", "azure"),
-    "responses": ("openai", "azure"),
-    "gemini": ("gemini", "vertex"),
-    "bedrock": ("bedrock",),
-}
-# Azure, Bedrock and Google's Code Assist also serve other makers' models, behind checks of their own.
-_GUESTS: dict[Provider, re.Pattern[str]] = {
-    "azure": re.compile(
-        r"deepseek|stral|llama|grok|phi-|kimi|cohere|qwen|claude|gpt-oss|mai-", re.IGNORECASE
-    ),
-    "bedrock": re.compile(r"^(?!.*(claude|anthropic))", re.IGNORECASE),
-    "gemini": re.compile(r"claude|gpt-oss", re.IGNORECASE),
-}
-
-
-# Live providers have taken, or do not say that they refuse, what these rules mend. So a proxy asks first.
-SOMETIMES_ACCEPTED: dict[DialectName, frozenset[str]] = {
-    "anthropic": frozenset({"repeated-tool-id"}),
-    "bedrock": frozenset({"blank-text"}),
-    "responses": frozenset({"duplicate-result"}),
-}
-
-
-def has_table(dialect: DialectName, provider: Provider | None, model: str) -> bool:
-    """Whether our table for this dialect was written for this model at this provider."""
-    if provider is None or provider not in _WRITTEN_FOR[dialect]:
-        return False
-    return not (provider in _GUESTS and _GUESTS[provider].search(model))
-
-
-def profile_for(dialect: DialectName, provider: Provider | None = None, model: str = "") -> Profile:
-    """The profile of this dialect at this provider. An unknown provider is taken for the dialect's own."""
-    profile = _HOSTED.get((dialect, provider), _OWN[dialect])
-    if family := family_of(model, provider):
-        return replace(profile, tokenizer=family[0], image_pricing=family[1])
-    return profile

@@ -7,7 +7,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from fairlead.sanitizers import rules
-from fairlead.sanitizers.formats import DIALECTS
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.changes import Change
@@ -28,7 +28,7 @@ class RuleSet:
             return tuple(rule for rule in candidates if is_in_force(rule, dialect, profile))
 
         profile = limits_in_force(profile)
-        self.dialect, self.profile, self.lossless = DIALECTS[dialect], profile, lossless
+        self.dialect, self.profile, self.lossless = APIS[dialect].dialect, profile, lossless
         self.in_force = frozenset(rule.name for rule in chosen(rules.RULES))
         # Until something has been refused, the taught rules for parts have nothing to look for.
         is_taught = profile.refused_blocks or profile.refused_types or profile.refused_fields

@@ -12,12 +12,13 @@ from urllib.parse import unquote, urlsplit
 
 from fairlead.proxy import UnreadableRequest
 from fairlead.proxy.engine.library import default_engine
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis import profile_for
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.model import billable
 from fairlead.sanitizers.model.fields import Field
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Attachment, Part, Reasoning, Text, ToolCall, ToolResult
-from fairlead.sanitizers.profiles import DialectName, Profile, profile_for
+from fairlead.sanitizers.profiles import DialectName, Profile
 
 _PATHS: dict[DialectName, str] = {
     "anthropic": r"/messages$|awPredict$|/invoke$",

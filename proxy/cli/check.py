@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, get_args
 
 from fairlead.proxy.cli.options import add_config_option, add_policy_options, settings_from
 from fairlead.proxy.config.errors import UserError
-from fairlead.sanitizers.profiles import DialectName, Provider
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.profiles import Provider
 
 if TYPE_CHECKING:
     from fairlead.proxy.sessions.finding import Saved
@@ -18,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", metavar="FILE", help="a request's JSON body or an agent's saved session; - for standard input"
     )
-    parser.add_argument("--dialect", choices=get_args(DialectName), help="its API (default: guessed)")
+    parser.add_argument("--dialect", choices=APIS, help="its API (default: guessed)")
     parser.add_argument("--provider", choices=get_args(Provider), help="whose limits apply")
     parser.add_argument("--model", help="for the APIs that name the model in the path")
     add_config_option(parser)

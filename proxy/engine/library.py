@@ -14,9 +14,8 @@ from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.policy import Policy, Target
 from fairlead.sanitizers import jsonio
+from fairlead.sanitizers.apis import APIS, guess_dialect
 from fairlead.sanitizers.bounds import UnreadableRequest, check_values
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.guess import guess_dialect
 from fairlead.sanitizers.masking.placeholders import SecretsMode, key_for
 from fairlead.sanitizers.model.changes import Change, Mode
 from fairlead.sanitizers.profiles import DialectName, Provider
@@ -59,10 +58,10 @@ class Result:
         """The provider's whole reply to `body`, streamed or not, with the secrets that were masked."""
         if not self._secrets:
             return reply
-        from fairlead.proxy.masking.framing import RestoredBody
+        from fairlead.sanitizers.framing import Framer
         from fairlead.sanitizers.masking.restoring import Restorer
 
-        restored = RestoredBody(Restorer(self._secrets), content_type)
+        restored = Framer(content_type, [Restorer(self._secrets)])
         return restored.feed(reply) + restored.end()
 
 
@@ -83,7 +82,7 @@ def repair(
     Raises `UnreadableRequest` if the body is not JSON or has no history, and `Unfittable` if its system
     prompt, tools and newest prompt alone are over the budget.
     """
-    _check_choice("dialect", dialect, (None, *DIALECTS))
+    _check_choice("dialect", dialect, (None, *APIS))
     _check_choice("mode", mode, get_args(Mode))
     _check_choice("provider", provider, (None, *get_args(Provider)))
     _check_choice("secrets", secrets, get_args(SecretsMode))

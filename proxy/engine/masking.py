@@ -19,8 +19,8 @@ from fairlead.proxy.masking.finder import Finder, Search, finder_for
 from fairlead.proxy.masking.withholding import Withholder
 from fairlead.proxy.policy import SecretSources
 from fairlead.sanitizers import bounds
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.formats import DIALECTS
 from fairlead.sanitizers.masking.placeholders import RULE, placeholder
 from fairlead.sanitizers.masking.texts import (
     Document,
@@ -112,7 +112,7 @@ class _Secrets:
 
 def mask(pipeline: Pipeline, sources: SecretSources, key: bytes) -> Masking:
     """A task for `Placement.run`. Raises `UnreadableRequest`."""
-    body, space, history_key = pipeline.body, pipeline.space, DIALECTS[pipeline.dialect].history_key
+    body, space, history_key = pipeline.body, pipeline.space, APIS[pipeline.dialect].dialect.history_key
     try:
         try:
             return _Masker(pipeline.split(), history_key, space).run(sources, key)

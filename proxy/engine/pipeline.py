@@ -20,8 +20,8 @@ from fairlead.proxy.engine.summary import Summary, summarise
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.proxy.policy import Policy, Target
 from fairlead.sanitizers import bounds
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.formats import DIALECTS
 from fairlead.sanitizers.masking.texts import edited
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message
@@ -62,7 +62,7 @@ class Pipeline:
         """Where the body's fields and messages lie. Raises as `read_request` does."""
         if self._split is None:
             check_values(self.body, self.space)
-            self._split = split(self.body, DIALECTS[self.dialect].history_key, self.space)
+            self._split = split(self.body, APIS[self.dialect].dialect.history_key, self.space)
         return self._split
 
     def edited(self, edits: Sequence[tuple[int, int, bytes]]) -> "Pipeline":
@@ -84,7 +84,7 @@ class Pipeline:
         def with_messages(request: Request) -> tuple[Request, list[Message], bytes]:
             return request, *Decoder(request, self.space).all_messages(on_new and partial(on_new, request))
 
-        dialect = DIALECTS[self.dialect]
+        dialect = APIS[self.dialect].dialect
         try:
             try:
                 self._read = with_messages(read_request(self.split(), dialect, self.space))

@@ -8,7 +8,7 @@ from msgspec import Struct
 from fairlead.proxy.engine.request import Request
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.formats.reader import Reader
+from fairlead.sanitizers.apis.reader import Reader
 from fairlead.sanitizers.jsonio import encode
 from fairlead.sanitizers.model.facts import Facts
 from fairlead.sanitizers.model.message import Content, Message

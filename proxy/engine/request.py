@@ -7,8 +7,8 @@ import msgspec
 from fairlead.proxy.engine.splitting import Split, split
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.formats.base import Dialect
 from fairlead.sanitizers.jsonio import decode, encode, split_object
 from fairlead.sanitizers.model.fields import Field, Values
 from fairlead.sanitizers.model.message import Message

@@ -22,7 +22,7 @@ from fairlead.proxy.engine.reading import MESSAGE_WORK
 from fairlead.proxy.engine.request import Request
 from fairlead.proxy.engine.rewriting import Rewriter
 from fairlead.proxy.engine.workspace import Portable, Workspace
-from fairlead.sanitizers.formats.marks import around_marks
+from fairlead.sanitizers.apis.marks import around_marks
 from fairlead.sanitizers.jsonio import encode
 from fairlead.sanitizers.model.changes import Change, Original
 from fairlead.sanitizers.model.fields import Field

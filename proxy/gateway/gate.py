@@ -18,6 +18,7 @@ from fairlead.proxy.gateway.paths import is_open
 from fairlead.proxy.gateway.sso.person import caller_of
 from fairlead.proxy.gateway.sso.sign_on import SignOn
 from fairlead.proxy.records.caller import Fingerprints
+from fairlead.proxy.wire.credentials import caller_credential
 from fairlead.proxy.wire.errors import Rejection
 
 
@@ -45,7 +46,7 @@ class Gate:
     async def authenticate(self, call: Call) -> Caller | None:
         """Names the caller in the record, and takes its key or token out of what goes upstream."""
         record, request = call.record, call.request
-        record.caller = self._fingerprints.of_request(request.headers, request.query)
+        record.caller = self._fingerprints.of(caller_credential(request.headers, call.query))
         if SHAPE.search(path := unquote(call.path)):
             record.path = ascii(SHAPE.sub("KEY", path))[1:-1][:512]
             raise Rejection(400, "key_in_path", f"Send the Fairlead key as the API key or in {HEADER}.")

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.reader import Reader
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.reader import Reader
 from fairlead.sanitizers.jsonio import Json, decode, to_text
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.notes import name
@@ -38,7 +38,7 @@ def pieces_of(original: bytes) -> list[Piece]:
 
 def _message(node: Json) -> Message:
     """A dialect overlooks the keys that only another one has, so the reading that finds most is right."""
-    readings = (Reader(dialect).message(node, "") for dialect in DIALECTS.values())
+    readings = (Reader(api.dialect).message(node, "") for api in APIS.values())
     return max(readings, key=lambda message: sum(map(_substance, message.parts)))
 
 
@@ -51,7 +51,7 @@ def _parts(value: Json) -> list[Part]:
         parts = [part for each in value for part in _parts(each)]
     else:
         # Each reader knows the others' blocks too.
-        parts = [Reader(DIALECTS["anthropic"]).part(value, "")]
+        parts = [Reader(APIS["anthropic"].dialect).part(value, "")]
         if isinstance(parts[0], Opaque):
             parts = list(_message(value).parts)
     return [Opaque(node=value)] if all(isinstance(part, Opaque) for part in parts) else parts

@@ -3,27 +3,12 @@
 import contextlib
 import hashlib
 import secrets
-from collections.abc import Mapping
 from pathlib import Path
 
 from fairlead.proxy.records.private import secret_in, write_private
 
 ANONYMOUS = "anonymous"
 _SALT_FILE = "salt"
-
-
-def credential_in(headers: Mapping[str, str], query: Mapping[str, str]) -> str:
-    """What identifies the caller, wherever its SDK put it. `headers` must ignore letter case."""
-    for name in ("x-api-key", "api-key", "x-goog-api-key"):
-        if key := headers.get(name):
-            return key
-    if authorization := headers.get("authorization"):
-        scheme, _, value = authorization.partition(" ")
-        if scheme.startswith("AWS4-"):
-            # The signature differs for each request. The access key's id does not.
-            return value.partition("Credential=")[2].partition("/")[0] or value
-        return value.strip() or scheme
-    return query.get("key", "")
 
 
 class Fingerprints:
@@ -42,9 +27,6 @@ class Fingerprints:
             return ANONYMOUS
         secret = credential.encode(errors="surrogatepass")
         return hashlib.blake2b(secret, key=self.salt.encode()[:64], digest_size=8).hexdigest()
-
-    def of_request(self, headers: Mapping[str, str], query: Mapping[str, str]) -> str:
-        return self.of(credential_in(headers, query))
 
     def adopt(self, salt: str) -> None:
         if salt != self.salt:

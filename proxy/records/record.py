@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 from msgspec import Struct
 
 from fairlead.budget.report import LadderReport
+from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.masking.placeholders import RULE as SECRET
 from fairlead.sanitizers.model.changes import Change, Mode
 
@@ -23,15 +24,6 @@ SECRETS_NOT_MASKED = "secrets_not_masked"
 def was_made(rule: str, mode: str, notes: Container[str]) -> bool:
     """Whether a record's changes by this rule reached the provider. The mode does not govern masking."""
     return SECRETS_NOT_MASKED not in notes if rule == SECRET else mode != "report"
-
-
-class Usage(Struct):
-    """The provider's own figures. `input_tokens` includes cache reads and writes, on every API."""
-
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cache_read_tokens: int = 0
-    cache_write_tokens: int = 0
 
 
 class Attempt(Struct):

@@ -4,7 +4,7 @@ import re
 from typing import NamedTuple
 
 from fairlead.proxy.recovery.refusal import Refusal
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Json
 from fairlead.sanitizers.model.fields import Field
 from fairlead.sanitizers.model.message import Message

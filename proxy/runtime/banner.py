@@ -1,7 +1,10 @@
 """What `serve` says when it starts."""
 
 from fairlead.proxy.config.routes import Route, Routes
-from fairlead.proxy.server.endpoints import ANTHROPIC, CHATGPT, GEMINI, OPENAI
+from fairlead.sanitizers.apis.anthropic import ANTHROPIC
+from fairlead.sanitizers.apis.chat import OPENAI
+from fairlead.sanitizers.apis.gemini import GEMINI
+from fairlead.sanitizers.apis.responses import CHATGPT
 
 _BY_PATH = (
     ("/v1/messages", ANTHROPIC),

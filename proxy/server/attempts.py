@@ -16,13 +16,13 @@ from fairlead.proxy.recovery.search import recover
 from fairlead.proxy.recovery.trials import Send
 from fairlead.proxy.server.body import Body, arriving, read_body
 from fairlead.proxy.server.digests import sha256_of
-from fairlead.proxy.server.endpoints import Endpoint
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.server.versions import guessed
 from fairlead.proxy.wire.credentials import is_aws_signed, presented_keys
+from fairlead.proxy.wire.endpoints import Endpoint
 from fairlead.proxy.wire.errors import Rejection
 from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.profiles import DialectName

@@ -9,13 +9,14 @@ from multidict import CIMultiDict
 
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.sender import note_client
-from fairlead.proxy.server.endpoints import endpoint_at
 from fairlead.proxy.server.headers import request_headers
+from fairlead.proxy.wire.endpoints import endpoint_at
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.framing import Observer
 from fairlead.sanitizers.profiles import DialectName
 
 if TYPE_CHECKING:
     from fairlead.proxy.server.body import Body
-    from fairlead.proxy.server.unmasking import Unmasking
     from fairlead.proxy.tracing.spans import RequestTrace
 
 
@@ -34,8 +35,8 @@ class Exchange:
         self.secrets: tuple[str, ...] = ()
         # The body, from when the gate had to read it until the step that sends it takes it.
         self.early_body: Body | None = None
-        # Set if the request went through masking.
-        self.unmasking: Unmasking | None = None
+        # These see the events of an accepted reply, in this order.
+        self.observers: list[Observer] = []
         # Whether the record gets the SHA-256 of the body.
         self.hashes_bodies = False
         # None unless traces are exported.
@@ -63,12 +64,12 @@ class Exchange:
         """The API that the client speaks, by the path or failing that by the headers."""
         if endpoint := endpoint_at(self.path):
             return endpoint.errors
-        headers = self.request.headers
-        if "anthropic-version" in headers or "x-api-key" in headers:
-            return "anthropic"
-        if "x-goog-api-key" in headers or "key" in self.request.query:
+        for name, api in APIS.items():
+            if any(header in self.request.headers for header in api.client_headers):
+                return name
+        if "key" in self.request.query:
             return "gemini"
-        return "bedrock" if "x-amz-date" in headers or "/model/" in self.path else "chat"
+        return "bedrock" if "/model/" in self.path else "chat"
 
     def stamp(self, response: web.StreamResponse) -> None:
         """Note the response's status in the record, and the record's figures in its headers."""

@@ -11,8 +11,6 @@ _STEERING = ("host", "forwarded", "x-forwarded-host", "x-forwarded-prefix", "x-o
 _NOT_FORWARDED = tuple(map(istr, (*_HOP_BY_HOP, *_STEERING, "expect", "content-length")))
 # Alt-Svc would tell the client that the provider's other ports are ours.
 _NOT_RELAYED = tuple(map(istr, (*_HOP_BY_HOP, "alt-svc")))
-# These describe the body as the client sent it.
-OF_THE_BODY = ("content-encoding", "content-md5", "content-digest", "digest", "x-amz-content-sha256")
 # These choose which of a credential's accounts pays.
 OF_THE_ACCOUNT = ("openai-organization", "openai-project", "x-goog-user-project")
 METHOD_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")

@@ -7,30 +7,31 @@ import struct
 from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.http import SERVER_SOFTWARE
 
-from fairlead.proxy.compression import Undecodable
+from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.sender import provider_request_id
-from fairlead.proxy.records.usage import UsageReader
-from fairlead.proxy.server.concealing import Mask, MaskedBody
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.headers import reply_headers
 from fairlead.proxy.server.reply import BROKEN, Reply
+from fairlead.proxy.wire.concealing import Concealer
+from fairlead.proxy.wire.observers import ErrorObserver, UsageObserver, is_billed
+from fairlead.proxy.wire.stream import UNREADABLE, ReplyStream
+from fairlead.sanitizers.framing import Observer
 
 _UNTYPED = web.ResponseKey("untyped", bool)
 
 
 async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
     source, record = reply.response, exchange.record
-    headers = reply_headers(source.headers)
-    reason, masked = source.reason, None
-    if exchange.secrets and (mask := Mask(exchange.secrets)):
-        headers, reason = mask.over_headers(headers), reason and mask.over_text(reason)
-        masked = MaskedBody(mask, headers)
-    if source.status >= 300:
-        exchange.unmasking = None
-    elif exchange.unmasking:
-        exchange.unmasking.begin(headers)
+    headers, reason = reply_headers(source.headers), source.reason
+    concealer = Concealer(exchange.secrets) or None
+    if concealer:
+        headers, reason = concealer.over_headers(headers), reason and concealer.over_text(reason)
+    usage, errors = UsageObserver(), ErrorObserver()
+    observers: list[Observer] = []
+    if source.status < 300:
+        observers = [usage, errors, *exchange.observers] if is_billed(record) else exchange.observers
+    stream = ReplyStream(headers, observers, concealer)
     record.provider_request_id = provider_request_id(headers)
-    usage = UsageReader(headers.get("content-type", ""), headers.get("content-encoding", ""))
     response = web.StreamResponse(status=source.status, reason=reason, headers=headers)
     response[_UNTYPED] = hdrs.CONTENT_TYPE not in headers
     exchange.stamp(response)
@@ -38,57 +39,45 @@ async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
         exchange.response = response
         record.first_byte_ms = exchange.elapsed_ms
         await response.prepare(exchange.request)
-        await _pump(exchange, reply, response, usage, masked)
+        if fault := await _pump(record, reply, stream, response):
+            record.outcome = "upstream_broke"
+            record.notes.append(fault)
+            break_off(exchange.request)
     except ConnectionError:
         record.outcome = "client_left"
     finally:
         reply.close()
-        if exchange.unmasking:
-            exchange.unmasking.close()
-        if source.status < 300:
-            usage.complete(record)
+        record.usage, record.stream_error = usage.usage(), errors.code
+        record.model = record.model or usage.model()
+        for observer in observers:
+            record.notes += observer.notes()
     return response
 
 
 async def _pump(
-    exchange: Exchange,
-    reply: Reply,
-    response: web.StreamResponse,
-    usage: UsageReader,
-    masked: MaskedBody | None,
-) -> None:
-    read, record, sent = reply.read, exchange.record, 0
-    unmasking = exchange.unmasking
-
-    def broke(note: str) -> None:
-        record.outcome = "upstream_broke"
-        record.notes.append(note)
-        break_off(exchange.request)
-
+    record: RequestRecord, reply: Reply, stream: ReplyStream, response: web.StreamResponse
+) -> str | None:
+    """Relays the body. Returns the note for the record if it could not be relayed to its end."""
     chunk, reply.held = reply.held, b""
     try:
         while True:
-            pieces = masked.feed(chunk) if masked else (chunk,)
-            for piece in unmasking.feed(pieces) if unmasking else pieces:
+            for piece in stream.feed(chunk):
                 if piece:
-                    sent += len(piece)
-                    usage.feed(piece)
+                    record.bytes_out += len(piece)
                     await response.write(piece)
             try:
-                if not (chunk := await read()):
-                    break
+                chunk = await reply.read()
             except BROKEN as error:
-                return broke("upstream_silent" if isinstance(error, TimeoutError) else "upstream_cut")
-        rest = masked.end() if masked else b""
-        rest = unmasking.end(rest) if unmasking else rest
-        sent += len(rest)
-        usage.feed(rest)
-    except Undecodable:
+                return "upstream_silent" if isinstance(error, TimeoutError) else "upstream_cut"
+            if not chunk:
+                break
+        rest = stream.end()
+    except UNREADABLE:
         # What cannot be searched for the route's credential, or for placeholders, is not passed on.
-        return broke("upstream_undecodable")
-    finally:
-        record.bytes_out = sent
-    return await response.write_eof(rest)
+        return "upstream_undecodable"
+    record.bytes_out += len(rest)
+    await response.write_eof(rest)
+    return None
 
 
 async def drop_default_headers(_: web.Request, response: web.StreamResponse) -> None:

@@ -7,7 +7,9 @@ import time
 import aiohttp
 
 from fairlead.proxy.compression import PIECE, Decompressor, Undecodable, decompress_start
-from fairlead.proxy.server.opening import Opening, opening_of
+from fairlead.proxy.wire.observers import Opening
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.framing import AWS_STREAM, Unframed
 from fairlead.sanitizers.profiles import DialectName
 
 _ERROR_SECONDS = 10
@@ -49,12 +51,16 @@ class Reply:
         if self.response.status >= 400:
             await self.hold_error()
             return decompress_start(self.held, encoding)
-        if opening := opening_of(dialect, headers.get("content-type", "")):
-            with contextlib.suppress(Undecodable, *BROKEN):
-                async with asyncio.timeout(hold_seconds):
-                    await self._read_opening(opening, Decompressor(encoding))
-            return opening.error
-        return None
+        content_type, prelude = headers.get("content-type", ""), APIS[dialect].prelude
+        # Codex's backend has been seen to stream without naming a type.
+        is_stream = content_type.startswith("text/event-stream") or not content_type
+        if not (content_type.startswith(AWS_STREAM) or (is_stream and prelude is not None)):
+            return None
+        opening = Opening(prelude or (), content_type)
+        with contextlib.suppress(Undecodable, Unframed, *BROKEN):
+            async with asyncio.timeout(hold_seconds):
+                await self._read_opening(opening, Decompressor(encoding))
+        return opening.error
 
     async def hold_error(self) -> None:
         with contextlib.suppress(*BROKEN):
@@ -74,6 +80,7 @@ class Reply:
             for piece in decompressor.feed(chunk):
                 if opening.feed(piece) or (size := size + len(piece)) > PIECE:
                     return
+        opening.finish()
 
     async def _hold_more(self) -> bytes:
         chunk = await self.read() if len(self.held) < PIECE else b""

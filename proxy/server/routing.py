@@ -7,26 +7,19 @@ from urllib.parse import unquote
 
 from fairlead.proxy.config.errors import did_you_mean
 from fairlead.proxy.config.routes import Route, Routes
-from fairlead.proxy.server.endpoints import (
-    ANTHROPIC,
-    CHATGPT,
-    CODE_ASSIST,
-    GEMINI,
-    OPENAI,
-    Endpoint,
-    endpoint_at,
-)
 from fairlead.proxy.server.versions import is_resource, joined, undoubled, versioned
 from fairlead.proxy.wire.credentials import issuers
+from fairlead.proxy.wire.endpoints import Endpoint, endpoint_at
 from fairlead.proxy.wire.errors import Rejection
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.anthropic import ANTHROPIC
+from fairlead.sanitizers.apis.chat import OPENAI
+from fairlead.sanitizers.apis.gemini import CODE_ASSIST, GEMINI
+from fairlead.sanitizers.apis.responses import CHATGPT
 
 _ISSUER_AT = {ANTHROPIC: "Anthropic", OPENAI: "OpenAI", CHATGPT: "OpenAI", GEMINI: "Google"}
 _HOME_OF = {"Anthropic": ANTHROPIC, "OpenAI": OPENAI, "Google": GEMINI}
-_TELLING_HEADERS = (
-    *((name, ANTHROPIC) for name in ("anthropic-version", "anthropic-beta", "x-api-key")),
-    *((name, GEMINI) for name in ("x-goog-api-key", "x-goog-api-client")),
-    *((name, OPENAI) for name in ("openai-organization", "openai-project", "openai-beta")),
-)
+_HOME_OF_API = {"anthropic": ANTHROPIC, "gemini": GEMINI, "chat": OPENAI}
 # A segment that some server would read as "." or "..", or a character that ends a path early.
 _CLIMBS = re.compile(r"[/\\]\.\.?\s*([/\\;?#]|$)|[\x00-\x1f]")
 _ADVICE = "Start Fairlead with --upstream URL, or add a route to its config."
@@ -107,7 +100,11 @@ def _default_url(endpoint: Endpoint | None, path: str, query: str, headers: Mapp
 def _origin_shown_by(headers: Mapping[str, str], query: str) -> str | None:
     if "chatgpt-account-id" in headers:
         return OPENAI
-    shown = {origin for name, origin in _TELLING_HEADERS if name in headers}
+    shown = {
+        home
+        for api, home in _HOME_OF_API.items()
+        if any(name in headers for name in APIS[api].client_headers)
+    }
     if not shown:
         shown = {_HOME_OF.get(issuer, "") for issuer in issuers(headers, query)}
     if not shown and headers.get("user-agent", "").startswith(("OpenAI/", "AsyncOpenAI/")):

@@ -10,16 +10,16 @@ from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.masking.withholding import Unscanned, Withholder
 from fairlead.proxy.records.record import SECRETS_NOT_MASKED
 from fairlead.proxy.server.body import Body
-from fairlead.proxy.server.endpoints import Endpoint
 from fairlead.proxy.server.exchange import Exchange
-from fairlead.proxy.server.headers import OF_THE_BODY
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.services import Services
-from fairlead.proxy.server.unmasking import Unmasking
 from fairlead.proxy.wire.credentials import is_aws_signed
+from fairlead.proxy.wire.endpoints import Endpoint
 from fairlead.proxy.wire.errors import Rejection
+from fairlead.proxy.wire.stream import OF_THE_BODY
 from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.masking.placeholders import PREFIX, key_for
+from fairlead.sanitizers.masking.restoring import Restorer
 
 
 async def mask_secrets(
@@ -46,10 +46,10 @@ async def mask_secrets(
         record.notes += [SECRETS_NOT_MASKED] if masking.edits else []
         # Recall reads the store, so the model may have been given placeholders after all.
         if masking.secrets and PREFIX.encode() in body.plain:
-            exchange.unmasking = Unmasking(masking.secrets, record)
+            exchange.observers.append(Restorer(masking.secrets))
         return body, masking.withholder(body.plain, is_applied=False)
     if endpoint:
-        exchange.unmasking = Unmasking(masking.secrets, record)
+        exchange.observers.append(Restorer(masking.secrets))
     if not masking.edits:
         return body, None
     for name in OF_THE_BODY:

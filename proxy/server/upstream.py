@@ -14,13 +14,14 @@ from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.record import Attempt
 from fairlead.proxy.server.digests import hashed_on_its_way
 from fairlead.proxy.server.exchange import Exchange
-from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_ACCOUNT, OF_THE_BODY, spelt_alike
+from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_ACCOUNT, spelt_alike
 from fairlead.proxy.server.network import CONNECT_SECONDS, OutboundProxies, trusted_authorities, unreachable
 from fairlead.proxy.server.pool import HUNG_UP, Pool
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.wire.credentials import is_aws_signed, key_header, remove_keys
 from fairlead.proxy.wire.errors import Rejection
+from fairlead.proxy.wire.stream import OF_THE_BODY
 
 HEADER_BYTES = 1 << 16
 _WRITE_BYTES = 1 << 19

@@ -6,7 +6,8 @@ A path is corrected only where the right one is known, since some servers have n
 
 import re
 
-from fairlead.proxy.server.endpoints import CHATGPT, GEMINI
+from fairlead.sanitizers.apis.gemini import GEMINI
+from fairlead.sanitizers.apis.responses import CHATGPT
 
 _VERSION = r"/v\d+(?:alpha|beta)?\d*"
 _LAST_VERSION = re.compile(rf"{_VERSION}$")

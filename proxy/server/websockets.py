@@ -8,7 +8,6 @@ from aiohttp import WSCloseCode, WSMsgType, web
 from multidict import CIMultiDict
 
 from fairlead.proxy.records.record import Attempt, RequestRecord
-from fairlead.proxy.server.concealing import Mask
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.headers import reply_headers
 from fairlead.proxy.server.network import unreachable
@@ -16,6 +15,7 @@ from fairlead.proxy.server.relay import break_off, relay
 from fairlead.proxy.server.reply import BROKEN, Reply
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.services import Services
+from fairlead.proxy.wire.concealing import Concealer
 from fairlead.proxy.wire.errors import Rejection
 
 Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
@@ -76,7 +76,7 @@ async def relay_websocket(services: Services, exchange: Exchange, to: Destinatio
             client = web.WebSocketResponse(
                 protocols=chosen, autoping=False, autoclose=False, compress=False, max_msg_size=limit
             )
-            client.headers.extend(_less_handshake(Mask(exchange.secrets).over_headers(answered)))
+            client.headers.extend(_less_handshake(Concealer(exchange.secrets).over_headers(answered)))
             exchange.stamp(client)
             exchange.response = client
             await client.prepare(exchange.request)
@@ -90,14 +90,14 @@ def _less_handshake(headers: CIMultiDict[str]) -> CIMultiDict[str]:
 
 async def _couple(exchange: Exchange, client: Socket, provider: Socket) -> None:
     """Runs until either side ends, and ends the other in the same way."""
-    mask = Mask(exchange.secrets)
-    up = asyncio.create_task(_pump(exchange.record, "bytes_in", client, provider, Mask(())))
-    down = asyncio.create_task(_pump(exchange.record, "bytes_out", provider, client, mask))
+    concealer = Concealer(exchange.secrets)
+    up = asyncio.create_task(_pump(exchange.record, "bytes_in", client, provider, Concealer(())))
+    down = asyncio.create_task(_pump(exchange.record, "bytes_out", provider, client, concealer))
     try:
         done, _ = await asyncio.wait((up, down), return_when=asyncio.FIRST_COMPLETED)
         ended, other = (down, client) if down in done else (up, provider)
         if goodbye := ended.result():
-            reason = mask.over((goodbye.extra or "").encode())
+            reason = concealer.over((goodbye.extra or "").encode())
             for side in (other, client, provider):
                 await side.close(code=goodbye.data or WSCloseCode.OK, message=reason)
         elif ended is down:
@@ -111,7 +111,7 @@ async def _couple(exchange: Exchange, client: Socket, provider: Socket) -> None:
 
 
 async def _pump(
-    record: RequestRecord, counter: str, source: Socket, sink: Socket, mask: Mask
+    record: RequestRecord, counter: str, source: Socket, sink: Socket, concealer: Concealer
 ) -> aiohttp.WSMessage | None:
     """Returns the source's closing message, or None if it went without one."""
     while (message := await source.receive()).type in _RELAYED:
@@ -119,5 +119,5 @@ async def _pump(
         setattr(record, counter, getattr(record, counter) + len(data))
         # If the sink is gone, the pump that reads from it says how.
         with contextlib.suppress(ConnectionError):
-            await sink.send_frame(mask.over(data), message.type)
+            await sink.send_frame(concealer.over(data), message.type)
     return message if message.type is WSMsgType.CLOSE else None

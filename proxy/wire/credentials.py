@@ -6,9 +6,11 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.profiles import DialectName, Provider
 
-KEY_HEADERS = ("authorization", "x-api-key", "x-goog-api-key", "api-key")
+# The first that a request has names its caller.
+KEY_HEADERS = ("x-api-key", "api-key", "x-goog-api-key", "authorization")
 KEY_PARAMETERS = ("key", "access_token", "api-key")
 _AWS_HEADERS = ("x-amz-date", "x-amz-security-token", "x-amz-content-sha256")
 
@@ -44,6 +46,18 @@ def presented_keys(headers: Mapping[str, str], query: str) -> Iterator[str]:
             yield unquote(value)
 
 
+def caller_credential(headers: Mapping[str, str], query: str) -> str:
+    """Returns what identifies the caller, or "" if the request has no credential."""
+    key = next(presented_keys(headers, query), "")
+    if key != headers.get("authorization"):
+        return key
+    scheme, _, value = key.partition(" ")
+    if is_aws_signed(headers):
+        # The signature differs for each request. The access key's id does not.
+        return value.partition("Credential=")[2].partition("/")[0] or value
+    return value.strip() or scheme
+
+
 def issuers(headers: Mapping[str, str], query: str) -> set[str]:
     """Who plainly issued the credentials in a request."""
     found = (_ISSUER.match(key) for key in presented_keys(headers, query))
@@ -66,12 +80,12 @@ def remove_keys(headers: CIMultiDict[str], query: str) -> str:
 
 def key_header(key: str, provider: Provider | None, api: DialectName) -> tuple[str, str]:
     """The header in which this provider's API takes a key."""
-    if key.startswith(("sk-ant-oat", "ya29.")):  # OAuth tokens
-        return "authorization", f"Bearer {key}"
-    if provider == "anthropic" or (api == "anthropic" and provider != "vertex"):
-        return "x-api-key", key
-    if provider == "azure":
-        return "api-key", key
-    if api == "gemini":
-        return "x-goog-api-key", key
-    return "authorization", f"Bearer {key}"
+    is_oauth_token = key.startswith(("sk-ant-oat", "ya29."))
+    header = APIS[api].key_header
+    if is_oauth_token or (api, provider) == ("anthropic", "vertex"):
+        header = "authorization"
+    elif provider == "anthropic":
+        header = APIS["anthropic"].key_header
+    elif provider == "azure" and api != "anthropic":
+        header = "api-key"
+    return header, f"Bearer {key}" if header == "authorization" else key

@@ -2,15 +2,14 @@
 
 import re
 from collections.abc import Mapping
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
-from fairlead.sanitizers.jsonio import Object, decode, encode
-from fairlead.sanitizers.masking.deltas import Channel, Delta, End, is_hollow, steps_of
+from fairlead.sanitizers.apis import APIS, deltas_in
+from fairlead.sanitizers.apis.api import Channel, Delta, End
+from fairlead.sanitizers.framing import Event, Observer
+from fairlead.sanitizers.jsonio import Object, encode
 from fairlead.sanitizers.masking.placeholders import OPENING, PLACEHOLDER, PREFIX, unfinished_from
 from fairlead.sanitizers.masking.texts import Document, Edit, edited, escaped
-
-# What carried an event: all that is needed to send another like it.
-Envelope = TypeVar("Envelope")
 
 _PREFIX = PREFIX.encode()
 # The prefix, or a string that ends with some of it.
@@ -18,12 +17,23 @@ _may_matter = re.compile(f'{OPENING}(?:"|(?<={PREFIX}))'.encode()).search
 _MOST_UNKNOWN = 20
 
 
-class Restorer:
-    """Restores one reply, from its own request's secrets. Reasoning, ids and media stay as they are."""
+class _Held(NamedTuple):
+    text: str
+    delta: Delta
+    event: Event
+
+
+class Restorer(Observer):
+    """Restores one reply, from its own request's secrets. Reasoning, ids and media stay as they are.
+
+    It holds back the end of a delta while that could be the start of a placeholder, and nothing else. What
+    is held goes out with its text's next delta or, if the text ends there, in an event of its own.
+    """
 
     def __init__(self, secrets: Mapping[bytes, bytes]) -> None:
         """`secrets` are by placeholder."""
-        self._secrets = secrets
+        self._secrets, self.edits = secrets, bool(secrets)
+        self._held: dict[Channel, _Held] = {}
         # The first few placeholders that stand for no secret of the request. They were passed on.
         self.unknown: set[str] = set()
 
@@ -49,59 +59,43 @@ class Restorer:
                 self.unknown.add(found[0].decode())
         return edits
 
+    def wants(self, data: bytes) -> bool:
+        return bool(self._held or _may_matter(data))
 
-class _Held(NamedTuple, Generic[Envelope]):
-    text: str
-    delta: Delta
-    envelope: Envelope
-
-
-class EventRestorer(Generic[Envelope]):
-    """Holds back the end of a delta while it could be the start of a placeholder, and nothing else.
-
-    What is held goes out with its text's next delta or, if the text ends there, in an event of its own.
-    """
-
-    def __init__(self, restorer: Restorer) -> None:
-        self._restorer = restorer
-        self._held: dict[Channel, _Held[Envelope]] = {}
-
-    def ignores(self, data: bytes) -> bool:
-        """Whether any events in these bytes can pass as they are. Nearly all can."""
-        return not self._held and not _may_matter(data)
-
-    def restore(self, payload: bytes, envelope: Envelope) -> list[tuple[bytes, Envelope]]:
-        """The events to send for this one. If nothing in it changes, its payload is the very same object."""
-        if self.ignores(payload):
-            return [(payload, envelope)]
-        try:
-            event = decode(payload)
-        except (ValueError, RecursionError):
-            event = None
-        if not isinstance(event, dict):  # Such as [DONE].
-            return [*self.release(), (self._restorer.in_json(payload), envelope)]
-        before, is_changed = self._follow(event, envelope)
-        if is_changed and is_hollow(event):
+    def see(self, event: Event) -> list[Event]:
+        if not event.data or not self.wants(event.data):
+            return [event]
+        payload = None if event.is_whole else event.decoded()
+        if payload is None:  # Such as [DONE].
+            return [*self.end(), event.with_data(self.in_json(event.data))]
+        before, is_changed = self._follow(payload, event)
+        if is_changed and any(api.is_hollow(payload) for api in APIS.values()):
             return before
-        return [*before, (self._restorer.in_json(encode(event) if is_changed else payload), envelope)]
+        return [*before, event.with_data(self.in_json(encode(payload) if is_changed else event.data))]
 
-    def release(self, end: End | None = None) -> list[tuple[bytes, Envelope]]:
-        """Events for what is held of the texts that end here. By default all do."""
-        ended = [self._held.pop(channel) for channel in list(self._held) if not end or end.covers(channel)]
-        return [(encode(held.delta.alone(held.text)), held.envelope) for held in ended]
+    def end(self) -> list[Event]:
+        return self._release(End())
 
-    def _follow(self, event: Object, envelope: Envelope) -> tuple[list[tuple[bytes, Envelope]], bool]:
-        """Edits the event's deltas. Returns the events that go before it, and whether it has changed."""
-        before, is_changed, steps = [], False, list(steps_of(event))
+    def notes(self) -> list[str]:
+        return [f"unknown_placeholder: {name}" for name in sorted(self.unknown)]
+
+    def _release(self, end: End) -> list[Event]:
+        """Returns events for what is held of the texts that end here."""
+        ended = [self._held.pop(channel) for channel in list(self._held) if end.covers(channel)]
+        return [held.event.with_data(encode(held.delta.alone(held.text))) for held in ended]
+
+    def _follow(self, payload: Object, event: Event) -> tuple[list[Event], bool]:
+        """Edits the payload's deltas. Returns the events that go before it, and whether it has changed."""
+        before, is_changed, steps = [], False, list(deltas_in(payload))
         for index, step in enumerate(steps):
             if isinstance(step, End):
-                before += self.release(step)
+                before += self._release(step)
                 continue
             given, held = step.holder[step.key], self._held.pop(step.channel, None)
             text = held.text + given if held else given
             is_last = any(isinstance(later, End) and later.covers(step.channel) for later in steps[index:])
             if not is_last and (cut := unfinished_from(text)) < len(text):
-                text, self._held[step.channel] = text[:cut], _Held(text[cut:], step, envelope)
-            step.holder[step.key] = text = self._restorer.in_text(text, step.is_json)
+                text, self._held[step.channel] = text[:cut], _Held(text[cut:], step, event)
+            step.holder[step.key] = text = self.in_text(text, step.is_json)
             is_changed |= text != given
         return before, is_changed

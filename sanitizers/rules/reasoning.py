@@ -8,7 +8,7 @@ from bisect import bisect
 from collections.abc import Callable
 from itertools import groupby
 
-from fairlead.sanitizers.formats.gemini import SIGNATURE_KEYS
+from fairlead.sanitizers.apis.gemini.dialect import SIGNATURE_KEYS
 from fairlead.sanitizers.jsonio import object_at, text_at, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.facts import Has

@@ -4,8 +4,7 @@ import re
 from itertools import groupby
 from typing import NamedTuple
 
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.profiles import SOMETIMES_ACCEPTED
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.rules import RULES, SURROGATE_RULE
 from fairlead.sanitizers.rules.rule import Rule
 
@@ -32,7 +31,7 @@ class RuleEntry(NamedTuple):
 
 def entries() -> list[RuleEntry]:
     return sorted(
-        RuleEntry(rule.name, _when(rule), rule.dialects or tuple(DIALECTS), rule.summary, rule.errors)
+        RuleEntry(rule.name, _when(rule), rule.dialects or tuple(APIS), rule.summary, rule.errors)
         for rule in (SURROGATE_RULE, *RULES)
     )
 
@@ -62,7 +61,7 @@ def _when(rule: Rule) -> str:
         return "on refusal"
     if rule.precaution:
         return "unasked at every host"
-    asked = [dialect for dialect, names in SOMETIMES_ACCEPTED.items() if rule.name in names]
+    asked = [name for name, api in sorted(APIS.items()) if rule.name in api.sometimes_accepted]
     return "unasked at the API's own providers" + (
         f", but on refusal for {' and '.join(asked)}" if asked else ""
     )
@@ -73,6 +72,6 @@ def markdown() -> str:
     for when, group in groupby(sorted(entries(), key=lambda entry: entry.when), lambda entry: entry.when):
         lines.append(f"## Run {when}\n")
         for entry in group:
-            apis = "" if len(entry.dialects) == len(DIALECTS) else f" ({', '.join(entry.dialects)})"
+            apis = "" if len(entry.dialects) == len(APIS) else f" ({', '.join(entry.dialects)})"
             lines.append(f"### {entry.name}\n\n{entry.summary}{apis}\n")
     return "\n".join(lines)

@@ -14,7 +14,7 @@ from functools import reduce
 from operator import or_
 from typing import Any, Literal, NamedTuple, Protocol, TypeVar
 
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Json, encode
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.model import notes

@@ -2,7 +2,7 @@
 
 import re
 
-from fairlead.sanitizers.formats.gemini import SIGNATURE_KEYS
+from fairlead.sanitizers.apis.gemini.dialect import SIGNATURE_KEYS
 from fairlead.sanitizers.jsonio import Json, text_at
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.arguments import parse_object

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from fairlead.proxy import repair
 from fairlead.proxy.engine.plan import Plan
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 from tests.histories.long import prose, turns
 from tests.running import run
 from tests.standin import check, media

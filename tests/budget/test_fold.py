@@ -4,7 +4,7 @@ import json
 
 from fairlead.proxy import repair
 from fairlead.proxy.engine.plan import Plan
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 from tests.histories.long import prose, step, turns
 from tests.running import run
 from tests.standin import Quirks, check, seals

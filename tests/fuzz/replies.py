@@ -1,22 +1,25 @@
 """Targets for what providers send: streams' openings, usage figures and refusals."""
 
 import asyncio
+import contextlib
 import json
 import random
 from functools import cache
 
 from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.records.usage import UsageReader
 from fairlead.proxy.recovery.quoting import loggable
 from fairlead.proxy.recovery.refusal import Refusal
-from fairlead.proxy.server.opening import opening_of
+from fairlead.proxy.wire.observers import Opening
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.framing import Unframed
 from fairlead.sanitizers.rules import RULES
 from tests import standin
 from tests.fuzz.choices import Choices
 from tests.fuzz.files import cut
 from tests.histories.faults import ForeignAuthor
 from tests.histories.long import turns
+from tests.proxy.records.test_usage import observed
 from tests.proxy.recovery.carrying import carry, target_of
 from tests.sanitizers.rules.cases import CASES
 from tests.standin import media, wordings
@@ -34,21 +37,18 @@ def opening(data):
     choices, stream = Choices(data[:2]), data[2:]
     content_type, step = choices.pick(TYPES[:2]), choices.below(256) + 1
     for chunks in ([stream], cut(stream, step)):
-        reader = opening_of("responses", content_type)
-        settled = any(reader.feed(chunk) for chunk in chunks)
-        assert reader.error is None or (settled and isinstance(reader.error, bytes))
+        reader = Opening(APIS["responses"].prelude, content_type)
+        with contextlib.suppress(Unframed):
+            settled = any(reader.feed(chunk) for chunk in chunks)
+            assert reader.error is None or (settled and isinstance(reader.error, bytes))
 
 
 def usage(data):
     choices, reply = Choices(data[:2]), data[2:]
     content_type, step = choices.pick(TYPES), choices.below(256) + 1
-    results = []
-    for chunks in ([reply], cut(reply, step)):
-        reader = UsageReader(content_type)
-        for chunk in chunks:
-            reader.feed(chunk)
-        results.append(reader.result())
-    assert results[0] == results[1]
+    results = [observed(chunks, content_type)[0] for chunks in ([reply], cut(reply, step))]
+    # A broken AWS frame ends the watching, together with the whole frames in its chunk.
+    assert results[0] == results[1] or content_type == TYPES[1]
 
 
 def streams():

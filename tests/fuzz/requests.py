@@ -12,7 +12,7 @@ from fairlead.proxy.engine import splitting as split
 from fairlead.proxy.engine.lru import Lru
 from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.engine.workspace import Workspace
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.rules import RULES
 from tests.fuzz.choices import Choices
 from tests.histories.faults import ForeignAuthor

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 
 from fairlead.proxy.engine.plan import Plan
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.rules import RULES
 from tests.limits import runs
 from tests.running import run

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 from fairlead.proxy import Result
 from fairlead.proxy.engine.plan import Plan
+from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.model.parts import Part
-from fairlead.sanitizers.profiles import profile_for
 from tests.running import run
 from tests.standin import check
 

@@ -9,9 +9,11 @@ from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import Routes
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.runtime.process import bind
-from fairlead.proxy.server.endpoints import ANTHROPIC, GEMINI, OPENAI
 from fairlead.proxy.server.network import unreachable
 from fairlead.proxy.server.upstream import Upstream
+from fairlead.sanitizers.apis.anthropic import ANTHROPIC
+from fairlead.sanitizers.apis.chat import OPENAI
+from fairlead.sanitizers.apis.gemini import GEMINI
 
 _PATIENCE = aiohttp.ClientTimeout(total=8)
 

@@ -12,7 +12,7 @@ from fairlead.proxy.audit.bodies.alignment import differences
 from fairlead.proxy.audit.bodies.layouts import Hunk, Patch, Stretch, Whole
 from fairlead.proxy.audit.bodies.outline import Outline, Path, blank_outline, outline_of
 from fairlead.proxy.engine.outcome import Originals
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import encode
 from fairlead.sanitizers.model.changes import Change, Span
 

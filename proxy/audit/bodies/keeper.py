@@ -10,7 +10,7 @@ from fairlead.proxy.audit.entries import Entry, storable
 from fairlead.proxy.engine.outcome import Originals
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.record import RequestRecord, SentBody
-from fairlead.sanitizers.formats import DIALECTS
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.profiles import DialectName
 
@@ -86,7 +86,7 @@ class BodyKeeper:
         keeps_whole: bool,
     ) -> tuple[SentBody, Entry]:
         before: Stored = self._novelty.recall("bodies", record) or Stored(record.time)
-        found = Comparison(sent, DIALECTS[dialect], before)
+        found = Comparison(sent, APIS[dialect].dialect, before)
         patch = None if received is None else found.patch(received, changes, located)
         whole = found.whole_body() if keeps_whole else None
         self._novelty.remember("bodies", record, found.after, found.after.weight)

@@ -14,7 +14,7 @@ import msgspec
 import xxhash
 
 from fairlead.proxy.engine.outcome import Originals
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import end_of_value
 from fairlead.sanitizers.surrogates import mend_surrogates
 

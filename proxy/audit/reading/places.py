@@ -9,10 +9,10 @@ from typing import NamedTuple
 from fairlead.proxy.audit.bodies.layouts import Hunk
 from fairlead.proxy.audit.entries import Record
 from fairlead.proxy.audit.reading.sent import Differences
-from fairlead.sanitizers.formats import DIALECTS
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.masking.placeholders import RULE as SECRET
 
-_HISTORY_KEYS = frozenset(dialect.history_key for dialect in DIALECTS.values())
+_HISTORY_KEYS = frozenset(api.dialect.history_key for api in APIS.values())
 _IN_PLACE = frozenset({"repaired", "cleared", "trimmed"})
 _DROP = "drop-turns"
 

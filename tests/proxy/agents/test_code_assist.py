@@ -6,7 +6,7 @@ import urllib.request
 import pytest
 
 from fairlead.proxy.config.routes import provider_at
-from fairlead.proxy.server.endpoints import CODE_ASSIST
+from fairlead.sanitizers.apis.gemini import CODE_ASSIST
 
 
 def post(proxy, parts, model="gemini-3.8-flash"):

@@ -23,7 +23,8 @@ from fairlead.proxy.audit.reading.stats import stats
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.retention import tidy
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.records.record import Attempt, Usage
+from fairlead.proxy.records.record import Attempt
+from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.jsonio import decode
 from tests.proxy.audit.support import change, record
 

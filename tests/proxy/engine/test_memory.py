@@ -20,7 +20,7 @@ from fairlead.proxy.engine.lru import Lru
 from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.engine.workspace import OverAllowance
 from fairlead.proxy.lessons.book import LIFETIME_SECONDS, Lesson, LessonBook, Scope
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 from tests.histories.long import prose, turns
 from tests.properties.promises import for_any
 from tests.properties.test_budgets import budgets, bulky

@@ -19,7 +19,7 @@ from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.library import result_of
 from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.plan import Plan
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 from tests.histories.long import step, turns
 from tests.proxy.audit.support import eventually
 from tests.proxy.media.test_workers import SLOW

@@ -8,7 +8,7 @@ import pytest
 from fairlead.proxy import UnreadableRequest, repair
 from fairlead.proxy.engine.library import default_engine
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.formats import reader
+from fairlead.sanitizers.apis import reader
 from tests.running import messages_of
 from tests.sanitizers.support import marked, mend
 from tests.standin import media

@@ -14,7 +14,8 @@ from aiohttp import web
 from botocore.eventstream import EventStreamBuffer
 from multidict import CIMultiDict
 
-from fairlead.proxy.server.concealing import Mask, MaskedBody
+from fairlead.proxy.wire.concealing import Concealer
+from fairlead.proxy.wire.stream import ReplyStream
 from tests.proxy.gateway.support import HELD_KEY, HELLO, answers, ask
 
 MASK = "*" * len(HELD_KEY)
@@ -127,7 +128,7 @@ async def test_a_credential_on_a_websocket_is_masked(quoting, keys):
 
 
 def through(secret, chunks, content_type="text/event-stream"):
-    body = MaskedBody(Mask([secret]), CIMultiDict({"content-type": content_type}))
+    body = ReplyStream(CIMultiDict({"content-type": content_type}), [], Concealer([secret]))
     return [b"".join(body.feed(chunk)) for chunk in chunks] + [body.end()]
 
 

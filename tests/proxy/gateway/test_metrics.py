@@ -1,6 +1,7 @@
 from fairlead.budget.report import LadderReport
 from fairlead.proxy.gateway.metrics import MAX_SERIES, Metrics
-from fairlead.proxy.records.record import Attempt, RequestRecord, Usage
+from fairlead.proxy.records.record import Attempt, RequestRecord
+from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import Original
 from tests.proxy.gateway.support import samples, total
 

@@ -7,7 +7,7 @@ import random
 import pytest
 from botocore.eventstream import EventStreamBuffer
 
-from fairlead.proxy.masking.framing import RestoredBody, Unframed
+from fairlead.sanitizers.framing import Framer, Unframed
 from fairlead.sanitizers.masking.restoring import Restorer
 from tests.made_up import MadeUp, private_key
 from tests.proxy.masking.support import ENV, PASSWORD, TOKEN, masked, placeholders, reading_env
@@ -34,7 +34,7 @@ def answer(reply):
 
 def restoring(content_type="text/event-stream"):
     restorer = Restorer({name.encode(): value.encode() for name, value in NAMES.items()})
-    return RestoredBody(restorer, content_type), restorer
+    return Framer(content_type, [restorer]), restorer
 
 
 def plain(text):

@@ -13,9 +13,10 @@ import pytest
 
 from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.plan import Plan
+from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.media import refusals
 from fairlead.sanitizers.media.jobs import ImageLimits
-from fairlead.sanitizers.profiles import WEB_IMAGES, profile_for
+from fairlead.sanitizers.profiles import WEB_IMAGES
 from tests.running import run
 from tests.sanitizers.media.samples import MIMES, blank_png, encode, flag, noise, pdf, svg
 from tests.standin.wire import WIRES

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from fairlead.proxy.records.sender import note_client
-from fairlead.proxy.records.usage import UsageReader
 from tests.proxy.audit.support import record
+from tests.proxy.records.test_usage import observed
+from tests.proxy.server.samples import aws_frame
 
 SSE, AWS = "text/event-stream", "application/vnd.amazon.eventstream"
 ERROR = {"error": {"code": 503, "message": "private words", "status": "UNAVAILABLE"}}
@@ -21,23 +22,25 @@ def events(*payloads):
         (SSE, events({"type": "error", "error": {"type": "overloaded_error"}}), "overloaded_error"),
         (SSE, events({"error": {"message": "private words"}}) + "data: [DONE]\n\n", "error"),
         (SSE, events(FAILED), "server_error"),
-        (SSE, events(FAILED | {"tools": "x" * 50_000}), "response.failed"),
+        (SSE, events(FAILED | {"tools": "x" * 50_000}), "server_error"),
+        (SSE, "event: response.failed\ndata: " + json.dumps(FAILED)[:50], "response.failed"),
         (SSE, events() + json.dumps(ERROR, indent=2), "UNAVAILABLE"),
         ("application/json", f'[{{"text": "Hi"}}\n,\r\n{json.dumps(ERROR, indent=2)}\n]', "UNAVAILABLE"),
-        (AWS, "\x0f:exception-type\x07\x00\x13throttlingException\x0d:content-type", "throttlingException"),
+        (
+            AWS,
+            aws_frame("throttlingException", {"message": "private words"}, exception=True),
+            "throttlingException",
+        ),
         (SSE, events({"text": events(ERROR, FAILED) * 200}), None),
         (SSE, events({"type": "response.completed", "response": {"error": None}}), None),
         (SSE, events({"type": "content_block_start", "content_block": {"type": "error"}}), None),
         ("application/json", json.dumps({"content": [{"input": ERROR}]}, indent=0), None),
     ],
-    ids=range(11),
+    ids=range(12),
 )
 def test_an_error_event_is_found_and_the_models_words_are_none(kind, reply, code):
-    reader, found, data = UsageReader(kind), record(dialect="chat"), reply.encode()
-    for at in range(0, len(data), 1000):
-        reader.feed(data[at : at + 1000])
-    reader.complete(found)
-    assert found.stream_error == code
+    data = reply.encode() if isinstance(reply, str) else reply
+    assert observed([data[at : at + 1000] for at in range(0, len(data), 1000)], kind)[1] == code
 
 
 @pytest.mark.parametrize(

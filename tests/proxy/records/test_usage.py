@@ -9,9 +9,12 @@ import zlib
 import brotli
 import pytest
 from msgspec.structs import replace
+from multidict import CIMultiDict
 
-from fairlead.proxy.records.record import Usage
-from fairlead.proxy.records.usage import UsageReader
+from fairlead.proxy.wire.observers import ErrorObserver, UsageObserver
+from fairlead.proxy.wire.stream import ReplyStream
+from fairlead.sanitizers.apis.api import Usage
+from tests.proxy.server.samples import aws_frame
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -79,15 +82,25 @@ def sse(events):
 
 
 def frames(payloads):
-    """Only the payloads of Bedrock's binary frames matter here."""
-    return b"".join(b"\0\0\1\xff:event-type\x07" + json.dumps(each).encode() + b'\x9c"{' for each in payloads)
+    return b"".join(aws_frame("chunk", payload) for payload in payloads)
+
+
+def observed(chunks, content_type, encoding=""):
+    """The reply's usage, and the code of the error that ended it. Watching changes no byte."""
+    usage, errors = UsageObserver(), ErrorObserver()
+    headers = CIMultiDict({"content-type": content_type, "content-encoding": encoding})
+    stream = ReplyStream(headers, [usage, errors])
+    for chunk in chunks:
+        assert list(stream.feed(chunk)) == [chunk]
+    assert stream.end() == b""
+    return usage.usage(), errors.code
 
 
 def read(data, content_type="text/event-stream", encoding=""):
-    reader, dice, at = UsageReader(content_type, encoding), random.Random(len(data)), 0
+    dice, at, chunks = random.Random(len(data)), 0, []
     while at < len(data):
-        reader.feed(data[at : (at := at + dice.choice([1, 7, 300, 40_000]))])
-    return reader.result()
+        chunks.append(data[at : (at := at + dice.choice([1, 7, 300, 40_000]))])
+    return observed(chunks, content_type, encoding)[0]
 
 
 @pytest.mark.parametrize("dialect", FIGURES)
@@ -98,6 +111,21 @@ def test_every_dialect_gives_the_same_figures(dialect, length):
     assert read(json.dumps(body, indent=1).encode(), "application/json") == expected
     events = [*[{"text": WORDS, "usage": None}] * length, figures]
     assert read(sse(events)) == read(frames(events), "application/vnd.amazon.eventstream") == expected
+
+
+@pytest.mark.parametrize("output_chars", [10, 3_000_000])
+def test_a_large_usage_object_is_read_after_output_of_any_size(output_chars):
+    figures, expected = FIGURES["responses"]
+    items = {f"item_{number}": {"usage": {"input_tokens": 1}} for number in range(2000)}
+    response = {"output": "x" * output_chars, "usage": figures["usage"] | {"attribution": items}}
+    assert read(sse([{"type": "response.completed", "response": response}])) == expected
+    assert read(json.dumps(response).encode(), "application/json") == expected
+
+
+def test_geminis_array_gives_the_figures_of_its_last_element():
+    figures, expected = FIGURES["gemini"]
+    elements = [{"text": WORDS + "\\]}", "usageMetadata": {"promptTokenCount": 1}}] * 20 + [figures]
+    assert read(json.dumps(elements, indent=2).encode(), "application/json") == expected
 
 
 def test_a_stream_that_splits_its_figures_is_put_together():
@@ -119,7 +147,7 @@ def test_a_stream_that_splits_its_figures_is_put_together():
     ],
 )
 def test_compressed_replies_are_read_in_bounded_memory(encoding, compress):
-    data = compress(sse(ANTHROPIC_EVENTS[:1]) + b":" * 30_000_000 + sse(ANTHROPIC_EVENTS[1:]))
+    data = compress(sse(ANTHROPIC_EVENTS[:1]) + b":" * 30_000_000 + b"\n\n" + sse(ANTHROPIC_EVENTS[1:]))
     tracemalloc.start()
     try:
         assert read(data, encoding=encoding) == WRITTEN

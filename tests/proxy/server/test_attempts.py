@@ -7,7 +7,8 @@ import brotli
 import pytest
 
 from fairlead.proxy.compression import zstd
-from fairlead.proxy.server.opening import opening_of
+from fairlead.proxy.wire.observers import Opening
+from fairlead.sanitizers.apis import APIS
 from tests.proxy.server.samples import (
     answer,
     aws_frame,
@@ -177,14 +178,19 @@ async def test_anthropics_stream_is_never_held(start, upstream):
         ("text/event-stream", b'data: {"error": null, "choices": []}\n\n' + CHAT_REFUSED, False),
         ("text/event-stream", b"data: [DONE]\n\n", False),
         ("text/event-stream", b"data: " + b"[" * 3000 + b"\n\n", False),
+        ("text/event-stream", b'data: {"choices": null, "error_message": "too long"}\n\n', True),
+        ("text/event-stream", b'data: {"code": "Invalid", "message": "too long"}\n\n', True),
+        ("text/event-stream", b'data: {"base_resp": {"status_code": 2013}}\n\n', True),
+        ("text/event-stream", b'data: {"choices": [], "base_resp": {"status_code": 0}}\n\n', False),
+        ("text/event-stream", b'data: {"choices": [], "error_message": null}\n\n', False),
         (EVENTSTREAM, AWS_REFUSED, True),
         (EVENTSTREAM, aws_frame("chunk", {"text": ":exception-type"}) + AWS_REFUSED, False),
     ],
-    ids=range(10),
+    ids=range(15),
 )
 @pytest.mark.parametrize("step", [1, 7, 10_000])
 def test_verdict_does_not_depend_on_how_a_stream_is_cut(content_type, data, refused, step):
-    opening = opening_of("responses", content_type)
+    opening = Opening(APIS["responses"].prelude, content_type)
     assert any(opening.feed(data[at : at + step]) for at in range(0, len(data), step))
     assert (opening.error is not None) == refused
     if refused:

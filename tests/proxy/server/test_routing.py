@@ -10,9 +10,12 @@ from yarl import URL
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.policy import Target
-from fairlead.proxy.server.endpoints import ANTHROPIC, CHATGPT, GEMINI, OPENAI
 from fairlead.proxy.server.routing import find_destination
 from fairlead.proxy.wire.errors import Rejection
+from fairlead.sanitizers.apis.anthropic import ANTHROPIC
+from fairlead.sanitizers.apis.chat import OPENAI
+from fairlead.sanitizers.apis.gemini import GEMINI
+from fairlead.sanitizers.apis.responses import CHATGPT
 
 VERTEX = "/v1/projects/p/locations/global/publishers"
 ARN = "arn:aws:bedrock:us-east-1:1:inference-profile/us.anthropic.claude"

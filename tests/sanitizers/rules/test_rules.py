@@ -17,7 +17,7 @@ from PIL import Image
 from fairlead.proxy import UnreadableRequest
 from fairlead.proxy.cli import main
 from fairlead.proxy.engine.plan import Plan
-from fairlead.sanitizers.profiles import profile_for
+from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.rules import RULE_NAMES, RULES, reference
 from tests.running import run
 from tests.sanitizers.rules.cases import CASES

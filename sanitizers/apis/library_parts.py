@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from fairlead.sanitizers.formats.base import ContentReader
+from fairlead.sanitizers.apis.dialect import ContentReader
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text
 from fairlead.sanitizers.media.attachments import attachment
 from fairlead.sanitizers.model.parts import Origin, Part, Text, ToolCall, ToolResult

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
+from fairlead.sanitizers.apis import APIS, library_parts
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.bounds import MAX_PARTS_IN_A_MESSAGE, check_count
-from fairlead.sanitizers.formats import DIALECTS, agents
-from fairlead.sanitizers.formats.base import Dialect
 from fairlead.sanitizers.jsonio import Json, Object, text_at, to_text, without
 from fairlead.sanitizers.model.message import Message, Role
 from fairlead.sanitizers.model.parts import Opaque, Origin, Part, Reasoning, Text, ToolCall, ToolResult
@@ -21,7 +21,7 @@ class Reader:
 
     def __init__(self, dialect: Dialect) -> None:
         self._dialect = dialect
-        self._others = [other for other in DIALECTS.values() if other is not dialect]
+        self._others = [api.dialect for api in APIS.values() if api.dialect is not dialect]
         self.parts_read = 0
 
     def message(self, node: Json, path: str) -> Message:
@@ -59,7 +59,7 @@ class Reader:
         origin = Origin(path, node)
         if part := self._dialect.read_part(node, origin, self.content):
             return part
-        for reader in (*(other.read_part for other in self._others), agents.read_part):
+        for reader in (*(other.read_part for other in self._others), library_parts.read_part):
             if part := reader(node, origin, self.content):
                 return _as_foreign(part)
         return Opaque(origin=origin, node=node)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import replace
 
-from fairlead.sanitizers.formats.base import ContentReader, Dialect, own_node
+from fairlead.sanitizers.apis.dialect import ContentReader, Dialect, own_node
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text, without
 from fairlead.sanitizers.media.attachments import attachment, stored
 from fairlead.sanitizers.model.message import Message, Role

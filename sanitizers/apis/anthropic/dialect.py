@@ -5,7 +5,7 @@ from typing import ClassVar
 
 from msgspec.structs import replace
 
-from fairlead.sanitizers.formats.base import ContentReader, Dialect, own_node
+from fairlead.sanitizers.apis.dialect import ContentReader, Dialect, own_node
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text
 from fairlead.sanitizers.media.attachments import attachment, stored
 from fairlead.sanitizers.model.message import Message, Role

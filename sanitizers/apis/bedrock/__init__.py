@@ -1,0 +1,68 @@
+"""Bedrock Converse."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from fairlead.sanitizers.apis.anthropic import CLAUDE_ON_BEDROCK
+from fairlead.sanitizers.apis.api import Api, ApiPath, Deltas, End, Usage, delta_at, status_name, total
+from fairlead.sanitizers.apis.bedrock.dialect import Bedrock
+from fairlead.sanitizers.jsonio import Object, object_at
+from fairlead.sanitizers.profiles import PLAIN_CHARACTERS
+
+_EXCEPTIONS = {
+    400: "ValidationException",
+    401: "UnrecognizedClientException",
+    403: "AccessDeniedException",
+    404: "ResourceNotFoundException",
+    408: "ModelTimeoutException",
+    429: "ThrottlingException",
+    500: "InternalServerException",
+    502: "ServiceUnavailableException",
+    503: "ServiceUnavailableException",
+    504: "ModelTimeoutException",
+}
+
+
+class BedrockApi(Api):
+    dialect = Bedrock()
+    title = "Bedrock's Converse API"
+    # A model may be an ARN, and not every client escapes its slash.
+    paths = (ApiPath(r"/model/(?P<model>.+)/(converse|converse-stream|(?P<count>count-tokens))", "bedrock"),)
+    profile = replace(
+        CLAUDE_ON_BEDROCK,
+        max_tool_id_chars=64,
+        max_tool_name_chars=64,
+        other_files=True,
+        tool_id_characters="a-zA-Z0-9_.:-",
+        tool_name_characters=PLAIN_CHARACTERS,
+        system_before_reply=False,
+        results_together=True,
+    )
+    hosts: ClassVar = {"bedrock": profile}
+    sometimes_accepted = frozenset({"blank-text"})
+    client_headers = ("x-amz-date",)
+    overflow = "Input is too long for requested model"
+
+    def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
+        return {"message": message}, {"x-amzn-errortype": status_name(_EXCEPTIONS, status)}
+
+    def read_usage(self, figures: Object) -> Usage | None:
+        if "inputTokens" not in figures:
+            return None
+        read, written = total(figures, "cacheReadInputTokens"), total(figures, "cacheWriteInputTokens")
+        return Usage(
+            total(figures, "inputTokens") + read + written, total(figures, "outputTokens"), read, written
+        )
+
+    def read_deltas(self, event: Object) -> Deltas:
+        if "stopReason" in event:
+            yield End()
+        elif "contentBlockIndex" in event and "start" not in event:
+            place, delta = {"contentBlockIndex": event["contentBlockIndex"]}, object_at(event, "delta")
+            channel, call = (str(event["contentBlockIndex"]),), object_at(delta, "toolUse")
+            yield from delta_at(channel, delta, "text", False, lambda text: place | {"delta": {"text": text}})
+            yield from delta_at(
+                channel, call, "input", True, lambda text: place | {"delta": {"toolUse": {"input": text}}}
+            )
+            if not delta:
+                yield End(channel)

@@ -1,0 +1,68 @@
+"""OpenAI Responses, also as Azure and a ChatGPT login serve it."""
+
+from dataclasses import replace
+from typing import ClassVar
+
+from fairlead.sanitizers.apis.api import ApiPath, Deltas, End, Usage, delta_at, total
+from fairlead.sanitizers.apis.chat import AZURE_PREFIX, OPENAI, OpenAiApi
+from fairlead.sanitizers.apis.responses.dialect import Responses
+from fairlead.sanitizers.jsonio import Object, object_at, text_at
+
+CHATGPT = "https://chatgpt.com"
+_RESPONSES = r"/responses(/compact|(?P<count>/input_tokens))?"
+
+
+class ResponsesApi(OpenAiApi):
+    dialect = Responses()
+    title = "OpenAI's Responses API"
+    paths = (
+        ApiPath(AZURE_PREFIX + _RESPONSES, "azure"),
+        # Azure and Groq both serve this one.
+        ApiPath(f"/openai/v1{_RESPONSES}"),
+        ApiPath(f"/backend-api/codex{_RESPONSES}", home=CHATGPT + "{}"),
+        ApiPath(_RESPONSES, home=OPENAI + "/v1{}"),
+    )
+    profile = replace(
+        OpenAiApi.profile,
+        max_messages=16_384,
+        document_urls=True,
+        media_in_results=True,
+        media_in_system=True,
+        other_files=True,
+        adjacent_results=False,
+    )
+    hosts: ClassVar = {"openai": profile, "azure": replace(profile, max_images=50)}
+    sometimes_accepted = frozenset({"duplicate-result"})
+    overflow = "Your input exceeds the context window of this model"
+    prelude = frozenset(
+        {
+            "response.created",
+            "response.queued",
+            "response.in_progress",
+            "keepalive",
+            "ping",
+            "codex.rate_limits",
+        }
+    )
+
+    def read_usage(self, figures: Object) -> Usage | None:
+        details = object_at(figures, "input_tokens_details")
+        if not details:
+            return None
+        read, written = total(details, "cached_tokens"), total(details, "cache_write_tokens")
+        return Usage(total(figures, "input_tokens"), total(figures, "output_tokens"), read, written)
+
+    def read_deltas(self, event: Object) -> Deltas:
+        kind, item = text_at(event, "type"), event.get("output_index", event.get("item_id"))
+        if not kind.startswith("response."):
+            return
+        if kind.endswith(".delta") and not kind.endswith("audio.delta") and "reasoning" not in kind:
+            channel = str(item), kind, str(event.get("content_index", event.get("command_index")))
+            bare = event | {"logprobs": []} if "logprobs" in event else event
+            yield from delta_at(
+                channel, event, "delta", "arguments" in kind, lambda text: bare | {"delta": text}
+            )
+        elif kind.endswith(".done"):
+            yield End(() if item is None else (str(item),))
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            yield End()
