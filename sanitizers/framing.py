@@ -17,7 +17,7 @@ from fairlead.sanitizers.jsonio import Object, decode, encode, split_object
 AWS_STREAM = "application/vnd.amazon.eventstream"
 LARGEST_EVENT = 64 << 20
 # Of a longer event that is only watched, only the ends are kept: its type comes first and its usage last.
-_KEPT_START, _KEPT_END = 1 << 16, 1 << 20
+_KEPT_START, _KEPT_END = 1 << 16, 1 << 19
 _BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\n\r\n", b"\r\r")
 
 
