@@ -20,7 +20,7 @@ from fairlead.proxy.recovery.trials import MAX_SENDS
 from fairlead.proxy.server.network import CONNECT_SECONDS
 from fairlead.proxy.server.upstream import HEADER_BYTES
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.media.refusals import MAX_PIXELS
+from fairlead.sanitizers.media.jobs import MAX_PIXELS
 from fairlead.sanitizers.rules import reference
 
 ROOT = Path(__file__).parents[1]

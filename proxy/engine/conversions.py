@@ -6,8 +6,7 @@ import time
 from collections.abc import Callable
 
 from fairlead.proxy.engine.workspace import Workspace
-from fairlead.proxy.media.converter import JobConverter
-from fairlead.proxy.media.wire import Job, Reply
+from fairlead.proxy.media.converter import Job, JobConverter, Reply
 
 # A decoder that crashed or ran out of time may do better later, but is not tried again on every request.
 _FAULT_SECONDS = 300

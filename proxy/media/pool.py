@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import msgspec
 
 from fairlead.proxy.children import Child, IdleChildren, timer
-from fairlead.proxy.media.wire import Job, Reply, receive, send
-from fairlead.sanitizers.media.refusals import CRASHED, NO_DECODER, TOO_SLOW
+from fairlead.proxy.media.converter import Job, Reply, receive, send
+from fairlead.sanitizers.media.jobs import CRASHED, NO_DECODER, TOO_SLOW
 
 _SETTINGS = {"VIPS_CONCURRENCY": "1", "VIPS_DISC_THRESHOLD": "100g", "MALLOC_ARENA_MAX": "2"}
 

@@ -1,8 +1,12 @@
-"""How long an audio or video file plays. Only headers are read, in a bounded number of steps."""
+"""How long an audio or video file plays. Only headers are read, in a bounded number of steps.
 
+tinytag reads most audio formats. The libraries that read video containers are native code, which may not run
+in the proxy, so those headers are read here.
+"""
+
+import io
 import re
 import struct
-from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -23,18 +27,18 @@ _VIDEO_RATE, _AUDIO_RATE, _RAW_RATE = 125_000, 16_000, 48_000
 _RAW = re.compile(r"pcm|l16|wav|aif")
 # A header that promises more time than this many bytes a second could hold is wrong.
 _LEAST_RATE = 10
-_MAX_STEPS = 64
+_MAX_STEPS, _MAX_READS = 64, 5000
 # How far from either end of a file a field is looked for.
 _REACH = 1 << 17
 
 
 def read_clip(data: bytes, mime: str) -> Clip | None:
-    """None if neither the bytes nor the declared type say audio or video. Never raises."""
+    """Returns None if neither the bytes nor the declared type say audio or video. It never raises."""
     picture = mime.startswith("video/")
     declared = picture or mime.startswith("audio/")
     found = _SIGNATURES.match(data)
     # A bare frame's two bytes of sync are too few to overrule the declared type.
-    if not declared and (found is None or found.lastgroup == "frames"):
+    if not declared and (found is None or found.lastgroup in ("aac", "mp3")):
         return None
     try:
         clip = _READERS[found.lastgroup or ""](data) if found else None
@@ -50,35 +54,36 @@ def read_clip(data: bytes, mime: str) -> Clip | None:
 
 
 def linked_clip(mime: str) -> Clip | None:
-    """A guess at a file that we know only by a link or an id."""
+    """Guesses at a file that we know only by a link or an id."""
     return Clip(_LINKED_SECONDS, mime.startswith("video/")) if mime.startswith(("audio/", "video/")) else None
 
 
-def _chunks(data: bytes, order: str) -> dict[bytes, int]:
-    """Where the content of each chunk of a RIFF or AIFF file starts."""
-    starts: dict[bytes, int] = {}
-    at = 12
-    for _ in range(_MAX_STEPS):
-        if at + 8 > len(data):
-            break
-        kind, size = struct.unpack_from(order + "4sI", data, at)
-        starts.setdefault(kind, at + 8)
-        at += 8 + size + size % 2
-    return starts
+class _FewReads(io.BytesIO):
+    """A file that ends early for a reader that takes too many steps."""
+
+    reads = 0
+
+    def read(self, size: int | None = -1) -> bytes:
+        self.reads += 1
+        return super().read(size) if self.reads <= _MAX_READS else b""
+
+
+def _audio(data: bytes) -> Clip | None:
+    from tinytag import TinyTag, TinyTagException  # Few requests hold audio.
+
+    try:
+        seconds = TinyTag.get(file_obj=_FewReads(data), tags=False).duration
+    except TinyTagException:
+        return None
+    return Clip(seconds) if seconds else None
 
 
 def _wav(data: bytes) -> Clip:
-    chunks = _chunks(data, "<")
-    (rate,) = struct.unpack_from("<I", data, chunks[b"fmt "] + 8)
-    (size,) = struct.unpack_from("<I", data, chunks[b"data"] - 4)
-    # A recorder that writes to a pipe leaves the size at zero or at its maximum.
-    return Clip(min(size or len(data), len(data) - chunks[b"data"]) / rate)
-
-
-def _aiff(data: bytes) -> Clip:
-    # The sample rate is an 80-bit float.
-    frames, exponent, mantissa = struct.unpack_from(">2xI2xHQ", data, _chunks(data, ">")[b"COMM"])
-    return Clip(frames / (mantissa * 2.0 ** (exponent - 16446)))
+    """tinytag believes the stated size, which a recorder that writes to a pipe leaves at 0 or the maximum."""
+    (rate,) = struct.unpack_from("<I", data, data.index(b"fmt ", 12, _REACH) + 16)
+    start = data.index(b"data", 12, _REACH) + 8
+    (size,) = struct.unpack_from("<I", data, start - 4)
+    return Clip(min(size or len(data), len(data) - start) / rate)
 
 
 def _avi(data: bytes) -> Clip:
@@ -86,31 +91,15 @@ def _avi(data: bytes) -> Clip:
     return Clip(microseconds * frames / 1e6, True, data.find(b"auds", 0, _REACH) > 0)
 
 
-def _flac(data: bytes, at: int = 0) -> Clip:
-    (bits,) = struct.unpack_from(">Q", data, at + 18)
-    return Clip((bits & (1 << 36) - 1) / (bits >> 44))
-
-
-def _ogg(data: bytes) -> Clip:
-    """The last page says how many samples have gone by."""
-    (samples,) = struct.unpack_from("<q", data, data.rindex(b"OggS\0", -_REACH) + 6)
-    first = 27 + data[26]
-    if data.startswith(b"\x01vorbis", first):
-        return Clip(samples / struct.unpack_from("<I", data, first + 12)[0])
-    if data.startswith(b"OpusHead", first):
-        return Clip(samples / 48_000)
-    return Clip(0, picture=data.startswith(b"\x80theora", first))
-
-
 def _boxes(data: bytes, span: tuple[int, int], *path: bytes) -> list[tuple[int, int]]:
-    """The boxes of the path's last type, inside the first of each type before it."""
+    """Returns the boxes of the path's last type, inside the first of each type before it."""
     boxes = islice(iso_boxes(data, *span), _MAX_STEPS)
     spans = [(start, end) for kind, start, end in boxes if kind == path[0]]
     return _boxes(data, spans[0], *path[1:]) if spans and path[1:] else spans
 
 
 def _after_times(data: bytes, at: int) -> tuple[int, int]:
-    """The two numbers that follow a header's dates, which are wider in its second version."""
+    """Returns the two numbers that follow a header's dates, which are wider in its second version."""
     return struct.unpack_from(">20xIQ" if data[at] else ">12xII", data, at)
 
 
@@ -133,7 +122,7 @@ def _wide_or_narrow(data: bytes, at: int) -> int:
 
 
 def _end_of_last_fragment(data: bytes, movie: tuple[int, int], tracks: list[tuple[int, int]]) -> float:
-    """When it starts, plus its samples, each taken to be as long as the first."""
+    """Returns when it starts, plus its samples, each taken to be as long as the first."""
     start = data.rindex(b"moof\0\0\0\x10mfhd") + 4
     fragment = _boxes(data, (start, len(data)), b"traf")[0]
     header, time, run = (_boxes(data, fragment, kind)[0][0] for kind in (b"tfhd", b"tfdt", b"trun"))
@@ -179,64 +168,34 @@ def _matroska(data: bytes) -> Clip:
     return Clip(ticks * nanoseconds / 1e9, b"V" in codecs, b"A" in codecs or b"V" not in codecs)
 
 
-def _tagged(data: bytes) -> Clip:
-    """Skips an ID3 tag, which may hold a large cover picture."""
-    at = 10 + sum(byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0), strict=True))
-    return _flac(data, at) if data.startswith(b"fLaC", at) else _frames(data, data.index(0xFF, at, at + 4096))
-
-
-def _frames(data: bytes, start: int = 0) -> Clip:
-    """MP3 or AAC: by the encoder's count of frames if it left one, else by the rate of the first frames."""
-    frame = _aac_frame if data[start + 1] & 0xF6 == 0xF0 else _mp3_frame
-    if counted := _FRAME_COUNT.search(data, start, start + 64):
-        return Clip(int.from_bytes(counted[1]) * frame(data, start)[1])
-    at, seconds = start, 0.0
+def _aac(data: bytes) -> Clip:
+    """A bare AAC stream states no length, so the rate of its first frames stands for the whole."""
+    at, seconds = 0, 0.0
     for _ in range(4 * _MAX_STEPS):
         if at + 7 > len(data) or data[at] != 0xFF:
             break
-        size, length = frame(data, at)
-        at, seconds = at + size, seconds + length
-    return Clip(seconds * (len(data) - start) / (at - start))
+        seconds += 1024 / _AAC_HERTZ[data[at + 2] >> 2 & 15]
+        at += int.from_bytes(data[at + 3 : at + 6]) >> 5 & 0x1FFF
+    return Clip(seconds * len(data) / at)
 
 
-_FRAME_COUNT = re.compile(rb"(?:(?:Xing|Info)\0\0\0[\1\3\5\7\x09\x0b\x0d\x0f]|VBRI.{10})(.{4})", re.DOTALL)
-_MPEG1_KILOBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320)
-_MPEG2_KILOBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 _AAC_HERTZ = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350)
-
-
-def _mp3_frame(data: bytes, at: int) -> tuple[int, float]:
-    """Its bytes and its seconds."""
-    version, rates = data[at + 1] >> 3 & 3, data[at + 2]
-    hertz = (44100, 48000, 32000)[rates >> 2 & 3] // {3: 1, 2: 2, 0: 4}[version]
-    samples, kilobits = (1152, _MPEG1_KILOBITS) if version == 3 else (576, _MPEG2_KILOBITS)
-    return samples * kilobits[rates >> 4] * 125 // hertz + (rates >> 1 & 1), samples / hertz
-
-
-def _aac_frame(data: bytes, at: int) -> tuple[int, float]:
-    return int.from_bytes(data[at + 3 : at + 6]) >> 5 & 0x1FFF, 1024 / _AAC_HERTZ[data[at + 2] >> 2 & 15]
-
-
 _SIGNATURES = re.compile(
     rb"(?P<wav>(?:RIFF|RF64)....WAVE)"
+    rb"|(?P<audio>FORM....AIF[FC]|fLaC|OggS|ID3[\2-\4])"
     rb"|(?P<avi>RIFF....AVI )"
-    rb"|(?P<aiff>FORM....AIF[FC])"
-    rb"|(?P<flac>fLaC)"
-    rb"|(?P<ogg>OggS)"
     rb"|(?P<mp4>....(?:ftyp|moov|mdat|wide))"
     rb"|(?P<matroska>\x1a\x45\xdf\xa3)"
-    rb"|(?P<tagged>ID3[\2-\4])"
-    rb"|(?P<frames>\xff[\xe2\xe3\xf0-\xf3\xf8-\xfb])",
+    rb"|(?P<aac>\xff[\xf0\xf1\xf8\xf9])"
+    rb"|(?P<mp3>\xff[\xe2\xe3\xf2\xf3\xfa\xfb])",
     re.DOTALL,
 )
-_READERS: dict[str, Callable[[bytes], Clip]] = {
+_READERS = {
     "wav": _wav,
+    "audio": _audio,
+    "mp3": _audio,
+    "aac": _aac,
     "avi": _avi,
-    "aiff": _aiff,
-    "flac": _flac,
-    "ogg": _ogg,
     "mp4": _mp4,
     "matroska": _matroska,
-    "tagged": _tagged,
-    "frames": _frames,
 }

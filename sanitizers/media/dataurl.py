@@ -1,15 +1,14 @@
 """Data URLs and base64, read as leniently as browsers read them."""
 
-import binascii
 import re
 from dataclasses import dataclass
+from urllib.parse import unquote_to_bytes
 
 import pybase64
 
 _HEAD = re.compile(r"\s{0,64}data:([^,]{0,1024}),", re.IGNORECASE)
 _CANONICAL_HEAD = re.compile(r"data:[a-z0-9.+-]+/[a-z0-9.+_-]+;base64,")
 _FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
-_SWAP_ESCAPES = bytes.maketrans(b"%=", b"=%")
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,7 +23,7 @@ class DataUrl:
 
 
 def parse_data_url(url: str) -> DataUrl | None:
-    """None if this is no data URL."""
+    """Returns None if this is no data URL."""
     head = _HEAD.match(url)
     if head is None:
         return None
@@ -38,13 +37,13 @@ def parse_data_url(url: str) -> DataUrl | None:
         # A whole data URL was taken for bare base64, and given a second head.
         return DataUrl(mime, charset, decode_base64(payload[inner.end() :])[0], canonical=False)
     if "base64" not in parameters:
-        return DataUrl(mime, charset, _percent_decoded(payload.encode(errors="replace")), canonical=False)
+        return DataUrl(mime, charset, unquote_to_bytes(payload.encode(errors="replace")), canonical=False)
     data, standard = decode_base64(payload)
     return DataUrl(mime, charset, data, standard and _CANONICAL_HEAD.fullmatch(head[0]) is not None)
 
 
 def decode_base64(text: str) -> tuple[bytes | None, bool]:
-    """The bytes, or None, and whether the text was standard base64 already.
+    """Returns the bytes, or None, and whether the text was standard base64 already.
 
     Wrapped, unpadded, URL-safe and percent-encoded base64 is read too.
     """
@@ -52,23 +51,8 @@ def decode_base64(text: str) -> tuple[bytes | None, bool]:
         return data, True
     if not text.isascii():
         return None, False
-    bare = _percent_decoded(text.encode()).translate(_FROM_URL_SAFE, b" \t\r\n\f\v").rstrip(b"=")
+    bare = unquote_to_bytes(text.encode()).translate(_FROM_URL_SAFE, b" \t\r\n\f\v").rstrip(b"=")
     return _strictly(bare + b"=" * (-len(bare) % 4)), False
-
-
-def _percent_decoded(raw: bytes) -> bytes:
-    """The same bytes as `urllib.parse.unquote_to_bytes` gives, without its Python loop over the escapes.
-
-    Quoted-printable has a decoder in C, and is this encoding with "=" in place of "%". So the two
-    characters change places, escaped or not, and change back afterwards.
-    """
-    if b"%" not in raw:
-        return raw
-    quoted = raw.replace(b"%3D", b"=").replace(b"%3d", b"=").replace(b"%25", b"%3D").translate(_SWAP_ESCAPES)
-    # That decoder drops a "=" before another, before a line break and at the end. Pairs in a run overlap.
-    for stray in (b"==", b"==", b"=\n", b"=\r"):
-        quoted = quoted.replace(stray, b"=3D" + stray[1:])
-    return binascii.a2b_qp(quoted + b".")[:-1].translate(_SWAP_ESCAPES)
 
 
 def _strictly(text: str | bytes) -> bytes | None:

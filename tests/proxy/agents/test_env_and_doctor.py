@@ -7,7 +7,7 @@ import pytest
 
 from fairlead.proxy.agents.doctor import machine
 from fairlead.proxy.audit.reading.latest import latest_records
-from fairlead.sanitizers.media.refusals import NO_DECODER
+from fairlead.sanitizers.media.jobs import NO_DECODER
 from tests.serving import wait_for
 from tests.standin import Refusal
 from tests.standin.client import post

@@ -6,7 +6,7 @@ import zlib
 import pytest
 from PIL import Image, ImageChops, ImageCms, ImageOps, ImageStat
 
-from fairlead.sanitizers.media import refusals
+from fairlead.sanitizers.media import jobs
 from fairlead.sanitizers.media.jobs import ImageLimits, Picture
 from fairlead.sanitizers.profiles import WEB_IMAGES
 from tests.sanitizers.media.samples import (
@@ -56,15 +56,14 @@ def test_every_format_converts_and_its_truncation_is_found(converter, kind):
 
     data = encode(noise(), kind)
     cut = data[: len(data) * 3 // 4]
-    assert converter.check_image(cut) == converter.fit_image(cut, WEB) == refusals.DAMAGED
+    assert converter.check_image(cut) == converter.fit_image(cut, WEB) == jobs.DAMAGED
 
 
 def test_sound_framing_around_garbage_is_found(converter):
     head = blank_png(50, 50)[:33]
     for pixels in b"garbage" * 20, zlib.compress(bytes(30)):
         assert (
-            converter.check_image(head + png_chunk(b"IDAT", pixels) + png_chunk(b"IEND", b""))
-            == refusals.DAMAGED
+            converter.check_image(head + png_chunk(b"IDAT", pixels) + png_chunk(b"IEND", b"")) == jobs.DAMAGED
         )
 
 
@@ -137,7 +136,7 @@ def test_a_sliver_keeps_a_pixel(converter, size, fitted):
     "limits", [ImageLimits(WEB_IMAGES, None, 40), ImageLimits(frozenset({"image/heic"}))]
 )
 def test_impossible_limits(converter, limits):
-    assert converter.fit_image(encode(noise()), limits) == refusals.CANNOT_FIT
+    assert converter.fit_image(encode(noise()), limits) == jobs.CANNOT_FIT
 
 
 def test_a_heavy_screenshot_keeps_its_size_and_its_small_print(converter):
@@ -170,10 +169,10 @@ def test_ink_on_a_transparent_ground_stays_visible(converter, ink):
 
 def test_what_the_header_rules_out_needs_no_worker(new_converter):
     converter = new_converter(wall_seconds=0)
-    assert converter.fit_image(blank_png(11_000, 11_000, rows=1), WEB) == refusals.TOO_MANY_PIXELS
-    assert converter.check_image(b"") == refusals.EMPTY
+    assert converter.fit_image(blank_png(11_000, 11_000, rows=1), WEB) == jobs.TOO_MANY_PIXELS
+    assert converter.check_image(b"") == jobs.EMPTY
     for other in b"<html>404</html>", b"P6 1 1 255 abc", encode(flag(), "ICO"), pdf("a"):
-        assert converter.check_image(other) == refusals.NO_IMAGE
+        assert converter.check_image(other) == jobs.NO_IMAGE
 
 
 @pytest.mark.parametrize(
@@ -206,7 +205,7 @@ def test_an_svg_draws_embedded_images_and_follows_no_other_reference(converter, 
             ]
             for drawing in drawings:
                 result = converter.fit_image(drawing, WEB)
-                assert result == refusals.DAMAGED or len(set(colour(opened(result)))) == 1
+                assert result == jobs.DAMAGED or len(set(colour(opened(result)))) == 1
         server.setblocking(False)
         with pytest.raises(BlockingIOError):
             server.accept()

@@ -3,7 +3,7 @@ import io
 import pytest
 from pypdf import PdfReader
 
-from fairlead.sanitizers.media import refusals
+from fairlead.sanitizers.media import jobs
 from fairlead.sanitizers.media.jobs import PdfFacts
 from tests.sanitizers.media.samples import pdf
 
@@ -16,11 +16,11 @@ def test_facts(converter):
 @pytest.mark.parametrize(
     ("data", "reason"),
     [
-        (b"", refusals.EMPTY),
-        (b"<html>404</html>", refusals.NO_PDF),
-        (pdf("a")[:200], refusals.DAMAGED),
-        (pdf("a", password="secret"), refusals.LOCKED),
-        (pdf(), refusals.NO_PAGES),
+        (b"", jobs.EMPTY),
+        (b"<html>404</html>", jobs.NO_PDF),
+        (pdf("a")[:200], jobs.DAMAGED),
+        (pdf("a", password="secret"), jobs.LOCKED),
+        (pdf(), jobs.NO_PAGES),
     ],
     ids=["empty", "html", "truncated", "locked", "no pages"],
 )
@@ -42,3 +42,11 @@ def test_text(converter):
     assert converter.pdf_text(pdf("one", "", "three")) == "[Page 1]\none\n\n[Page 3]\nthree"
     assert converter.pdf_text(pdf("alone")) == "alone"
     assert converter.pdf_text(pdf("", "")) == ""
+
+
+def test_a_page_with_no_text_is_drawn_until_there_are_too_many_pictures(converter):
+    text, *pictures, last = converter.pdf_pages(pdf("words", *[""] * 21))
+    assert (text, last) == ("words", None)
+    assert {(picture.data[:4], max(picture.width, picture.height)) for picture in pictures} == {
+        (b"\x89PNG", 1600)
+    }

@@ -14,7 +14,7 @@ import pytest
 from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.plan import Plan
 from fairlead.sanitizers.apis import profile_for
-from fairlead.sanitizers.media import refusals
+from fairlead.sanitizers.media import jobs
 from fairlead.sanitizers.media.jobs import ImageLimits
 from fairlead.sanitizers.profiles import WEB_IMAGES
 from tests.running import run
@@ -88,7 +88,7 @@ def test_a_locked_down_process_reaches_no_file_and_no_port(tmp_path):
     (tmp_path / "key").write_text("made-up-key")
     code = """
 import socket, sys
-from fairlead.proxy.media.confine import lock_down
+from fairlead.proxy.media.worker import lock_down
 key, port = sys.argv[1:]
 connect = lambda: socket.socket().connect(("127.0.0.1", int(port)))
 if lock_down():
@@ -114,8 +114,8 @@ def test_a_crash_costs_one_file_once(new_converter, started):
         until(lambda: started)
         assert converter.check_image(SOUND) is None
         started[0].send_signal(signal.SIGSEGV)
-        assert doomed.result() == refusals.CRASHED
-    assert converter.check_image(SLOW) == refusals.CRASHED
+        assert doomed.result() == jobs.CRASHED
+    assert converter.check_image(SLOW) == jobs.CRASHED
 
 
 def test_a_worker_that_died_while_idle_costs_nothing(new_converter, started):
@@ -127,7 +127,7 @@ def test_a_worker_that_died_while_idle_costs_nothing(new_converter, started):
 
 @pytest.mark.parametrize("limit", ["cpu_seconds", "wall_seconds"])
 def test_time_is_limited(new_converter, started, limit):
-    assert new_converter(**{limit: 0.3}).check_image(SLOW) == refusals.TOO_SLOW
+    assert new_converter(**{limit: 0.3}).check_image(SLOW) == jobs.TOO_SLOW
     assert started[0].returncode == -(signal.SIGPROF if limit == "cpu_seconds" else signal.SIGKILL)
 
 
@@ -172,7 +172,7 @@ print(*{"pyvips", "PIL", "pypdfium2", "aiohttp"} & {*sys.modules})
 
 def test_no_other_loader_is_enabled():
     code = """
-import sys, pyvips, fairlead.sanitizers.media.decoding.load
+import sys, pyvips, fairlead.sanitizers.media.image_decoder
 try:
     pyvips.Image.csvload_source(pyvips.Source.new_from_memory(b"1,2"))
 except pyvips.Error as error:

@@ -17,7 +17,14 @@ def mp3(seconds, counted=False):
     """Frames of 24 ms at 32 kbit/s. With a count, the file is cut short so that only the count can tell."""
     header, frames = b"\xff\xfb\x14\x00", round(seconds / 0.024)
     if counted:
-        return header + bytes(32) + b"Xing\0\0\0\1" + frames.to_bytes(4) + bytes(2000)
+        return (
+            header
+            + bytes(32)
+            + b"Xing\0\0\0\3"
+            + frames.to_bytes(4)
+            + (96 * frames).to_bytes(4)
+            + bytes(2000)
+        )
     return (header + bytes(92)) * frames
 
 
@@ -35,10 +42,11 @@ def aiff(seconds):
 
 
 def ogg(samples, first_packet):
-    def page(position, packet):
-        return b"OggS\0\0" + struct.pack("<q12xBB", position, 1, len(packet)) + packet
+    def page(position, packet, flags=0):
+        return b"OggS\0" + struct.pack("<Bq12xBB", flags, position, 1, len(packet)) + packet
 
-    return page(0, first_packet) + bytes(2000) + page(samples, b"")
+    first = page(0, first_packet.ljust(30, b"\0"), flags=2)
+    return first + page(0, bytes(200)) * 10 + page(samples, b"\0", flags=4)
 
 
 def avi(seconds):

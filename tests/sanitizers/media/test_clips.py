@@ -18,7 +18,7 @@ FILES = {
     "aac": (clips.aac(12), SOUND),
     "flac": (clips.flac(12), SOUND),
     "aiff": (clips.aiff(12), SOUND),
-    "opus": (clips.ogg(12 * 48_000, b"OpusHead"), SOUND),
+    "opus": (clips.ogg(12 * 48_000, b"OpusHead\1\1"), SOUND),
     "vorbis": (clips.ogg(12 * 8000, b"\1vorbis\0\0\0\0\1\x40\x1f\0\0"), SOUND),
     "m4a": (clips.mp4(12, [b"soun"]), SOUND),
     "mp4": (clips.mp4(12), BOTH),

@@ -1,1 +1,0 @@
-"""The code that runs native decoders. Only the media worker process imports it."""
