@@ -182,7 +182,7 @@ class _ServerSentEvents(_Format):
         return chunk.endswith(_BLANK_LINES)
 
     def ends(self, chunk: bytes, pending: bytearray) -> list[int]:
-        overlap = bytes(pending[-3:])
+        overlap = bytes(pending[-3:]) if pending.endswith((b"\r", b"\n")) else b""
         return [found.end() - len(overlap) for found in self._BLANK_LINE.finditer(overlap + chunk)]
 
     def read(self, raw: bytes) -> Event:
