@@ -35,6 +35,7 @@ from fairlead.proxy.audit.writing.inserts import insert_entries
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.engine import Engine
+from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.log import configure_logging
@@ -194,10 +195,10 @@ async def time_recording(folder: Path) -> None:
         audit.writer.settings = settings.model_copy(update={"sent_bodies_days": days})
         costs, parses = [], []
         for n in range(21):
-            received, sent = bodies(1100 + 2 * n)
+            received, sent, edits = bodies(1100 + 2 * n)
             each = record(time.time(), "one", name + str(n * is_new), "model", ())
             start = time.process_time()
-            audit.writer.bodies.keep(each, "anthropic", received, sent)
+            audit.writer.bodies.keep(each, sent, edits)
             await audit.writer.bodies.settled()
             costs.append((parsing := time.process_time()) - start)
             json.loads(received)
@@ -207,14 +208,15 @@ async def time_recording(folder: Path) -> None:
     await audit.close()
 
 
-def bodies(count: int) -> tuple[bytes, bytes]:
+def bodies(count: int) -> tuple[bytes, bytes, BodyEdits]:
     """A history, and the same with its oldest 700 messages dropped and the next 150 results cleared."""
     history = [{"role": "user", "content": f"line {n}\n" * (500 if n % 2 else 10)} for n in range(count)]
     cleared = [
         {"role": "user", "content": f"[cleared {n}]"} if n % 2 else history[n] for n in range(700, 1000)
     ]
     received, sent = (json.dumps({"messages": each}).encode() for each in (history, cleared + history[1000:]))
-    return received, sent
+    written = [(n, n + 1, [json.dumps(cleared[n - 700]).encode()]) for n in range(701, 1000, 2)]
+    return received, sent, BodyEdits([], ("messages",), [(0, 700, []), *written])
 
 
 def main() -> None:

@@ -9,28 +9,10 @@ Object: TypeAlias = dict[str, Any]
 
 # A float stays as its own text: 1.10 and 1e400 survive an edit of the message around them.
 decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
-# It leaves the values as they are written.
+# These leave the values as they are written.
 split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+split_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 encode = msgspec.json.Encoder().encode
-_skip = msgspec.json.Decoder(msgspec.Raw).decode
-_TRAILING = "JSON is malformed: trailing characters (byte "
-
-
-def end_of_value(text: memoryview) -> int:
-    """Where the first value ends, in JSON that goes on after it. Raises ValueError.
-
-    msgspec cannot read one value of many, but its error says where the next thing starts.
-    """
-    try:
-        _skip(text)
-    except msgspec.DecodeError as error:
-        if not (words := str(error)).startswith(_TRAILING):
-            raise
-        end = int(words[len(_TRAILING) : -1]) - 1
-        while text[end - 1] <= ord(" "):
-            end -= 1
-        return end
-    raise ValueError("the body is cut off")
 
 
 def to_text(value: Json) -> str:

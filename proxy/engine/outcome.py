@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from fairlead.budget.cost import Cost
@@ -47,12 +48,24 @@ class Originals:
         return change.pieces
 
 
+class BodyEdits(Struct, frozen=True):
+    """What the writer wrote anew. All the rest of the body it copied from the agent's."""
+
+    # The keys that lead to each field that it wrote, and the value. None if it left the field out.
+    fields: list[tuple[tuple[str, ...], bytes | None]]
+    # The keys that lead to the history.
+    history: tuple[str, ...]
+    # The agent's messages from a start up to an end gave way to these, in the order of the history.
+    messages: list[tuple[int, int, list[bytes]]]
+
+
 @dataclass(frozen=True, slots=True)
 class Outcome:
     """It holds nothing of the request's own bytes, so a worker process can send it back cheaply."""
 
-    # None if the request goes as it came.
+    # Both are None if the request goes as it came.
     body: bytes | None
+    edits: BodyEdits | None
     changes: tuple[Change, ...]
     originals: Originals
     ladder: LadderReport | None

@@ -143,8 +143,12 @@ class _Run:
             else ()
         )
         source, fit = request.source, shrunk.fit
+        body, edits = (
+            request.write(sent, context.fields) if changes and plan.mode != "report" else (None, None)
+        )
         return Outcome(
-            request.write(sent, context.fields) if changes and plan.mode != "report" else None,
+            body,
+            edits,
             changes,
             Originals(
                 None if source.data is self._body else source.data, source.offset, source.starts, source.ends

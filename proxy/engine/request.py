@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import msgspec
 
+from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.engine.splitting import Split, split
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
@@ -50,27 +51,59 @@ class Request:
             message.wire = encode(self.dialect.write_message(message))[1:-1]
         return message.wire
 
-    def write(self, messages: list[Message], fields: dict[str, Field]) -> bytes:
-        key, chunks = self.dialect.history_key, []
+    def write(self, messages: list[Message], fields: dict[str, Field]) -> tuple[bytes, BodyEdits]:
+        """Returns the body to send, and says which of it is not copied from the agent's."""
+        key, chunks = self.dialect.history_key, list[bytes | memoryview]()
+        nesting = tuple(name for name, _ in self.wrappers)
+        edits, mended = BodyEdits([], (*nesting, key), []), {origin.path for origin in self.mended}
         for name in {**self.source.fields, **fields}:
             if name == key and self.source.has_history:
-                chunks += [b",", encode(name), b":[", *self._history(messages)[1:], b"]"]
+                chunks += [b",", encode(name), b":[", *self._history(messages, mended, edits)[1:], b"]"]
             elif name in fields:
-                chunks += [b",", encode(name), b":", fields[name].raw]
+                raw = fields[name].raw
+                chunks += [b",", encode(name), b":", raw]
+                if name not in self.fields or raw != self.fields[name].raw or name in mended:
+                    edits.fields.append(((*nesting, name), raw))
+            else:
+                edits.fields.append(((*nesting, name), None))
         body = b"".join([b"{", *chunks[1:], b"}"])
         for name, outer in reversed(self.wrappers):
             body = encode({**outer, name: msgspec.Raw(body)})
-        return body
+        if mended and self._may_be_mended_elsewhere():
+            edits = BodyEdits([((), body)], edits.history, [])
+        return body, edits
 
-    def _history(self, messages: list[Message]) -> list[bytes | memoryview]:
+    def _history(
+        self, messages: list[Message], mended: set[str], edits: BodyEdits
+    ) -> list[bytes | memoryview]:
+        """Goes from the newest message back, so that one which a rule moved up counts as the one written."""
         array, starts, ends = self.source.array, self.source.starts, self.source.ends
         chunks: list[bytes | memoryview] = []
-        for message in messages:
-            if (index := message.position) is not None:
-                chunks += (b",", array[starts[index] : ends[index]])
-            elif written := message.wire or self.wire(message):
-                chunks += (b",", written)
-        return chunks
+        # The index of the last message that was copied, and what was written since.
+        copied, written = len(ends), list[bytes]()
+        for message in reversed(messages):
+            index = message.position
+            raw = self.wire(message) if index is None else array[starts[index] : ends[index]]
+            if not raw:
+                continue
+            chunks += (raw, b",")
+            if index is None or index >= copied or (mended and f"{edits.history[-1]}.{index}" in mended):
+                written.append(bytes(raw))
+                continue
+            if written or index + 1 < copied:
+                edits.messages.append((index + 1, copied, written[::-1]))
+                written = []
+            copied = index
+        if written or copied:
+            edits.messages.append((0, copied, written[::-1]))
+        edits.messages.reverse()
+        return chunks[::-1]
+
+    def _may_be_mended_elsewhere(self) -> bool:
+        """Says whether half a character may have stood in a field's name, or in what wraps the request."""
+        around = [{**outer, name: None} for name, outer in self.wrappers]
+        text = encode([list(self.fields), around]).lower()
+        return b"\\ufffd" in text or "\ufffd".encode() in text
 
 
 def read_mended(body: bytes, dialect: Dialect, space: Workspace) -> Request | None:

@@ -16,7 +16,7 @@ from msgspec import Raw
 
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.jsonio import split_object
+from fairlead.sanitizers.jsonio import split_array, split_object
 
 _BLOCK = 16 * 1024
 _COUNTED_SLICE = 1 << 20
@@ -27,8 +27,6 @@ _LOCATING_WORK = 40
 
 # All that stands between one field's value and the next one's.
 FIELD_OPENING = re.compile(rb'\s*+[{,]\s*+"(?:[^"\\]++|\\.)*+"\s*+:\s*+')
-
-_split_array = msgspec.json.Decoder(list[Raw]).decode
 
 
 class Split(NamedTuple):
@@ -95,7 +93,7 @@ def split(body: bytes, key: str, space: Workspace) -> Split:
         if bytes(array[:1]) != b"[":
             return _empty(fields, body, len(body))._replace(has_history=False)
         found = _empty(fields, body, start if body.startswith(array, start) else body.find(array))
-        rest = _split_array(array)
+        rest = split_array(array)
         hashes = hashes if found.offset == start else _block_hashes(found.array, space.seed)
     old = len(found.ends)
     bounds.check_count(old + len(rest), bounds.MAX_MESSAGES, "messages")
@@ -149,7 +147,7 @@ def _split_rest(found: Split, key: str, space: Workspace) -> list[Raw] | None:
     if history[: len(stand_in)] != stand_in:
         return None
     found.fields.update(fields)
-    return _split_array(history)[1:]
+    return split_array(history)[1:]
 
 
 def _locate(found: Split, messages: list[Raw], seed: int) -> None:

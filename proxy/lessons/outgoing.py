@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from msgspec import structs
 
-from fairlead.proxy.engine.outcome import Outcome
+from fairlead.proxy.engine.outcome import BodyEdits, Outcome
 from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.engine.plan import Plan
@@ -37,6 +37,11 @@ class Version(NamedTuple):
     outcome: Outcome
     # The very object that came in, if nothing was changed.
     body: bytes
+
+    @property
+    def edits(self) -> BodyEdits | None:
+        """A rehearsal has another outcome's body, and so none of its edits."""
+        return self.outcome.edits if self.body is self.outcome.body else None
 
 
 class Outgoing:
@@ -121,14 +126,14 @@ class Outgoing:
         record.tokens_in = outcome.before.tokens
         record.tokens_sent = record.tokens_in if self.policy.mode == "report" else outcome.cost.tokens
         record.notes.extend([line for line in dict.fromkeys(outcome.failures) if line not in record.notes])
-        self._sent = outcome
+        self.sent = version
 
     def with_originals(self, changes: Sequence[Change]) -> list[Change]:
         """These changes of the version that was sent last, each with its original filled in."""
-        fill_in = partial(self._sent.originals.filled_in, body=self._pipeline.body)
+        fill_in = partial(self.sent.outcome.originals.filled_in, body=self._pipeline.body)
         if not self._withholder:
             return fill_in(changes)
-        whole = {change.id: change for change in self._sent.changes}
+        whole = {change.id: change for change in self.sent.outcome.changes}
         filled = fill_in([whole.get(change.id, change) for change in changes])
         return [self._withholder.masked(change) if change.id in whole else change for change in filled]
 

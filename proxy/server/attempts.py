@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 from fairlead.budget.report import Unfittable
 from fairlead.proxy.config.routes import provider_at
-from fairlead.proxy.engine.outcome import Originals
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
 from fairlead.proxy.policy import Target
 from fairlead.proxy.records.record import API_NOT_SERVED
@@ -51,7 +50,7 @@ async def obtain_reply(services: Services, exchange: Exchange, to: Destination) 
         if endpoint and _may_edit(exchange, to, endpoint, body):
             return await _send_repaired(services, exchange, to, endpoint, body, withholder)
         if endpoint and not withholder and not body.undecodable:
-            _keep(services, exchange, endpoint, body, body.plain)
+            services.audit.writer.bodies.keep(exchange.record, body.plain)
         return await services.upstream.send(exchange, to, body.raw)
     finally:
         services.capacity.release(exchange)
@@ -94,7 +93,7 @@ async def _send_repaired(
         why = error if is_unreadable else f"the pipeline failed with {type(error).__name__}"
         record.notes.append(f"forwarded unchanged: {why}")
         if not withholder:
-            _keep(services, exchange, endpoint, body, body.plain)
+            services.audit.writer.bodies.keep(exchange.record, body.plain)
         return await services.upstream.send(exchange, to, body.raw)
 
     sender, chosen = _Sender(services, exchange, to, target.dialect, body, withholder), None
@@ -110,14 +109,7 @@ async def _send_repaired(
         return (chosen := sender.replies[0])
     finally:
         if not withholder:
-            _keep(
-                services,
-                exchange,
-                endpoint,
-                body,
-                sender.last_sent or version.body,
-                version.outcome.originals,
-            )
+            services.audit.writer.bodies.keep(record, outgoing.sent.body, outgoing.sent.edits)
         services.recorder.novelty.hold_originals(record, outgoing.with_originals)
         for each in sender.replies:
             if each is not chosen:
@@ -136,10 +128,9 @@ class _Sender:
     withholder: "Withholder | None"
     # The first reply is kept, since its error is the one that speaks of the request as the agent knows it.
     replies: list[Reply] = field(default_factory=list)
-    last_sent: bytes = b""
 
     async def send(self, plain: bytes) -> Refusal | None:
-        exchange, record, self.last_sent = self.exchange, self.exchange.record, plain
+        exchange, record = self.exchange, self.exchange.record
         if len(self.replies) > 1:
             self.replies.pop().close()
         edited = plain is not self.body.plain
@@ -180,18 +171,6 @@ async def _recovers(outgoing: Outgoing, version: Version, refusal: Refusal, send
     except Exception as error:
         outgoing.record.notes.append(f"recovery failed with {type(error).__name__}")
         return False
-
-
-def _keep(
-    services: Services,
-    exchange: Exchange,
-    endpoint: Endpoint,
-    body: Body,
-    sent: bytes,
-    located: Originals | None = None,
-) -> None:
-    """Gives the store the bodies. Those with a withholder may hold secrets, and must not come here."""
-    services.audit.writer.bodies.keep(exchange.record, endpoint.target.dialect, body.plain, sent, located)
 
 
 def _target(to: Destination, endpoint: Endpoint) -> Target:

@@ -1,1 +1,1 @@
-"""What the provider got, worked out from the body that came and the body that went."""
+"""What the provider got, stored as the engine's writer describes it."""

@@ -1,18 +1,24 @@
-"""Compares each request's bodies in a thread, as soon as it is sent, so that no open stream holds them."""
+"""Cuts each sent body into pieces in a thread, as soon as it is sent, so that no open stream holds it."""
 
 import asyncio
+import hashlib
+import secrets
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+import msgspec
+import xxhash
+
 from fairlead.proxy.audit.blobs import Blob
-from fairlead.proxy.audit.bodies.comparison import Comparison, Stored
+from fairlead.proxy.audit.bodies.layouts import Hunk, Patch, Whole
 from fairlead.proxy.audit.entries import Entry, storable
-from fairlead.proxy.engine.outcome import Originals
+from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.record import RequestRecord, SentBody
-from fairlead.sanitizers.apis import APIS
-from fairlead.sanitizers.model.changes import Change
-from fairlead.sanitizers.profiles import DialectName
+from fairlead.sanitizers.jsonio import encode, split_array
+from fairlead.sanitizers.model.changes import Change, Span
 
 if TYPE_CHECKING:
     from fairlead.proxy.audit.writing.writer import Writer
@@ -20,6 +26,23 @@ if TYPE_CHECKING:
 _MAX_WAITING_BYTES = 256 << 20
 # Up to this size pieces are copied, so that the body need not wait for the spool with them.
 _COPIED_BYTES = 1 << 20
+_PAGE, _SHORTEST_PIECE = 32, 512
+_PIECE_BYTES, _CONVERSATION_BYTES = 220, 1000
+# With a secret in every quick hash nobody can craft two pieces that pass for one.
+_SEED = secrets.randbits(64)
+
+
+@dataclass(slots=True)
+class _Stored:
+    """What a conversation's last request left in the store. `since` is when it last stored everything."""
+
+    since: float
+    # The quick hash of its edits, and the name of the patch that they made.
+    edits: int = 0
+    patch: str | None = None
+    # The SHA-256 of each piece, by its quick hash: of what took another's place, and of whole bodies.
+    edited: dict[int, str] = field(default_factory=dict)
+    whole: dict[int, str] = field(default_factory=dict)
 
 
 class BodyKeeper:
@@ -29,36 +52,31 @@ class BodyKeeper:
         # Each has one writer: the loop, and the thread.
         self._bytes_taken = self._bytes_done = 0
 
-    def keep(
-        self,
-        record: RequestRecord,
-        dialect: DialectName,
-        received: bytes,
-        sent: bytes,
-        located: Originals | None = None,
-    ) -> None:
-        """Call it after the last send, before the changes get their originals. They must hold no secret."""
+    def keep(self, record: RequestRecord, sent: bytes, edits: BodyEdits | None = None) -> None:
+        """Call it after the last send, before the changes get their originals. Give it no secret."""
         settings = self._writer.settings
-        is_edited = sent is not received and settings.for_team(record.team).keeps_originals
+        if not settings.for_team(record.team).keeps_originals:
+            edits = None
         team = settings.teams.get(record.team or "")
         keeps_whole = settings.sent_bodies_days > 0 and not (team and team.keep_originals is False)
-        if not (is_edited or keeps_whole):
+        if not (edits or keeps_whole):
             return
-        before: Stored | None = None if keeps_whole else self._novelty.recall("bodies", record)
-        if before and before.repeatable and before.repeatable.holds_for(received, sent):
+        changes = record.changes
+        digest = _quick_hash(msgspec.msgpack.encode([edits, [change.id for change in changes]]))
+        before: _Stored | None = self._novelty.recall("bodies", record)
+        if before and before.edits == digest and not keeps_whole:
             record.sent_body = Future()
-            record.sent_body.set_result(SentBody(before.repeatable.name))
+            record.sent_body.set_result(SentBody(before.patch))
             return
         if self._bytes_taken - self._bytes_done > _MAX_WAITING_BYTES:
-            self._writer.losses.add("comparing the bodies was too slow", originals=1)
+            self._writer.losses.add("storing the bodies was too slow", originals=1)
             return
-        self._bytes_taken += (size := len(received) + len(sent))
-        job = record, record.changes, dialect, received if is_edited else None, located, sent, keeps_whole
+        self._bytes_taken += len(sent)
         loop = asyncio.get_running_loop()
 
         def work() -> SentBody:
             try:
-                names, entry = self._compare(*job)
+                names, entry = self._describe(record, changes, edits, digest, sent if keeps_whole else None)
                 if entry.edited or entry.whole:
                     loop.call_soon_threadsafe(self._writer.submit_content, entry)
                 return names
@@ -66,7 +84,7 @@ class BodyKeeper:
                 self._writer.losses.add(f"a body could not be kept ({type(error).__name__})", originals=1)
                 return SentBody()
             finally:
-                self._bytes_done += size
+                self._bytes_done += len(sent)
 
         record.sent_body = self._thread.submit(work)
 
@@ -75,25 +93,83 @@ class BodyKeeper:
         if self._bytes_taken:
             await asyncio.wrap_future(self._thread.submit(bool))
 
-    def _compare(
+    def _describe(
         self,
         record: RequestRecord,
-        changes: tuple[Change, ...],
-        dialect: DialectName,
-        received: bytes | None,
-        located: Originals | None,
-        sent: bytes,
-        keeps_whole: bool,
+        changes: Sequence[Change],
+        edits: BodyEdits | None,
+        digest: int,
+        body: bytes | None,
     ) -> tuple[SentBody, Entry]:
-        before: Stored = self._novelty.recall("bodies", record) or Stored(record.time)
-        found = Comparison(sent, APIS[dialect].dialect, before)
-        patch = None if received is None else found.patch(received, changes, located)
-        whole = found.whole_body() if keeps_whole else None
-        self._novelty.remember("bodies", record, found.after, found.after.weight)
+        """Names the patch and the whole body. The entry has the pieces that the conversation lacked."""
+        before: _Stored = self._novelty.recall("bodies", record) or _Stored(record.time)
+        edited, whole = _Pieces(before.edited), _Pieces(before.whole)
+        names = SentBody(
+            _patch(edits, changes, edited) if edits else None, None if body is None else _whole(body, whole)
+        )
+        after = _Stored(before.since, digest, names.patch, edited.used, whole.used)
+        weight = _CONVERSATION_BYTES + _PIECE_BYTES * (len(edited.used) + len(whole.used))
+        self._novelty.remember("bodies", record, after, weight)
 
         conversation = record.conversation and storable(record.conversation)
         entry = Entry({"time": record.time, "caller": storable(record.caller), "conversation": conversation})
-        copy = sum(map(len, (found.edited.new | found.whole.new).values())) <= _COPIED_BYTES
-        for blobs, pieces in ((entry.edited, found.edited.new), (entry.whole, found.whole.new)):
+        copy = sum(map(len, (edited.new | whole.new).values())) <= _COPIED_BYTES
+        for blobs, pieces in ((entry.edited, edited.new), (entry.whole, whole.new)):
             blobs.update({name: Blob([bytes(data) if copy else data]) for name, data in pieces.items()})
-        return SentBody(patch, whole), entry
+        return names, entry
+
+
+class _Pieces:
+    """Names pieces by their SHA-256, and collects those that are not `known`."""
+
+    def __init__(self, known: dict[int, str]) -> None:
+        self._known = known
+        self.used: dict[int, str] = {}
+        self.new: dict[str, bytes | memoryview] = {}
+
+    def name(self, data: bytes | memoryview) -> str:
+        digest = _quick_hash(data)
+        name = self._known.get(digest)
+        if name is None:
+            name = hashlib.sha256(data).hexdigest()
+            self.new[name] = data
+        self.used[digest] = name
+        return name
+
+    def pages(self, items: Sequence[object]) -> list[str]:
+        return [self.name(encode(items[at : at + _PAGE])) for at in range(0, len(items), _PAGE)]
+
+
+def _quick_hash(data: bytes | memoryview) -> int:
+    return xxhash.xxh3_128_intdigest(data, _SEED)
+
+
+def _patch(edits: BodyEdits, changes: Sequence[Change], pieces: _Pieces) -> str:
+    hunks = []
+    for start, end, written in edits.messages:
+        # Some dialects write one message as several entries.
+        entries = split_array(b"[%b]" % b",".join(written))
+        hunks.append(Hunk(start, end, [pieces.name(memoryview(entry)) for entry in entries]))
+    fields = [(path, None if value is None else pieces.name(value)) for path, value in edits.fields]
+    patch = Patch(fields, edits.history, False, pieces.pages(hunks), list(_dropped(changes)))
+    return pieces.name(encode(patch))
+
+
+def _whole(body: bytes, pieces: _Pieces) -> str:
+    """Cuts where an object ends, so that the next request mostly falls into the same pieces."""
+    stretches, start = [], 0
+    while start < len(body):
+        end = body.find(b"},", start + _SHORTEST_PIECE) + 1 or len(body)
+        stretches.append(("", pieces.name(memoryview(body)[start:end])))
+        start = end
+    return pieces.name(encode(Whole(pieces.pages(stretches), "")))
+
+
+def _dropped(changes: Iterable[Change]) -> Iterator[tuple[int, int]]:
+    """An original that is a list of messages has spans of each, between its brackets and commas."""
+    for pieces in [change.pieces for change in changes if len(change.pieces) > 1]:
+        indexes = sorted({piece.message for piece in pieces if type(piece) is Span})
+        if indexes and indexes[-1] - indexes[0] + 1 == len(indexes):
+            yield indexes[0], indexes[-1] + 1
+        else:
+            yield from ((index, index + 1) for index in indexes)

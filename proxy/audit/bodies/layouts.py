@@ -20,7 +20,7 @@ class Patch(msgspec.Struct, frozen=True):
     # The keys that lead to each field that differs, and its new value. None if it was removed.
     fields: list[tuple[tuple[str, ...], str | None]]
     history: tuple[str, ...] | None
-    # Whether the agent's body has no list there, such as a Responses `input` that is a string.
+    # Whether the agent's body has no list there. Only older releases set it.
     starts_history: bool
     # Each is a list of `Hunk`.
     pages: list[str]
@@ -28,7 +28,7 @@ class Patch(msgspec.Struct, frozen=True):
     dropped: list[tuple[int, int]]
 
 
-# The punctuation and keys before a value, in Latin-1, and the value.
+# Some bytes in Latin-1, which only older releases wrote, and the piece that follows them.
 Stretch = tuple[str, str]
 
 

@@ -88,7 +88,7 @@ async def test_purge_takes_lessons_too(store, fairlead):
 
 async def test_a_sent_body_comes_back_byte_for_byte_until_all_is_purged(open_store, store, fairlead):
     keeping, body = await open_store(sent_bodies_days=1), '{ "messages": ["é" ,\n1.10] }'
-    keeping.writer.bodies.keep(sent := record(team="search"), "chat", raw := body.encode(), raw)
+    keeping.writer.bodies.keep(sent := record(team="search"), body.encode())
     unkept = await keeping.add(sent, record(change(), caller="bob"))
     assert fairlead("audit", "sent", sent.request_id[:8]) == body
     assert "sent_bodies_days" in fairlead("audit", "sent", unkept, status=2)

@@ -8,8 +8,6 @@ import time
 import aiohttp
 import pytest
 
-from fairlead.proxy.audit.bodies import outline
-from fairlead.proxy.audit.bodies.alignment import differences
 from fairlead.proxy.audit.counters import DAY, HOUR
 from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading import requests
@@ -19,6 +17,7 @@ from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import stats
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.retention import tidy
+from fairlead.proxy.engine.outcome import BodyEdits
 from tests.histories.faults import ForeignAuthor
 from tests.histories.long import turns
 from tests.proxy.audit.support import change, eventually, record
@@ -93,100 +92,59 @@ async def test_for_any_history_the_stored_patch_gives_the_body_that_the_provider
     assert met >= {"repaired", "moved", "inserted", "cleared", "dropped"}
 
 
-def test_all_between_the_differences_of_any_two_lists_is_equal():
-    dice = random.Random(0)
-    for _ in range(2000):
-        old, new = (
-            [dice.randrange(kinds) for _ in range(dice.randrange(12))] for kinds in [dice.choice([2, 20])] * 2
-        )
-        rebuilt = list(old)
-        for was, now in reversed(list(differences(old, new))):
-            rebuilt[was.start : was.stop] = new[now.start : now.stop]
-        assert rebuilt == new
-    assert list(differences(range(100), [99, *range(99)])) == [
-        (range(0), range(1)),
-        (range(99, 100), range(100, 100)),
-    ]
+async def keep(store, sent, edits=None, **fields):
+    kept = record(*[change()] * bool(edits), **fields)
+    store.writer.bodies.keep(kept, sent, edits)
+    return Sent(store.database, store.show(await store.add(kept)), "test")
 
 
-async def keep(store, received, sent, dialect="anthropic", **fields):
-    each = record(*[change()] * (sent is not received), **fields)
-    store.writer.bodies.keep(each, dialect, received, sent)
-    return Sent(store.database, store.show(await store.add(each)), "test")
+def with_second_message(text):
+    """A body, and the edits that made it of a body with any other second message."""
+    sent = json.dumps({"messages": ["kept", text]}).encode()
+    return sent, BodyEdits([], ("messages",), [(1, 2, [json.dumps(text).encode()])])
 
 
-@pytest.mark.parametrize(
-    ("dialect", "received", "sent"),
-    [
-        ("gemini", b'{"request":{"contents":[1,2],"a/b":1},"m":1}', b'{"request":{"contents":[1,3]},"m":1}'),
-        ("responses", b'{"input":"hi"}', b'{"input":[{"role":"user"}]}'),
-        ("chat", b' {\r\n"messages" : [ ] , "\\u00e9\xc3\xa9" : 1.10 }\n', b'{"messages":[2],"n":null}'),
-        ("chat", b'{"messages":[1],"messages":[2]}', b'{"messages":[3]}'),
-        ("chat", b'{"messages":["\\ud83d cut", 1]}', b'{"messages":["\\ufffd cut",1]}'),
-    ],
-)
-async def test_a_body_of_any_shape_is_kept(open_store, dialect, received, sent):
+async def test_a_body_of_any_shape_is_kept(open_store):
     store = await open_store(sent_bodies_days=1)
-    assert patched(received, (await keep(store, received, sent, dialect)).json_patch()) == json.loads(sent)
-    for body in (received, received[:-4], b"\xff not JSON"):
-        assert (await keep(store, body, body, dialect)).body(1) == body
+    spaced = b' {\r\n"messages" : [ %b ] , "\\u00e9\xc3\xa9" : 1.10 }\n' % b",".join([b"{}"] * 999)
+    for body in (spaced, spaced[:-4], b"\xff not JSON", b""):
+        assert (await keep(store, body)).body(1) == body
 
 
-async def test_the_next_request_reads_and_stores_only_what_is_new(open_store, monkeypatch):
-    store, skip, reads = await open_store(sent_bodies_days=1), outline.end_of_value, []
-    history = turns(A, 100, chars=50)
+async def test_the_next_request_stores_only_what_is_new(open_store):
+    store, history = await open_store(sent_bodies_days=1), turns(A, 100, chars=600)
     first, second = (json.dumps(A.request(history[:end])).encode() for end in (-2, None))
-    await keep(store, first, first)
-    before = store.rows("pieces")
-    monkeypatch.setattr(outline, "end_of_value", lambda data: reads.append(1) or skip(data))
-    assert (await keep(store, second, second)).body(1) == second
-    assert store.rows("pieces") - before == 4 and len(reads) < 15
-    rewritten = second.replace(b"<prompt 3>", b"<prompt X>")
-    assert (await keep(store, rewritten, rewritten)).body(1) == rewritten
+    await keep(store, first)
+    for body in (second, second.replace(b"<prompt 3>", b"<prompt X>")):
+        before = store.rows("pieces")
+        assert (await keep(store, body)).body(1) == body
+        assert store.rows("pieces") - before <= 4
 
 
 @pytest.mark.parametrize("indent", [None, 1])
-async def test_the_store_does_not_parse_again_what_the_engine_has_read(
-    start_proxy, provider, monkeypatch, indent
-):
-    proxy, skip, reads = start_proxy(budget_tokens=2000), outline.end_of_value, []
-    monkeypatch.setattr(outline, "end_of_value", lambda data: reads.append(1) or skip(data))
-    raw = json.dumps(A.request(history := turns(A, 300, chars=200)), indent=indent).encode()
+async def test_a_patch_names_only_what_was_written(start_proxy, provider, indent):
+    proxy = start_proxy(budget_tokens=2000)
+    raw = json.dumps(A.request(turns(A, 300, chars=200)), indent=indent).encode()
     found, got = await stored(proxy, await post(proxy, A, raw)), json.loads(provider.attempts[-1].raw)
-    assert patched(raw, Sent(proxy.services.audit.database, found, "test").json_patch()) == got
-    assert len(reads) < len(got["messages"]) + 20 < len(history) / 4
+    patch = Sent(proxy.services.audit.database, found, "test").json_patch()
+    assert patched(raw, patch) == got
+    assert b"<prompt 299>" not in patch
 
 
-async def test_a_patch_follows_a_cache_mark_on_a_message_whose_change_stays_the_same(open_store):
-    store = await open_store()
-    for mark, count in (("", 20), ("", 22), (" marked", 22), ("", 24)):
-        received, sent = (json.dumps({"messages": [0, text + mark, *range(count)]}).encode() for text in "ab")
-        assert patched(received, (await keep(store, received, sent)).json_patch()) == json.loads(sent)
-
-
-async def test_bodies_that_only_went_on_alike_are_not_read_and_any_others_are(open_store, monkeypatch):
-    store, skip, reads = await open_store(), outline.end_of_value, []
-    monkeypatch.setattr(outline, "end_of_value", lambda data: reads.append(1) or skip(data))
-    steps = [
-        (1, 1, 1, True),
-        (2, 2, 1, False),
-        (3, 4, 1, True),
-        (3, 3, 2, True),
-        (3, 3, 1, True),
-        (9, 9, 1, False),
-    ]
-    for came, went, field, is_read in steps:
-        reads.clear()
-        received = json.dumps({"messages": ["a", *range(came)], "last": 1}).encode()
-        sent = json.dumps({"messages": ["b", *range(went)], "last": field}).encode()
-        assert patched(received, (await keep(store, received, sent)).json_patch()) == json.loads(sent)
-        assert bool(reads) == is_read
+async def test_a_patch_is_stored_again_only_when_what_was_written_differs(open_store):
+    store, rows = await open_store(), []
+    for text in ("b", "b", "b marked", "b marked", "b"):
+        sent, edits = with_second_message(text)
+        patch = (await keep(store, sent, edits)).json_patch()
+        assert patched(b'{"messages":["kept","a"]}', patch) == json.loads(sent)
+        rows.append(store.rows("pieces"))
+    assert rows == [3, 3, 6, 6, 6]
 
 
 async def test_pieces_of_any_size_expire_by_their_own_setting_and_go_with_a_purge(open_store, database_url):
     store = await open_store(database_url=database_url, keep_originals=True, sent_bodies_days=1)
-    received, sent = (json.dumps({"messages": ["kept", text]}).encode() for text in ("a", "b" * 2_500_000))
-    found, other = await keep(store, received, sent), await keep(store, received, sent, conversation="other")
+    received, (sent, edits) = b'{"messages":["kept","a"]}', with_second_message("b" * 2_500_000)
+    found, other = await keep(store, sent, edits), await keep(store, sent, edits, conversation="other")
     assert found.body(1) == sent and store.rows("reads") == 1
     tidy(store.database, store.settings, time.time() + DAY + 2 * HOUR)
     with pytest.raises(NotKept):
@@ -207,15 +165,15 @@ async def test_a_large_original_is_stored_whole_and_once(store):
 async def test_a_team_that_keeps_no_originals_keeps_no_whole_bodies(open_store):
     store = await open_store(sent_bodies_days=1, teams={"legal": {"keep_originals": False}})
     body = b'{"messages":[1]}'
-    await keep(store, body, body, team="legal")
+    await keep(store, body, team="legal")
     assert store.rows("pieces") == 0
-    assert (await keep(store, body, body, team="search")).body(1) == body
+    assert (await keep(store, body, team="search")).body(1) == body
 
 
 async def test_nothing_of_a_body_is_kept_unless_asked(open_store):
     store = await open_store(keep_originals=False)
     with pytest.raises(NotKept):
-        (await keep(store, b'{"messages":[1]}', b'{"messages":[2]}')).json_patch()
+        (await keep(store, *with_second_message("b"))).json_patch()
     assert store.rows("pieces") == 0
 
 

@@ -15,6 +15,7 @@ from structlog.testing import capture_logs
 from fairlead.budget.report import LadderReport
 from fairlead.proxy.audit.web.access import Login, Viewer, login_link
 from fairlead.proxy.audit.web.site import COOKIE, Site
+from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.sanitizers.model.changes import Original
 from tests.proxy.audit.support import change, record
 from tests.sanitizers.media.samples import encode, flag
@@ -294,9 +295,8 @@ async def test_a_conversation_lists_in_order_what_its_last_answered_request_lost
 
 
 async def test_only_its_caller_reads_what_was_sent(store, get):
-    store.writer.bodies.keep(
-        sent := record(change()), "chat", b'{"messages":[1]}', b'{"messages":["PRIVATE"]}'
-    )
+    edits = BodyEdits([], ("messages",), [(0, 1, [b'"PRIVATE"'])])
+    store.writer.bodies.keep(sent := record(change()), b'{"messages":["PRIVATE"]}', edits)
     await store.add(sent)
     piece = f"requests/{sent.request_id}/sent/" + hashlib.sha256(b'"PRIVATE"').hexdigest()
     for path in (piece, f"api/{piece}", f"api/requests/{sent.request_id}/patch"):

@@ -1,14 +1,19 @@
 """Reading a body, and writing it again from its own bytes."""
 
 import json
+import random
+from functools import reduce
+from operator import getitem
 from types import SimpleNamespace
 
 import pytest
 
 from fairlead.proxy import UnreadableRequest, repair
 from fairlead.proxy.engine.library import default_engine
+from fairlead.proxy.engine.plan import Plan
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.apis import reader
+from fairlead.sanitizers.apis import profile_for, reader
+from fairlead.sanitizers.model.fields import Field
 from tests.running import messages_of
 from tests.sanitizers.support import marked, mend
 from tests.standin import media
@@ -170,3 +175,64 @@ def test_the_parts_inside_results_count_toward_a_messages_limit(monkeypatch):
     read({"messages": A.user(A.result("c1", *"abc"))})
     with pytest.raises(UnreadableRequest, match="a message has"):
         read({"messages": A.user(A.result("c1", *"abcd"))})
+
+
+def applied(raw, edits):
+    """What the edits make of the agent's body, by their own account."""
+    root = {"": json.loads(raw)}
+
+    def holder_of(path):
+        return reduce(getitem, ("", *path)[:-1], root), ("", *path)[-1]
+
+    for path, value in edits.fields:
+        holder, key = holder_of(path)
+        if value is None:
+            del holder[key]
+        else:
+            holder[key] = json.loads(value)
+    for start, end, written in reversed(edits.messages):
+        holder, key = holder_of(edits.history)
+        holder[key][start:end] = json.loads(b"[%b]" % b",".join(written))
+    return root[""]
+
+
+def test_the_writer_accounts_for_any_order_of_messages_and_any_fields():
+    dice = random.Random(0)
+    for _ in range(300):
+        history = [{"role": "user", "content": dice.choice("ab")} for _ in range(dice.randrange(1, 8))]
+        raw = json.dumps({"a/b": 1, "messages": history, "c": 2}).encode()
+        request, messages = default_engine().pipeline(raw, "chat").view()
+        chosen = dice.choices(messages, k=dice.randrange(10))
+        chosen = [
+            dice.choice([message, message, message.with_parts(message.parts * 2)]) for message in chosen
+        ]
+        fields = {name: Field(dice.randrange(3)) for name in dice.sample(["a/b", "c", "d"], 2)}
+        body, edits = request.write(chosen, fields)
+        assert applied(raw, edits) == json.loads(body)
+
+
+def test_a_message_that_was_moved_up_is_the_only_one_written():
+    raw = json.dumps({"messages": [{"role": "user", "content": str(n)} for n in range(100)]}).encode()
+    request, messages = default_engine().pipeline(raw, "chat").view()
+    _, edits = request.write([messages[99], *messages[:99]], {})
+    assert [(start, end, len(written)) for start, end, written in edits.messages] == [(0, 0, 1), (99, 100, 0)]
+
+
+ASK, HALF = b'{"role":"user","content":"ask"}', rb'{"role":"user","content":"\ud83d cut"}'
+
+
+@pytest.mark.parametrize(
+    ("dialect", "raw", "is_whole"),
+    [
+        ("gemini", b'{"request":{"contents":[%b],"a/b":1},"m":1}' % ASK, False),
+        ("gemini", rb'{"request":{"contents":[%b]},"m":"\ud83d"}' % HALF, True),
+        ("responses", rb'{"input":"hi \ud83d"}', False),
+        ("chat", b' {\r\n"messages" : [ %b , %b ] , "\\u00e9\xc3\xa9" : 1.10 }\n' % (ASK, HALF), False),
+        ("chat", b'{"messages":[%b],"messages":[%b]}' % (ASK, HALF), False),
+        ("chat", rb'{"messages":[%b],"\ud83d":1}' % HALF, True),
+    ],
+)
+def test_the_writer_accounts_for_a_body_of_any_shape(dialect, raw, is_whole):
+    outcome = default_engine().pipeline(raw, dialect).run(Plan(profile_for(dialect)))
+    assert applied(raw, outcome.edits) == json.loads(outcome.body)
+    assert (((), outcome.body) in outcome.edits.fields) == is_whole
