@@ -118,11 +118,14 @@ class Framer:
         return self._format.write(events) + trailer if self.edits else b""
 
     def _hold(self, data: bytes) -> None:
-        self.pending += data
-        if len(self.pending) > LARGEST_EVENT:
+        size = len(self.pending) + len(data)
+        if size > 2 * _KEPT_END and not (self.edits or self._is_aws):
+            self.pending += data[:_KEPT_START]
+            data = data[max(_KEPT_START, len(data) - _KEPT_END) :]
+            del self.pending[_KEPT_START : len(self.pending) + len(data) - _KEPT_END]
+        elif size > LARGEST_EVENT:
             raise Unframed(f"an event is larger than {LARGEST_EVENT} bytes")
-        if len(self.pending) > 1.5 * _KEPT_END and not (self.edits or self._is_aws):
-            del self.pending[_KEPT_START:-_KEPT_END]
+        self.pending += data
 
     def _take(self, rest: bytes) -> bytes:
         """Returns the event that these bytes complete."""
