@@ -1,1 +1,5 @@
-"""Real agents: where each one points, how to point it here, and what it keeps on disk."""
+"""The agents that Fairlead knows: one package or module for each, and one line in `registry`.
+
+An `Agent` reads the agent's settings, points it at the proxy, and names its habits. Its `SessionStore`
+finds, reads and writes its saved sessions.
+"""

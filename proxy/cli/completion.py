@@ -22,7 +22,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _describe_values(parser: argparse.ArgumentParser) -> None:
     """Tell shtab what each argument takes, which its metavar shows."""
-    from fairlead.proxy.agents.kinds import AGENTS
+    from fairlead.proxy.agents.registry import AGENTS
 
     for action in parser._actions:
         if isinstance(action, argparse._SubParsersAction):

@@ -9,7 +9,7 @@ from fairlead.proxy.agents.doctor.history import check_history
 from fairlead.proxy.agents.doctor.installed import check_agent
 from fairlead.proxy.agents.doctor.machine import check_data_dir, check_media
 from fairlead.proxy.agents.doctor.network import check_port, check_upstream, upstreams
-from fairlead.proxy.agents.kinds import AGENTS
+from fairlead.proxy.agents.registry import AGENTS
 from fairlead.proxy.cli.options import add_config_options, settings_from
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import build_routes

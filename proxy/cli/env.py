@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from fairlead.proxy.agents.kinds import AGENTS, kind_of
+from fairlead.proxy.agents.registry import AGENTS, kind_of
 from fairlead.proxy.cli.options import settings_from
 from fairlead.proxy.config.errors import UserError
 

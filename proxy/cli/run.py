@@ -11,15 +11,15 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairlead.proxy.agents.kinds import AGENTS, kind_of
-from fairlead.proxy.agents.kinds.agent import Agent, Launch, Redirect
-from fairlead.proxy.agents.running.child import end_like, run_child
+from fairlead.proxy.agents.registry import AGENTS, kind_of
+from fairlead.proxy.agents.agent import Agent, Launch, Redirect
+from fairlead.proxy.running.child import end_like, run_child
 from fairlead.proxy.cli.options import add_proxy_options, settings_from
 from fairlead.proxy.config.errors import UserError, did_you_mean
 from fairlead.proxy.config.files import config_in_force
 
 if TYPE_CHECKING:
-    from fairlead.proxy.agents.running.summary import Summary
+    from fairlead.proxy.running.summary import Summary
     from fairlead.proxy.config.settings import Settings
 
 # As shells have them.
@@ -43,9 +43,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fairlead.proxy.agents.running.recalling import with_recall
-    from fairlead.proxy.agents.running.sidecar import Sidecar
-    from fairlead.proxy.agents.running.wiring import outbound_variables, private_settings, wire
+    from fairlead.proxy.running.recalling import with_recall
+    from fairlead.proxy.running.sidecar import Sidecar
+    from fairlead.proxy.running.wiring import outbound_variables, private_settings, wire
     from fairlead.proxy.config.secrets import secrets_among
     from fairlead.proxy.mcp.ticket import Ticket
 

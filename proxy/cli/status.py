@@ -10,7 +10,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from fairlead.proxy.agents.status import Asker, current_request, facts_of
+from fairlead.proxy.running.status import Asker, current_request, facts_of
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.reading.latest import latest_records
 from fairlead.proxy.cli.options import add_config_options, settings_from

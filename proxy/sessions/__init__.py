@@ -1,6 +1,5 @@
-"""Agents' saved sessions: finding them, repairing them, and carrying them from one agent to another.
+"""Finds agents' saved sessions, repairs them, and carries them from one agent to another.
 
-`agents` has a module for each agent's file, and `apis` one for each API's messages. A repair sends the
-file's own messages through `fitting` and writes them back in place. A conversion goes by way of the plain
-turns of `conversation`.
+Each agent's own format is in its package under `agents`. A repair sends the file's own messages through
+`fitting` and writes them back in place. A conversion goes by way of `agents.turns`.
 """

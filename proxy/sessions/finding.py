@@ -1,58 +1,105 @@
 """Tells whose session a file is, and finds sessions by their id or age."""
 
-from dataclasses import dataclass
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
 
+from fairlead.proxy.agents.files import read_rows, read_saved, syntax_error
+from fairlead.proxy.agents.program import Program
+from fairlead.proxy.agents.registry import AGENTS, installed
+from fairlead.proxy.agents.saved import Listed, Session, SessionStore
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.sessions.agents import AGENTS
-from fairlead.proxy.sessions.agents.agent import Agent, Listed, Session
-from fairlead.proxy.sessions.files import read_rows, read_saved, syntax_error
-
-KNOWN = f"{', '.join(agent.title for agent in AGENTS[:-1])} or {AGENTS[-1].title}"
+from fairlead.proxy.records.readable import printable
 
 
 @dataclass(frozen=True, slots=True)
 class Saved:
     # Its file, or its id if it has none.
     name: str
-    agent: Agent
+    store: SessionStore
     session: Session
     # The numbers of the lines that are no JSON object.
     skipped: tuple[int, ...]
 
+    @property
+    def agent(self) -> Program:
+        return self.store.agent
+
+
+def agent_names() -> list[str]:
+    """Names the agents whose sessions Fairlead can read."""
+    return [name for name, kind in AGENTS.items() if kind.store]
+
+
+def known_agents() -> str:
+    *others, last = (AGENTS[name].title for name in agent_names())
+    return f"{', '.join(others)} or {last}"
+
+
+def stores(name: str | None = None) -> list[SessionStore]:
+    """Returns this agent's store, or every agent's."""
+    agents = map(installed, [name] if name else AGENTS)
+    return [agent.store(agent) for agent in agents if agent.store]
+
 
 def recognise(name: str, text: str) -> Saved | None:
     rows = read_rows(text)
-    for kind in AGENTS:
-        if session := (agent := kind()).open(rows):
-            if not session.entries:
-                raise UserError(f"{name}: the session has no messages")
-            return Saved(name, agent, session, tuple(row.number for row in rows if not row.fields))
+    for store in stores():
+        try:
+            session = store.open(rows)
+        except (UserError, ValueError) as error:
+            raise UserError(f"{name}: {error}") from None
+        if session and not session.entries:
+            raise UserError(f"{name}: the session has no messages")
+        if session:
+            return Saved(name, store, session, tuple(row.number for row in rows if not row.fields))
     return None
 
 
-def from_file(file: str) -> Saved:
-    return _known(file, read_saved(file))
+def not_a_session(text: str) -> str:
+    return syntax_error(text) or f"this is not a session of {known_agents()}"
 
 
-def from_agent(agent: Agent, id: str | None) -> Saved:
-    """The session with this id or the start of it, or else the newest of this folder."""
-    matches = [each for each in newest_first(agent) if each.id.startswith(id or "")]
-    if id and len(matches) > 1:
-        raise UserError(f"{len(matches)} of {agent.title}'s sessions start with {id}. Give more of the id.")
-    if matches:
-        id, file = matches[0].id, matches[0].file
-    elif id:
-        file = agent.find(id)
-    else:
-        raise UserError(f"{agent.title} has no session for {agent.folder}")
-    return from_file(str(file)) if file else _known(id, agent.export(id))
+def newest_first(agent: str | None, prefix: str = "") -> Iterator[tuple[SessionStore, Listed]]:
+    """Yields this folder's sessions whose ids start so, with their first prompts."""
+    found = []
+    for store in stores(agent):
+        try:
+            found += [(store, session) for session in store.sessions() if session.id.startswith(prefix)]
+        except (UserError, OSError) as error:
+            warning = f"fairlead: some of {store.agent.name}'s sessions are not listed: {error}"
+            print(*map(printable, warning.splitlines()), sep="\n", file=sys.stderr)
+    for store, session in sorted(found, key=lambda pair: pair[1].updated, reverse=True):
+        if (prompt := store.first_prompt(session)) is not None:
+            yield store, replace(session, prompt=prompt)
 
 
-def newest_first(agent: Agent) -> list[Listed]:
-    return sorted(agent.sessions(), key=lambda each: each.updated, reverse=True)
+def find_session(agent: str | None, id: str | None) -> Saved:
+    """Finds the session with this id, or with the start of it, or else this folder's newest."""
+    nobody_has = f"{AGENTS[agent].title} has no" if agent else "no agent has a"
+    matches = newest_first(agent, id or "")
+    if newest := next(matches, None):
+        if id and (others := len(list(matches))):
+            raise UserError(f"{others + 1} sessions start with {id}. Give more of the id.")
+        store, session = newest
+        return _opened(store, session.id, session.file or store.find(session.id) or "")
+    if not id:
+        raise UserError(f"{nobody_has} session for {Path.cwd()}")
+    for store in stores(agent):
+        if source := store.find(id):
+            return _opened(store, id, source)
+    raise UserError(
+        f"cannot read {id}: there is no such file, and {nobody_has} session {id}. "
+        "`fairlead sessions` lists this folder's."
+    )
 
 
-def _known(name: str, text: str) -> Saved:
-    if saved := recognise(name, text):
-        return saved
-    raise UserError(f"{name}: {syntax_error(text) or f'this is not a session of {KNOWN}'}")
+def _opened(store: SessionStore, id: str, source: Path | str) -> Saved:
+    name, text = (str(source), read_saved(source)) if isinstance(source, Path) else (id, source)
+    try:
+        if saved := recognise(name, text):
+            return saved
+    except UserError as error:
+        raise store.agent.error(str(error)) from None
+    raise store.agent.error(f"{name}: {not_a_session(text)}")

@@ -3,7 +3,7 @@
 import time
 
 from fairlead.proxy.agents.doctor.finding import Finding
-from fairlead.proxy.agents.untranslated import ADVICE, not_translated
+from fairlead.proxy.running.untranslated import ADVICE, not_translated
 from fairlead.proxy.audit.counters import DAY
 from fairlead.proxy.audit.db.database import StoreError
 from fairlead.proxy.audit.reading.filters import Filters

@@ -10,8 +10,8 @@ from yarl import URL
 from fairlead.proxy.agents.addresses import shown
 from fairlead.proxy.agents.doctor.finding import Finding
 from fairlead.proxy.agents.doctor.network import who_answers
-from fairlead.proxy.agents.kinds import AGENTS
-from fairlead.proxy.agents.kinds.agent import Outlet
+from fairlead.proxy.agents.registry import AGENTS
+from fairlead.proxy.agents.agent import Outlet
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import is_loopback
 

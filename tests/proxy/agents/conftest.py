@@ -34,8 +34,8 @@ class User(Home):
 
 @pytest.fixture
 def user(tmp_path, monkeypatch):
-    monkeypatch.setattr("fairlead.proxy.agents.kinds.claude.MANAGED_FOLDER", tmp_path / "etc")
-    monkeypatch.setattr("fairlead.proxy.agents.kinds.codex.SYSTEM_FOLDER", tmp_path / "etc")
+    monkeypatch.setattr("fairlead.proxy.agents.claude.MANAGED_FOLDER", tmp_path / "etc")
+    monkeypatch.setattr("fairlead.proxy.agents.codex.SYSTEM_FOLDER", tmp_path / "etc")
     return User(tmp_path, [tmp_path / "home/bin"])
 
 

@@ -7,9 +7,9 @@ import tomllib
 
 import pytest
 
-from fairlead.proxy.agents.kinds import ClaudeCode, Codex, GeminiCli
-from fairlead.proxy.agents.kinds.agent import Launch, Redirect
-from fairlead.proxy.agents.running.recalling import with_recall
+from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli
+from fairlead.proxy.agents.agent import Launch, Redirect
+from fairlead.proxy.running.recalling import with_recall
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.mcp.ticket import Ticket
 

@@ -10,7 +10,7 @@ import sys
 
 import pytest
 
-from fairlead.proxy.agents.status import Asker, current_request, facts_of
+from fairlead.proxy.running.status import Asker, current_request, facts_of
 from fairlead.proxy.audit.reading.latest import latest_records
 from tests.serving import wait_for
 from tests.standin.client import post

@@ -8,7 +8,7 @@ from functools import partial
 import aiohttp
 import pytest
 
-from fairlead.proxy.agents.running.summary import Summary
+from fairlead.proxy.running.summary import Summary
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.stats import stats
 from fairlead.proxy.engine import placement

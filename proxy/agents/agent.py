@@ -1,0 +1,167 @@
+"""What every agent has: settings that hold a base URL, a way to override them for one run, and habits."""
+
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar, Self
+
+from fairlead.proxy.agents.program import Program
+from fairlead.proxy.agents.saved import SessionStore
+from fairlead.proxy.agents.shell import has_flag
+from fairlead.proxy.config.errors import UserError
+
+# The recall tool's server, under a name that the user's own `fairlead mcp` does not have.
+RECALL_SERVER = "fairlead-run"
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+# The overflows that every agent with a summary of its own recognises.
+COMMON_OVERFLOWS = (
+    r"prompt is too long|input is too long for requested model|context_length_exceeded"
+    r"|maximum context length is \d+ tokens|maximum prompt length is \d|reduce the length of the messages"
+    r"|exceeds the available context size|too large for model with \d+ maximum context length"
+    r"|input token count.{0,20} exceeds the maximum"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Outlet:
+    """One setting of an agent that holds a base URL."""
+
+    setting: str
+    # Where it leads without Fairlead. "" if that can't be told.
+    url: str
+    # Where the user set it. "" for the agent's default.
+    source: str = ""
+    # Each request's path and headers tell its host better than `url` does.
+    by_request: bool = False
+    # Why `url` may be wrong. A key must not go to the wrong host, so only --upstream overrides a doubt.
+    doubt: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Redirect:
+    # The new value of each outlet's setting.
+    urls: Mapping[str, str]
+    # A private folder that lasts as long as the run.
+    scratch: Path
+    # Set if the proxy sends everything there, and not where it went before.
+    upstream: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Launch:
+    arguments: Sequence[str]
+    variables: Mapping[str, str]
+
+
+@dataclass(frozen=True, slots=True)
+class RecallServer:
+    """The MCP server that starts with `command` and then `ticket`, a file in the run's private folder."""
+
+    command: Sequence[str]
+    ticket: Path
+
+    def entry(self, ticket: str = "") -> dict[str, str | list[str]]:
+        """The server as most agents' settings describe one."""
+        return {"command": self.command[0], "args": [*self.command[1:], ticket or str(self.ticket)]}
+
+
+class NoRecall(Exception):
+    """The recall tool would do harm in this run, or could not work. The message says why."""
+
+
+@dataclass(frozen=True, slots=True)
+class Habits:
+    """How an agent that answers an overflow with a summary of its own is known, and what it recognises.
+
+    The wordings come from running the agent against each. Any other ends its turn.
+    """
+
+    header: str
+    user_agent: str
+    # The pattern of an overflow, by the refusal's status. 200 is an error inside a stream, and None any other.
+    overflows: Mapping[int | None, str]
+    # It takes a refusal with this pattern for something else.
+    misread: str = ""
+    # It gives up if its request for a summary, which offers no tools, overflows too.
+    needs_tools: bool = False
+
+    def is_sender(self, headers: Mapping[str, str]) -> bool:
+        return self.header in headers or headers.get("user-agent", "").startswith(self.user_agent)
+
+    def summarises_after(self, status: int, text: str) -> bool:
+        def says(pattern: str | None) -> bool:
+            return bool(pattern and re.search(pattern, text, re.IGNORECASE | re.MULTILINE))
+
+        known = self.overflows.get(status, self.overflows.get(None))
+        return status == 413 or (says(known) and not says(self.misread))
+
+
+class Agent(Program, ABC):
+    """An agent as it would start with these arguments and variables, in this folder. Its files stay."""
+
+    store: ClassVar[type[SessionStore] | None] = None
+    habits: ClassVar[Habits | None] = None
+    # The first arguments, and the flags, with which it asks no model.
+    commands: ClassVar[tuple[str, ...]] = ()
+    flags: ClassVar[tuple[str, ...]] = ("-h", "--help", "-v", "--version")
+    # What to try when none of its requests came through.
+    detour_advice: ClassVar[str] = "`fairlead doctor` shows where it points."
+
+    def surveyed(self) -> Self:
+        """Reads the agent's settings. That adds the variables that its own files set to `env`."""
+        # What goes past Fairlead, and why.
+        self.notes: list[str] = []
+        self.outlets = self.survey()
+        return self
+
+    @property
+    def asks_a_model(self) -> bool:
+        return not (set(self.arguments[:1]) & set(self.commands) or has_flag(self.arguments, *self.flags))
+
+    @abstractmethod
+    def survey(self) -> list[Outlet]:
+        """Reads the agent's settings as the agent does."""
+
+    @abstractmethod
+    def lasting(self, origin: str) -> str:
+        """Returns the settings that point the agent at a proxy for good, with comments on where they go."""
+
+    def launch(self, to: Redirect) -> Launch:
+        return Launch(self.arguments, {**to.urls, **self.no_proxy()})
+
+    def with_recall(self, launch: Launch, server: RecallServer) -> AbstractContextManager[Launch]:
+        """Adds the recall tool to the launch and allows it, if the agent takes tools. Raises NoRecall."""
+        return nullcontext(launch)
+
+    def session_bound_to_its_tools(self) -> str | None:
+        """Names the session that is resumed, if another list of tools would void its reasoning."""
+        return None
+
+    def saved_sessions(self) -> dict[str, float]:
+        """Returns when each session of this folder was last written, by its id."""
+        try:
+            sessions = self.store(self).sessions() if self.store else []
+            return {session.id: session.updated for session in sessions}
+        except (UserError, OSError):
+            return {}
+
+    def newest_session(self) -> str | None:
+        sessions = self.saved_sessions()
+        return max(sessions, key=sessions.__getitem__, default=None)
+
+    def no_proxy(self) -> dict[str, str]:
+        """A company's outbound proxy cannot reach this machine's loopback."""
+        if not any(self.env.get(name) or self.env.get(name.upper()) for name in _PROXY_VARIABLES):
+            return {}
+        listed = self.env.get("no_proxy") or self.env.get("NO_PROXY") or ""
+        if listed == "*":
+            return {}
+        return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{listed},127.0.0.1".lstrip(","))
+
+    def variable(self, name: str, default: str = "", sources: Mapping[str, str] | None = None) -> Outlet:
+        if url := self.env.get(name):
+            return Outlet(name, url, (sources or {}).get(name, f"${name}"))
+        return Outlet(name, default)

@@ -1,0 +1,175 @@
+"""Gemini CLI. Each way of logging in has a variable of its own, which a `.env` file may set."""
+
+import json
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+
+from fairlead.proxy.agents.agent import (
+    RECALL_SERVER,
+    Agent,
+    Launch,
+    NoRecall,
+    Outlet,
+    RecallServer,
+    Redirect,
+)
+from fairlead.proxy.agents.gemini.sessions import GeminiSessions
+from fairlead.proxy.agents.shell import comment, exports, has_flag
+from fairlead.proxy.config.foreign import dig, merged, read_dotenv, read_json
+from fairlead.proxy.records.private import write_private
+from fairlead.sanitizers.jsonio import Json, Object
+
+BASE_URL = "GOOGLE_GEMINI_BASE_URL"
+_VERTEX_URL = "GOOGLE_VERTEX_BASE_URL"
+_LOGIN_URL = "CODE_ASSIST_ENDPOINT"
+_SYSTEM_FOLDERS = {"darwin": "/Library/Application Support/GeminiCli", "win32": r"C:\ProgramData\gemini-cli"}
+
+_TICKET = "FAIRLEAD_RECALL_TICKET"
+# Of the user's own rules, any that has a priority above 0 comes first.
+_ALLOW_RECALL = f"""[[rule]]
+mcpName = "{RECALL_SERVER}"
+toolName = "recall"
+decision = "allow"
+priority = 0
+"""
+
+
+class GeminiCli(Agent):
+    name = "gemini"
+    title = "Gemini CLI"
+    tried = "@google/gemini-cli@0.72.0"
+    store = GeminiSessions
+    commands = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma")
+    flags = (*Agent.flags, "--list-sessions", "--delete-session", "--list-extensions")
+
+    def survey(self) -> list[Outlet]:
+        self._home = self.folder("GEMINI_CLI_HOME", "")
+        self._settings = self._read_settings(with_project=False)
+        if trusted := self._trusts_folder():
+            self._settings = self._read_settings(with_project=True)
+        file = self._dotenv_file()
+        written = read_dotenv(file) if file else {}
+        added = {name: value for name, value in written.items() if name not in self.env}
+        self._has_key = "GEMINI_API_KEY" in self.env | added
+        if trusted:
+            self.env |= added
+        if self._in_container():
+            self.notes.append("its sandbox cannot reach this machine's loopback")
+            return []
+
+        sources = dict.fromkeys(added, str(file))
+        outlets = [
+            self.variable(BASE_URL, "https://generativelanguage.googleapis.com", sources),
+            self.variable(_LOGIN_URL, "https://cloudcode-pa.googleapis.com", sources),
+        ]
+        if self._login() == "vertex-ai":
+            vertex = self.variable(_VERTEX_URL, "", sources)
+            outlets = [vertex if vertex.url else replace(vertex, doubt="Vertex's host is not known")]
+        doubt = f"{file} sets it, and Gemini CLI does not trust this folder yet"
+        return [
+            replace(outlet, doubt=doubt) if outlet.setting in added and not trusted else outlet for outlet in outlets
+        ]
+
+    def launch(self, to: Redirect) -> Launch:
+        variables = {**to.urls, **self.no_proxy()}
+        headless = has_flag(self.arguments, "-p", "--prompt") or not (sys.stdin and sys.stdin.isatty())
+        if headless and BASE_URL in to.urls and self._has_key and not self._login():
+            # Given a base URL, it no longer infers the login from the key: "Invalid auth method selected".
+            variables["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
+        return Launch(self.arguments, variables)
+
+    @contextmanager
+    def with_recall(self, launch: Launch, server: RecallServer) -> Iterator[Launch]:
+        """It takes a server from no flag or variable, so the run lends it an extension."""
+        if cause := self._recall_obstacle():
+            raise NoRecall(cause)
+        policy = server.ticket.with_name("recall.toml")
+        policy.write_text(_ALLOW_RECALL)
+        # The flag replaces the user's folder of policies, unless that is named too.
+        own = [] if has_flag(self.arguments, "--policy") else [self._home / ".gemini/policies"]
+        ours = [f"--policy={path}" for path in (*own, policy)]
+        # Runs share the extension, and a session that belongs to no run gets no tool from it.
+        servers = {RECALL_SERVER: server.entry(f"${{{_TICKET}}}")}
+        manifest = {"name": RECALL_SERVER, "version": "1.0.0", "mcpServers": servers}
+        folder = self._home / ".gemini/extensions" / RECALL_SERVER
+        try:
+            write_private(folder / "gemini-extension.json", json.dumps(manifest).encode())
+        except OSError as error:
+            raise NoRecall(f"cannot write in {folder}: {error.strerror}") from None
+        try:
+            yield Launch([*ours, *launch.arguments], {**launch.variables, _TICKET: str(server.ticket)})
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def _recall_obstacle(self) -> str:
+        if not (self._trusts_folder() or has_flag(self.arguments, "--skip-trust")):
+            return "Gemini CLI starts no MCP server in a folder that it does not trust yet"
+        if self._settings.get("policyPaths") or "," in str(self._home):
+            return "allowing it would displace the policies in Gemini CLI's settings"
+        lists = dig(self._settings, "mcp", "allowed") or dig(self._settings, "security", "allowedExtensions")
+        if lists or has_flag(self.arguments, "-e", "--extensions", "--allowed-mcp-server-names"):
+            return "Gemini CLI is restricted to other extensions or MCP servers"
+        return ""
+
+    def lasting(self, origin: str) -> str:
+        others = {"vertex-ai": _VERTEX_URL, "oauth-personal": _LOGIN_URL}
+        text = exports({others.get(str(self._login()), BASE_URL): origin})
+        if not self._login():
+            login = '{"security": {"auth": {"selectedType": "gemini-api-key"}}}'
+            need = f"With a base URL, {self._home / '.gemini/settings.json'} must name the login:"
+            text += f"\n{comment(need)}\n{comment(login)}"
+        return text
+
+    def _login(self) -> Json:
+        switches = {"GOOGLE_GENAI_USE_GCA": "oauth-personal", "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai"}
+        return (
+            self.env.get("GEMINI_CLI_AUTH_OVERRIDE")
+            or dig(self._settings, "security", "auth", "selectedType")
+            or next((login for name, login in switches.items() if self.env.get(name) == "true"), None)
+        )
+
+    def _read_settings(self, with_project: bool) -> Object:
+        folder = Path(_SYSTEM_FOLDERS.get(sys.platform, "/etc/gemini-cli"))
+        system = Path(self.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or folder / "settings.json")
+        defaults = self.env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json")
+        project = [self.cwd / ".gemini/settings.json"] if with_project else []
+        settings: Object = {}
+        for file in (Path(defaults), self._home / ".gemini/settings.json", *project, system):
+            settings = merged(settings, read_json(file))
+        return settings
+
+    def _trusts_folder(self) -> bool:
+        stated = self.env.get("GEMINI_CLI_TRUST_WORKSPACE")
+        if stated == "false" or self.env.get("GEMINI_RESTRICTED_MODE") == "true":
+            return False
+        unchecked = dig(self._settings, "security", "folderTrust", "enabled") is False
+        if stated == "true" or unchecked:
+            return True
+        file = self.env.get("GEMINI_CLI_TRUSTED_FOLDERS_PATH") or self._home / ".gemini/trustedFolders.json"
+        rules = sorted(read_json(Path(file)).items(), key=lambda rule: -len(rule[0]))
+        for path, level in rules:
+            if (Path(path).parent if level == "TRUST_PARENT" else Path(path)).resolve() in self.upwards:
+                return level in ("TRUST_FOLDER", "TRUST_PARENT")
+        return False
+
+    def _dotenv_file(self) -> Path | None:
+        """It loads the first that it finds, and no other."""
+        plain = not (
+            has_flag(self.arguments, "--ignore-env") or dig(self._settings, "advanced", "ignoreLocalEnv")
+        )
+        for folder in (*self.upwards, self._home):
+            for name in (".gemini/.env", ".env") if plain or folder == self._home else (".gemini/.env",):
+                if (folder / name).is_file():
+                    return folder / name
+        return None
+
+    def _in_container(self) -> bool:
+        asked = has_flag(self.arguments, "-s", "--sandbox") or dig(self._settings, "tools", "sandbox")
+        sandbox = str(self.env.get("GEMINI_SANDBOX") or asked or "false").lower()
+        if sys.platform == "darwin":  # Its default sandbox there shares the network.
+            return sandbox in ("docker", "podman")
+        return sandbox not in ("0", "false")

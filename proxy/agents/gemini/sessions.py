@@ -1,0 +1,335 @@
+"""Gemini CLI's chats: a log of messages, and of later edits to them. Older versions saved one document."""
+
+import hashlib
+import itertools
+import re
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from fairlead.proxy.agents.files import Row, as_lines, listed, objects_at, opening_rows, write
+from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, Session, SessionStore, command
+from fairlead.proxy.agents.turns import COMMANDS, INJECTED, REASONING, Omissions, note, quoted, read_turn, summary, text_of
+from fairlead.sanitizers.formats import DIALECTS
+from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
+from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.parts import Part, Text, ToolCall, ToolResult
+
+_CONTEXT = ("<session_context>", "<hook_context>")
+# A resume skips a user's message that starts with one of these.
+_SKIPPED = ("/", "?", *_CONTEXT)
+_NOT_A_COMMAND = note("the user's prompt follows")
+_FILLERS = (
+    "[The previous response was interrupted before it completed.]",
+    "Got it. Thanks for the additional context!",
+    "System: Please continue.",
+)
+_SHELL = "I ran the following shell command:\n```"
+_FILES_START, _FILES_END = "--- Content from referenced files ---", "--- End of content ---"
+# Once a history has this many bytes, Gemini CLI cuts its older tool outputs. No setting stops that.
+_PRUNED_FROM_BYTES = 256 * 1024
+
+
+@dataclass(slots=True)
+class _Record:
+    fields: Object
+    # Of the row that last set its content.
+    place: str
+
+
+class Chat(Session):
+    dialect = DIALECTS["gemini"]
+
+    def __init__(self, rows: list[Row]) -> None:
+        self._header: Object = {}
+        self._unknown: list[Row] = []
+        self._by_id: dict[str, _Record] = {}
+        for row in rows:
+            self._replay(row)
+        self._records = _with_results(list(self._by_id.values()))
+        self._live = {index: _sent(record.fields) for index, record in enumerate(self._records)}
+        self._live = {index: message for index, message in self._live.items() if message}
+        self.entries = [SavedMessage(message, self._records[index].place) for index, message in self._live.items()]
+        models = (text_at(record.fields, "model") for record in reversed(self._records))
+        self.model = next(filter(None, models), "gemini")
+
+    def _replay(self, row: Row) -> None:
+        fields, records = row.fields, self._by_id
+        if target := text_at(fields, "$rewindTo"):
+            while records and records.popitem()[0] != target:
+                pass
+        elif patch := object_at(fields, "$patch"):
+            self._patch(patch, row)
+        elif id := text_at(fields, "id"):
+            records[id] = _Record(fields, f"{row.place}: ")
+        elif "$set" in fields or _is_header(row):
+            settings, path = (object_at(fields, "$set"), "$set.") if "$set" in fields else (fields, "")
+            if path and isinstance(settings.get("messages"), list):
+                records.clear()
+            for index, message in enumerate(objects_at(settings, "messages")):
+                records[text_at(message, "id")] = _Record(message, f"{row.place}: {path}messages.{index}")
+            self._header |= without(settings, "messages")
+        else:
+            self._unknown.append(row)
+
+    def _patch(self, patch: Object, row: Row) -> None:
+        records = self._by_id
+        updates = {f".updates.{index}": update for index, update in enumerate(objects_at(patch, "updates"))}
+        for path, update in {"": patch, **updates}.items():
+            if record := records.get(text_at(update, "id")):
+                if "content" in update:
+                    record.fields["content"], record.place = update["content"], f"{row.place}: $patch{path}"
+                results = {text_at(call, "id"): call for call in objects_at(update, "toolCalls")}
+                for call in objects_at(record.fields, "toolCalls"):
+                    call |= results.get(text_at(call, "id"), {})
+        for id in map(str, listed(patch.get("removeIds"))):
+            records.pop(id, None)
+        for id in map(str, listed(patch.get("orderIds"))):
+            if id in records:
+                records[id] = records.pop(id)
+
+    def turns(self, omissions: Omissions) -> Iterator[Message]:
+        for row in self._unknown:
+            if row.fields:
+                omissions.unknown("rows", row.kind or next(iter(row.fields)), row.place)
+        unanswered: list[str] = []
+        for index, record in enumerate(self._records):
+            place, kind = record.place.removesuffix(": "), text_at(record.fields, "type")
+            if index in self._live:
+                turn = read_turn(self.dialect, self._live[index], place, omissions)
+                if record.fields.get("thoughts") and not _has_own_parts(record.fields):
+                    omissions.add(REASONING, place)
+                parts = _with_ids(turn.parts, f"call_{index}", unanswered)
+                yield turn.with_parts(_without_injected(parts, place, omissions))
+            elif kind == "user":
+                omissions.add(INJECTED if _text(record.fields).startswith("<") else COMMANDS, place)
+            elif kind not in ("gemini", "info", "error", "warning"):
+                omissions.unknown("messages", kind, place)
+
+    def rewritten(self, replacements: Sequence[Replacement], id: str) -> bytes:
+        """The copy has each message once, as the log's edits have left it."""
+        replaced = dict(zip(self._live, replacements, strict=True))
+        rows: list[Object | str] = [self._header | {"sessionId": id}]
+        for index, record in enumerate(self._records):
+            new = replaced.get(index)
+            if new is None or new.messages == [self._live[index]]:
+                rows.append(record.fields)
+                continue
+            stamp = {"timestamp": record.fields.get("timestamp")}
+            rows += [_record(message, record.fields if message is new.own else stamp) for message in new.messages]
+        return as_lines(rows + [row.fields or row.broken for row in self._unknown])
+
+
+class GeminiSessions(SessionStore):
+    usual_window = 1_048_576
+
+    def open(self, rows: list[Row]) -> Session | None:
+        return Chat(rows) if any(map(_is_header, rows)) else None
+
+    def sessions(self) -> Iterator[Listed]:
+        for file in self._project.glob("chats/session-*.json*"):
+            header = _header(file)
+            # A resume moves an older version's document into a log beside it.
+            if header.get("kind") != "subagent" and not Path(f"{file}l").exists():
+                yield Listed.of_file(text_at(header, "sessionId"), file)
+
+    def find(self, id: str) -> Path | None:
+        chats = sorted(self._projects.glob("*/chats/session-*.json*"), reverse=True)
+        named = (file for file in chats if file.stem.endswith(id[:8]))
+        return next((file for file in named if _header(file).get("sessionId") == id), None)
+
+    def window(self, model: str) -> int:
+        """It summarises at half of the model's window."""
+        return super().window(model) // 2
+
+    def dialect(self, model: str) -> Dialect:
+        return Chat.dialect
+
+    def write(self, messages: Sequence[Object], id: str, model: str) -> bytes:
+        header = {
+            "sessionId": id,
+            "projectHash": hashlib.sha256(bytes(self.agent.cwd)).hexdigest(),
+            "startTime": self.timestamp,
+            "lastUpdated": self.timestamp,
+            "kind": "main",
+        }
+        if self.pruning(messages):
+            messages = list(map(_with_attachments_beside, messages))
+        return as_lines([header, *(_record(message, {"timestamp": self.timestamp}) for message in messages)])
+
+    def pruning(self, messages: Sequence[Object]) -> str:
+        answers = sum(bool(_answered({"content": message["parts"]})) for message in messages)
+        if answers < 2 or len(as_lines(messages)) < _PRUNED_FROM_BYTES:
+            return ""
+        return "cut the older tool outputs to 2 KB or less, as it does in any history of over 256 KB"
+
+    def file(self, id: str) -> Path:
+        return self._project / f"chats/session-{self.now:%Y-%m-%dT%H-%M}-{id[:8]}.jsonl"
+
+    def install(self, body: bytes, id: str) -> Path | None:
+        # Gemini CLI takes over a folder that is marked as the project's.
+        write(self._project / ".project_root", bytes(self.agent.cwd))
+        return super().install(body, id)
+
+    def resume(self, id: str, file: str | None) -> str:
+        return command("gemini", "--session-file", file) if file else command("gemini", "--resume", id)
+
+    @property
+    def _projects(self) -> Path:
+        return self.agent.folder("GEMINI_CLI_HOME", "") / ".gemini/tmp"
+
+    @property
+    def _project(self) -> Path:
+        """It is the folder that is marked as this project's, or else a free one."""
+        markers = sorted(self._projects.parent.glob("*/*/.project_root"))
+        owners = {marker.parent.name: marker.read_bytes().strip() for marker in markers}
+        own = (name for name, owner in owners.items() if owner == bytes(self.agent.cwd))
+        slug = re.sub("[^a-z0-9]+", "-", self.agent.cwd.name.lower()).strip("-") or "project"
+        names = itertools.chain([slug], (f"{slug}-{number}" for number in itertools.count(1)))
+        return self._projects / next(itertools.chain(own, (name for name in names if name not in owners)))
+
+
+def _is_header(row: Row) -> bool:
+    return bool(text_at(row.fields, "sessionId") and text_at(row.fields, "projectHash"))
+
+
+def _header(file: Path) -> Object:
+    return next((row.fields for row in opening_rows(file, 1) if _is_header(row)), {})
+
+
+def _parts(content: Json) -> list[Json]:
+    return [{"text": part} if isinstance(part, str) else part for part in listed(content or None)]
+
+
+def _text(fields: Object) -> str:
+    """Returns the start of a message, as Gemini CLI spells it to decide whether to skip it."""
+    parts = _parts(fields.get("content"))
+    spelled = (
+        part["text"] if text_at(part, "text") else "" if part == {"text": ""} else "[" for part in parts
+    )
+    return next(filter(None, map(str.strip, spelled)), "")
+
+
+def _has_own_parts(fields: Object) -> bool:
+    parts = objects_at(fields, "content")
+    return any(part.get("functionCall") or part.get("thought") for part in parts)
+
+
+def _sent(fields: Object) -> Object:
+    """Returns the message that a resume makes of a record, or {}."""
+    parts = _parts(fields.get("content"))
+    if fields.get("type") == "user":
+        text = _text(fields)
+        return {"role": "user", "parts": parts} if text and not text.startswith(_SKIPPED) else {}
+    if not _has_own_parts(fields):
+        calls = objects_at(fields, "toolCalls")
+        parts += [
+            {"functionCall": {key: call[key] for key in ("id", "name", "args") if key in call}}
+            for call in calls
+        ]
+    return {"role": "model", "parts": parts} if parts and fields.get("type") == "gemini" else {}
+
+
+def _answer_id(part: Json) -> str | None:
+    return text_at(answer, "id") if (answer := object_at(part, "functionResponse")) else None
+
+
+def _with_results(records: list[_Record]) -> list[_Record]:
+    """A result may be saved only with its call. As a resume does, this puts it into a user's message."""
+    starts = [index for index, record in enumerate(records) if record.fields.get("type") == "gemini"]
+    whole = records[: starts[0] if starts else None]
+    for start, end in itertools.pairwise([*starts, len(records)]):
+        reply, *following = records[start:end]
+        holders = [record for record in following if _answered(record.fields)]
+        answered = {id for holder in holders for id in _answered(holder.fields)}
+        missing: list[Json] = []
+        for call in objects_at(reply.fields, "toolCalls"):
+            if text_at(call, "id") not in answered:
+                # One call's result may hold those of its neighbours too.
+                result = [part for part in _saved_result(call) if _answer_id(part) not in answered]
+                answered |= {id for part in result if (id := _answer_id(part))}
+                missing += result
+        if missing and holders:
+            holders[0].fields["content"] = _parts(holders[0].fields["content"]) + missing
+        elif missing:
+            own = {"id": f"{reply.fields.get('id')}_response", "timestamp": reply.fields.get("timestamp")}
+            following.insert(0, _Record(own | {"type": "user", "content": missing}, reply.place))
+        whole += [reply, *following]
+    return whole
+
+
+def _answered(fields: Object) -> list[str]:
+    return [id for part in _parts(fields.get("content")) if (id := _answer_id(part)) is not None]
+
+
+def _saved_result(call: Object) -> list[Json]:
+    result = call.get("result")
+    if result and not isinstance(result, str):
+        return _parts(result)
+    response = (
+        {"output": result} if result else {"error": "The call was interrupted, and its outcome is unknown."}
+    )
+    return [
+        {"functionResponse": {"id": text_at(call, "id"), "name": text_at(call, "name"), "response": response}}
+    ]
+
+
+def _with_ids(parts: Sequence[Part], stem: str, unanswered: list[str]) -> list[Part]:
+    """Gemini pairs calls that have no id by their order, which no other API does."""
+    named: list[Part] = []
+    for index, part in enumerate(parts):
+        if isinstance(part, ToolCall) and not part.id:
+            unanswered.append(f"{stem}_{index}")
+            part = part.edit(id=unanswered[-1])
+        elif isinstance(part, ToolResult) and not part.call_id and unanswered:
+            part = part.edit(call_id=unanswered.pop(0))
+        named.append(part)
+    return named
+
+
+def _without_injected(parts: list[Part], place: str, omissions: Omissions) -> Iterator[Part]:
+    in_files, heading = False, ""
+    for part in parts:
+        text = text_of([part]).strip()
+        if text in (_FILES_START, _FILES_END):
+            in_files = text == _FILES_START
+        elif in_files and text.startswith("Content from @") and "\n" not in text:
+            heading = f"{text}\n"
+        elif in_files and isinstance(part, Text):
+            yield quoted("an attached file", heading + part.text)
+        elif text.startswith(_SHELL):
+            yield quoted("what Gemini CLI reported", text)
+        elif text in _FILLERS or text.startswith(_CONTEXT):
+            omissions.add(INJECTED, place)
+        elif text.startswith(("<state_snapshot>", "<scratchpad>")):
+            yield summary(text)
+        elif text != _NOT_A_COMMAND.text:
+            yield part
+
+
+def _with_attachments_beside(message: Object) -> Object:
+    """Gemini CLI drops the attachments inside a result that it cuts, but keeps those that follow it."""
+    parts, attachments = [], []
+    for part in message["parts"]:
+        answer = object_at(part, "functionResponse")
+        attachments += listed(answer.get("parts"))
+        parts.append(part | {"functionResponse": without(answer, "parts")} if answer else part)
+    return message | {"parts": parts + attachments}
+
+
+def _record(message: Object, old: Object) -> Object:
+    """Makes a record of a message, with the other fields of the one that it was made of."""
+    record = {"id": str(uuid.uuid4()), **without(old, "toolCalls", "thoughts"), "content": message["parts"]}
+    if message["role"] != "model":
+        guard = [{"text": _NOT_A_COMMAND.text}] if _text(record).startswith(_SKIPPED) else []
+        return record | {"type": "user", "content": guard + message["parts"]}
+    # These are for the screen. The results that are sent stand in the next message.
+    shown = {text_at(call, "id"): without(call, "result") for call in objects_at(old, "toolCalls")}
+    calls = [
+        {"status": "success", "timestamp": old.get("timestamp"), **shown.get(text_at(call, "id"), {}), **call}
+        for part in message["parts"]
+        if (call := object_at(part, "functionCall"))
+    ]
+    return record | {"type": "gemini"} | ({"toolCalls": calls} if calls else {})

@@ -1,0 +1,158 @@
+"""OpenCode 1 and 2. A variable overrides its config, and we ask OpenCode itself what that config is."""
+
+import json
+import os
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+
+from fairlead.proxy.agents.agent import (
+    COMMON_OVERFLOWS,
+    RECALL_SERVER,
+    Agent,
+    Habits,
+    Launch,
+    Outlet,
+    RecallServer,
+    Redirect,
+)
+from fairlead.proxy.agents.opencode.catalog import Model, config_in_files, data_folder, is_version_2, models, provider_in, query
+from fairlead.proxy.agents.opencode.sessions import OpenCodeSessions
+from fairlead.proxy.agents.shell import before_separator, has_flag, last_option
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
+from fairlead.sanitizers.jsonio import Object, text_at
+
+_INLINE = "OPENCODE_CONFIG_CONTENT"
+# Version 1's SDKs that speak an API which Fairlead reads, with the variable and the default for their base URL.
+_PACKAGES = {
+    "@ai-sdk/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1"),
+    "@ai-sdk/openai": ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
+    "@ai-sdk/google": ("", "https://generativelanguage.googleapis.com/v1beta"),
+    "@ai-sdk/openai-compatible": ("", ""),
+    "@openrouter/ai-sdk-provider": ("", "https://openrouter.ai/api/v1"),
+}
+# Version 2's own clients all tell their base URL. Those left out sign requests, or have an API of their own.
+_CLIENTS = re.compile(r"@opencode/ai/providers/(?!amazon|azure|google-vertex|cloudflare|cohere|vercel)")
+# These start a server of their own, and every other command of version 2 goes to the shared one.
+_SERVERS = ("serve", "web", "acp")
+_LOGINS = "select integration_id from credential where json_extract(value, '$.type') = 'oauth'"
+
+
+class OpenCode(Agent):
+    name = "opencode"
+    title = "OpenCode"
+    tried = "@opencode/cli@2.2.5"
+    store = OpenCodeSessions
+    habits = Habits(
+        "x-opencode-session-id",
+        "opencode/",
+        {
+            200: r"prompt is too long|exceeds the context window",
+            None: rf"{COMMON_OVERFLOWS}|prompt too long; exceeded max context length|exceeds the limit of \d",
+        },
+        # It reads only the outer message of a gateway's error, and waits out whatever names a rate limit.
+        misread=r"^Provider returned error|rate.limit|too many requests",
+        needs_tools=True,
+    )
+    commands = (
+        *("auth", "completion", "db", "debug", "export", "import", "mcp", "models", "pair", "plugin"),
+        *("providers", "reload", "service", "session", "stats", "uninstall", "update", "upgrade"),
+    )
+
+    def survey(self) -> list[Outlet]:
+        """Only the providers that are connected count: to name another in the config would switch it on."""
+        # The shared server, which some commands start, would outlive our port.
+        if not self.program or not self.asks_a_model:
+            return []
+        if has_flag(self.arguments, "--server") or self.arguments[:1] == ["attach"]:
+            self.notes.append("the server that it connects to makes the requests: start that one with `run`")
+            return []
+        flags, project = ["--pure"] if has_flag(self.arguments, "--pure") else [], self._project()
+        offered = defaultdict(list)
+        for model in models(self, *flags, cwd=project):
+            offered[model.provider].append(model)
+        if is_version_2(self):
+            self._config, logins = config_in_files(self), [name for (name,) in query(self, _LOGINS)]
+        else:
+            printed = self.ask("debug config", *flags, cwd=project)
+            self._config = parse_json(printed[printed.find("{") :])
+            saved = read_json(data_folder(self) / "auth.json")
+            logins = [name for name, login in saved.items() if text_at(login, "type") == "oauth"]
+
+        outlets = []
+        for name, used in offered.items():
+            found = set(map(self._outlet, used))
+            is_known = all(model.package in _PACKAGES or _CLIENTS.match(model.package) for model in used)
+            if name in logins:
+                self.notes.append(f"{name} is left alone: the plugin that logged it in chooses its host")
+            elif len(found) > 1 or not is_known:
+                self.notes.append(f"{name} is left alone: Fairlead does not know its SDK or its one host")
+            else:
+                outlets.append(found.pop())
+        return outlets
+
+    def launch(self, to: Redirect) -> Launch:
+        text = self.env.get(_INLINE) or "{}"
+        inline = parse_json(text)
+        if not inline and text.strip() != "{}":
+            raise UserError(f"{_INLINE} must hold a JSON object, so that Fairlead can add to it")
+        arguments = self.arguments
+        # The shared server has read its config already, so it would go round us.
+        if is_version_2(self) and not has_flag(arguments, "--standalone") and not set(arguments[:1]) & set(_SERVERS):
+            arguments = ["--standalone", *arguments]
+        return Launch(arguments, {_INLINE: json.dumps(merged(inline, self._pointing(to.urls))), **self.no_proxy()})
+
+    @contextmanager
+    def with_recall(self, launch: Launch, server: RecallServer) -> Iterator[Launch]:
+        command = [*server.command, str(server.ticket)]
+        ours: Object = {"mcp": {RECALL_SERVER: {"type": "local", "command": command}}}
+        # A headless run rejects what it would ask about. A rule that denies every tool still holds.
+        if dig(self._config, "permission", "*") == "ask":
+            ours["permission"] = {"*": "ask", f"{RECALL_SERVER}_recall": "allow"}
+        inline = merged(parse_json(launch.variables[_INLINE]), ours)
+        yield Launch(launch.arguments, {**launch.variables, _INLINE: json.dumps(inline)})
+
+    def session_bound_to_its_tools(self) -> str | None:
+        # Version 2 announces a new MCP tool in a new message, and nothing before that changes.
+        if is_version_2(self):
+            return None
+        if given := last_option(self.arguments, "-s", "--session"):
+            return given.value
+        return self.newest_session() if has_flag(self.arguments, "-c", "--continue") else None
+
+    def saved_sessions(self) -> dict[str, float]:
+        return Agent.saved_sessions(OpenCode(self.program, [], self.env, self._project().resolve()))
+
+    def lasting(self, origin: str) -> str:
+        versions = {"anthropic": "/v1", "openai": "/v1", "google": "/v1beta"}
+        connected = [outlet.setting for outlet in self.outlets if outlet.setting in versions]
+        config = self._pointing({name: origin + versions[name] for name in connected or ["anthropic"]})
+        file = self.folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.json"
+        where = f"// Merge into {file}. Any other provider needs a route in Fairlead's config."
+        return f"{where}\n{json.dumps(config, indent=2)}"
+
+    def _outlet(self, model: Model) -> Outlet:
+        provider = provider_in(self._config, model.provider)
+        if own := dig(provider, "settings", "baseURL") or dig(provider, "options", "baseURL"):
+            # Version 2's list has the config in it already.
+            return Outlet(model.provider, model.url if is_version_2(self) else own, "its config")
+        variable, default = _PACKAGES.get(model.package, ("", ""))
+        if not model.url and self.env.get(variable):
+            return Outlet(model.provider, self.env[variable], f"${variable}")
+        url = model.url or default
+        return Outlet(model.provider, url, doubt="" if url and "${" not in url else "its host is not known")
+
+    def _pointing(self, urls: Mapping[str, str]) -> Object:
+        table, key = ("providers", "settings") if is_version_2(self) else ("provider", "options")
+        return {table: {name: {key: {"baseURL": url}} for name, url in urls.items()}}
+
+    def _project(self) -> Path:
+        """`opencode FOLDER` and `opencode run --dir FOLDER` take that folder's config."""
+        words = before_separator(self.arguments)
+        if given := last_option(words, "--dir"):
+            return self.cwd / given.value if (self.cwd / given.value).is_dir() else self.cwd
+        is_folder = words and words[0] not in ("run", "mini", "github", "pr", *_SERVERS) and os.path.isdir(self.cwd / words[0])
+        return self.cwd / words[0] if is_folder else self.cwd

@@ -1,0 +1,69 @@
+"""What OpenCode knows of models and settings. Versions 1 and 2 share a command, and little else."""
+
+import re
+import sqlite3
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from functools import reduce
+from pathlib import Path
+
+from fairlead.proxy.agents.files import objects_at
+from fairlead.proxy.agents.program import Program
+from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
+from fairlead.sanitizers.jsonio import Json, Object, text_at
+
+_LISTED_MODEL = re.compile(r"^\{\n.*?^\}$", re.MULTILINE | re.DOTALL)
+
+
+@dataclass(frozen=True, slots=True)
+class Model:
+    provider: str
+    id: str
+    # The SDK that calls it, and the base URL, if that is not the SDK's own.
+    package: str
+    url: str
+    limits: Json
+
+
+def is_version_2(opencode: Program) -> bool:
+    return opencode.version >= (2,)
+
+
+def models(opencode: Program, *flags: str, cwd: Path | None = None) -> Iterator[Model]:
+    """Asks for the models of the connected providers, since many files, servers and plugins have a say."""
+    if is_version_2(opencode):
+        found = objects_at(parse_json(opencode.ask("api --standalone get /api/model", cwd=cwd)), "data")
+    else:
+        found = list(map(parse_json, _LISTED_MODEL.findall(opencode.ask("models --verbose", *flags, cwd=cwd))))
+    for model in found:
+        package = text_at(model, "package") or text_at(model.get("api"), "npm")
+        url = text_at(model.get("settings"), "baseURL") or text_at(model.get("api"), "url")
+        yield Model(text_at(model, "providerID"), text_at(model, "id"), package, url, model.get("limit"))
+
+
+def config_in_files(opencode: Program) -> Object:
+    """The nearer a file is to the working folder, the more it counts."""
+    folders = (opencode.folder("XDG_CONFIG_HOME", ".config") / "opencode", *reversed(opencode.upwards))
+    files = (folder / name for folder in folders for name in ("opencode.json", "opencode.jsonc"))
+    return reduce(merged, map(read_json, files))
+
+
+def provider_in(config: Object, name: str) -> Json:
+    return dig(config, "providers", name) or dig(config, "provider", name)
+
+
+def data_folder(opencode: Program) -> Path:
+    return opencode.folder("XDG_DATA_HOME", ".local/share") / "opencode"
+
+
+def query(opencode: Program, statement: str, *values: str) -> list[tuple[Json, ...]]:
+    """Reads its database. Its own commands take seconds, and tell neither a session's size nor its prompt."""
+    file = data_folder(opencode) / (opencode.env.get("OPENCODE_DB") or "opencode.db")
+    if not file.exists():
+        return []
+    try:
+        with closing(sqlite3.connect(f"{file.as_uri()}?mode=ro", uri=True)) as database:
+            return database.execute(statement, values).fetchall()
+    except sqlite3.Error as error:
+        raise opencode.error(f"cannot read {file}: {error}") from None

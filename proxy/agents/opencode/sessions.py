@@ -1,0 +1,119 @@
+"""OpenCode's sessions. They are in a database, and go in and out as exports."""
+
+import secrets
+import tempfile
+import time
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from pathlib import Path
+import re
+
+from fairlead.proxy.agents.files import Row, as_lines
+from fairlead.proxy.agents.opencode import catalog
+from fairlead.proxy.agents.opencode.export import Export, dialect_for, model_of, turns_of
+from fairlead.proxy.agents.opencode.version1 import Export1
+from fairlead.proxy.agents.opencode.version2 import Export2
+from fairlead.proxy.agents.saved import Listed, Session, SessionStore, command
+from fairlead.proxy.agents.turns import first_prompt, new_turn
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.foreign import dig, parse_json
+from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.jsonio import Object, object_at, text_at
+from fairlead.sanitizers.model.parts import Text
+
+_FOR_CODE = re.compile(r"/(claude-(opus|sonnet)-[\d.-]+|gpt-[5-9][\d.]*|gemini-[\d.]+-pro)$")
+_TABLES = "select name from sqlite_master where name in ('session', 'session_v2')"
+
+
+class OpenCodeSessions(SessionStore):
+    def open(self, rows: list[Row]) -> Session | None:
+        document = rows[0].fields if len(rows) == 1 else {}
+        messages = document.get("messages")
+        if not object_at(document, "info") or not isinstance(messages, list):
+            return None
+        # A repaired copy stays in the format of its original.
+        if all(object_at(message, "info") for message in messages):
+            self._format = Export1
+        elif all(text_at(message, "type") for message in messages):
+            self._format = Export2
+        else:
+            return None
+        return self._format(document)
+
+    def sessions(self) -> Iterator[Listed]:
+        if self._tables:
+            for id, updated, size, text in catalog.query(self.agent, self._format.listing, str(self.agent.cwd)):
+                if size:
+                    yield Listed(id, updated, size, prompt=first_prompt([new_turn("user", [Text(text or "")])]))
+
+    def find(self, id: str) -> str | None:
+        return self.agent.ask(self._format.exporting, id) if id.startswith("ses_") else None
+
+    def usual_model(self, earlier: str) -> str:
+        """A session names its model, and OpenCode fails on one that it does not have."""
+        if model := text_at(self._config, "model") or model_of(self._config):
+            return model.partition("#")[0]
+        for (data,) in catalog.query(self.agent, self._format.last_model):
+            if model := model_of(parse_json(data)):
+                return model
+        offered = sorted(self._models, reverse=True)
+        same = [model for model in offered if model.endswith(f"/{earlier}") or model == earlier]
+        return [*same, *filter(_FOR_CODE.search, offered), *offered, earlier][0]
+
+    def window(self, model: str) -> int:
+        provider, _, name = model.partition("/")
+        limits = dig(catalog.provider_in(self._config, provider), "models", name, "limit")
+        if not limits and model in self._models:
+            limits = self._models[model].limits
+        stated = dig(limits, "input") or dig(limits, "context")
+        return stated if isinstance(stated, int) and stated > 0 else super().window(model)
+
+    def dialect(self, model: str) -> Dialect:
+        return dialect_for(model)
+
+    def new_id(self, output: str = "") -> str:
+        # Newer sessions have lower ids.
+        return f"ses_{~(time.time_ns() // 10**6 << 12) % (1 << 48):012x}{secrets.token_hex(7)}"
+
+    def write(self, messages: Sequence[Object], id: str, model: str) -> bytes:
+        turns, now = turns_of(messages, model), int(self.now.timestamp() * 1000)
+        document = self._format.new_document(turns, model, str(self.agent.cwd), now)
+        title = first_prompt(turns)[:80] or "Converted session"
+        document["info"] |= {"title": title, "time": {"created": now, "updated": now}}
+        return as_lines([self._format.renamed(document, id, flatten=False)])
+
+    def file(self, id: str) -> Path:
+        return Path(f"{id}.json")
+
+    def install(self, body: bytes, id: str) -> None:
+        with tempfile.TemporaryDirectory() as folder:
+            file = folder / self.file(id)
+            file.write_bytes(body)
+            answer = self.agent.ask(self._format.importing, str(file))
+        if id not in answer:
+            raise self.agent.error(f"OpenCode did not import the session: {answer.strip()[-500:]}")
+
+    def resume(self, id: str, file: str | None) -> str:
+        resume = command("opencode", "--session", id)
+        return f"opencode {self._format.importing} {command(file)} && {resume}" if file else resume
+
+    @cached_property
+    def _format(self) -> type[Export]:
+        """The installed version decides, since a database may hold the tables of both."""
+        is_new = catalog.is_version_2(self.agent) if self.agent.program else "session_v2" in self._tables
+        return Export2 if is_new else Export1
+
+    @cached_property
+    def _tables(self) -> list[str]:
+        return [name for (name,) in catalog.query(self.agent, _TABLES)]
+
+    @cached_property
+    def _config(self) -> Object:
+        return catalog.config_in_files(self.agent)
+
+    @cached_property
+    def _models(self) -> dict[str, catalog.Model]:
+        try:
+            return {f"{model.provider}/{model.id}": model for model in catalog.models(self.agent)}
+        except UserError:
+            return {}

@@ -1,0 +1,69 @@
+"""What one run's proxy did, in a few lines."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from fairlead.proxy.running.untranslated import ADVICE, not_translated
+from fairlead.proxy.records.record import API_NOT_SERVED, SECRETS_NOT_MASKED
+
+if TYPE_CHECKING:
+    from fairlead.proxy.records.novelty import Tally
+    from fairlead.proxy.records.record import RequestRecord
+
+_RULES_SHOWN = 6
+
+
+@dataclass(slots=True)
+class Summary:
+    requests: int = 0
+    changed: int = 0
+    # Refused at first and accepted in the end, and refused for good.
+    recovered: int = 0
+    failed: int = 0
+    # A change that every later request repeats counts once.
+    rules: Counter[str] = field(default_factory=Counter)
+    lossy: Counter[str] = field(default_factory=Counter)
+    sent_secrets: bool = False
+    unreachable: str = ""
+    # The APIs on which a request got a 404, and those on which one was accepted.
+    missing: set[str] = field(default_factory=set)
+    served: set[str] = field(default_factory=set)
+
+    def add(self, record: "RequestRecord", tally: "Tally") -> None:
+        if record.outcome == "upstream_unreachable" and record.notes:
+            self.unreachable = record.notes[-1]
+        if record.dialect is None or record.method != "POST":
+            return
+        accepted = record.status is not None and record.status < 400
+        if accepted:
+            self.served.add(record.dialect)
+        elif API_NOT_SERVED in record.notes:
+            self.missing.add(record.dialect)
+        self.requests += 1
+        self.changed += bool(record.changes)
+        self.recovered += accepted and len(record.attempts) > 1
+        self.failed += not accepted and record.outcome != "client_left"
+        self.sent_secrets |= SECRETS_NOT_MASKED in record.notes
+        self.rules.update(change.rule for change in tally.new)
+        self.lossy.update(change.rule for change in tally.new if change.lossy)
+
+    def lines(self, reporting: bool) -> list[str]:
+        verb = "would have been changed" if reporting else "changed"
+        facts = [f"{self.requests} request{'s' * (self.requests != 1)}", f"{self.changed or 'none'} {verb}"]
+        if self.recovered:
+            facts.append(f"{self.recovered} recovered after a refusal")
+        if self.failed:
+            facts.append(f"{self.failed} answered with an error")
+        lines = [", ".join(facts) + "."]
+        for rule, count in self.rules.most_common(_RULES_SHOWN):
+            lost = self.lossy[rule]
+            loss = "lossless" if not lost else "lossy" if lost == count else f"{lost} lossy"
+            lines.append(f"{count:>5}  {rule} ({loss})")
+        if (more := len(self.rules) - _RULES_SHOWN) > 0:
+            lines.append(f"       and {more} more")
+        if self.sent_secrets:
+            lines.append("The secrets were only reported, so the provider got them.")
+        for dialect in sorted(self.missing - self.served):
+            lines += [not_translated(dialect), f"If so, {ADVICE}."]
+        return [*lines, self.unreachable] if self.unreachable else lines

@@ -1,1 +1,0 @@
-"""Turns as each API's messages, and back."""
