@@ -55,7 +55,7 @@ def requests_in(file: Path) -> Iterator[Object]:
     )
     if saved := recognise(str(file), text):
         session = saved.session
-        yield session.api.request([entry.message for entry in session.entries], session.model or MODEL)
+        yield session.request() | {"model": session.model or MODEL}
         return
     decoder, rest = json.JSONDecoder(), text.strip()
     while rest:

@@ -9,9 +9,9 @@ from typing import Any
 import brotli  # type: ignore[import-untyped]
 
 if sys.version_info >= (3, 14):
-    from compression import zstd
+    from compression import zstd as zstd
 else:
-    from backports import zstd
+    from backports import zstd as zstd
 
 PIECE = 1 << 20
 # Each frame's end copies the input that is left, so input is fed in slices too.

@@ -81,7 +81,7 @@ class Habits:
 
     header: str
     user_agent: str
-    # The pattern of an overflow, by the refusal's status. 200 is an error inside a stream, and None any other.
+    # The pattern of an overflow, by status. 200 is an error inside a stream, and None any other.
     overflows: Mapping[int | None, str]
     # It takes a refusal with this pattern for something else.
     misread: str = ""
@@ -104,6 +104,8 @@ class Agent(Program, ABC):
 
     store: ClassVar[type[SessionStore] | None] = None
     habits: ClassVar[Habits | None] = None
+    # Whether its outlets are providers that it uses side by side, and not ways to reach one.
+    has_many_providers: ClassVar[bool] = False
     # The first arguments, and the flags, with which it asks no model.
     commands: ClassVar[tuple[str, ...]] = ()
     flags: ClassVar[tuple[str, ...]] = ("-h", "--help", "-v", "--version")

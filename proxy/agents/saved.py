@@ -12,7 +12,7 @@ from fairlead.proxy.agents.files import Row, opening_rows, write
 from fairlead.proxy.agents.program import Program
 from fairlead.proxy.agents.turns import Omissions, first_prompt, joined
 from fairlead.proxy.config.errors import UserError
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Object
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message

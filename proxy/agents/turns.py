@@ -7,9 +7,9 @@ dialect writes them afresh, and its origin is its place in the saved file.
 import json
 from collections.abc import Iterable, Iterator
 
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.base import Dialect
-from fairlead.sanitizers.formats.reader import Reader
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.dialect import Dialect
+from fairlead.sanitizers.apis.reader import Reader
 from fairlead.sanitizers.jsonio import Json, Object, text_at
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.arguments import arguments_of
@@ -138,7 +138,7 @@ def read_turn(dialect: Dialect, node: Object, place: str = "", omissions: Omissi
 
 def read_content(content: Json, place: str, omissions: Omissions) -> list[Part]:
     """Reads text and attachments in the form of any API or agent, since sessions do hold each other's."""
-    turn = read_turn(DIALECTS["anthropic"], {"role": "user", "content": content or []}, place, omissions)
+    turn = read_turn(APIS["anthropic"].dialect, {"role": "user", "content": content or []}, place, omissions)
     return _content_only(turn.parts)
 
 
@@ -149,6 +149,8 @@ def _content_only(parts: Iterable[Part]) -> list[Part]:
 def _portable(parts: Iterable[Part], place: str, omissions: Omissions) -> Iterator[Part]:
     for part in parts:
         match part:
+            case Text(text=""):
+                pass
             case Text():
                 yield Text(part.text)
             case Attachment(text=str(text)):

@@ -3,22 +3,23 @@
 import argparse
 import json
 import sys
-from typing import TYPE_CHECKING, get_args
+from typing import get_args
 
+from fairlead.proxy import Unfittable, UnreadableRequest
+from fairlead.proxy.agents.files import refuse_overwrite, syntax_error, write
+from fairlead.proxy.cli.choosing import add_session_arguments, chosen
 from fairlead.proxy.cli.options import add_config_option, add_policy_options, settings_from
+from fairlead.proxy.cli.report import as_json, repair_report, request_report, session_json
 from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.sessions.copying import repaired, save
+from fairlead.proxy.sessions.finding import Saved, known_agents
+from fairlead.proxy.sessions.fitting import RepairOptions, options_from
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.profiles import Provider
 
-if TYPE_CHECKING:
-    from fairlead.proxy.sessions.finding import Saved
-    from fairlead.proxy.sessions.options import RepairOptions
-
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument(
-        "file", metavar="FILE", help="a request's JSON body or an agent's saved session; - for standard input"
-    )
+    add_session_arguments(parser, "a request's JSON body, a saved session")
     parser.add_argument("--dialect", choices=APIS, help="its API (default: guessed)")
     parser.add_argument("--provider", choices=get_args(Provider), help="whose limits apply")
     parser.add_argument("--model", help="for the APIs that name the model in the path")
@@ -31,15 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fairlead.proxy import Unfittable
-    from fairlead.proxy.sessions.files import read_saved, refuse_overwrite
-    from fairlead.proxy.sessions.finding import recognise
-    from fairlead.proxy.sessions.options import options_from
 
-    refuse_overwrite(args.file, args.output)
-    text = read_saved(args.file)
-    settings = settings_from(args)
-    if (saved := recognise(args.file, text)) and settings.secrets == "mask":
+    saved, settings = chosen(args), settings_from(args)
+    if isinstance(saved, Saved) and settings.secrets == "mask":
         print(
             "fairlead: a session's secrets are listed and not masked, since its agent needs them.",
             file=sys.stderr,
@@ -51,36 +46,36 @@ def run(args: argparse.Namespace) -> int:
     if args.budget_tokens:
         options = options.with_budget(settings.budget_tokens)
     try:
-        if saved:
-            del text
+        if isinstance(saved, Saved):
             report = _check_session(saved, options, args)
         else:
-            report = _check_request(text, options, args)
+            report = _check_request(saved, options, args)
     except Unfittable as error:
-        print(f"fairlead: {args.file} cannot be made to fit: {error}.", file=sys.stderr)
+        print(f"fairlead: {args.session or 'the session'} cannot be made to fit: {error}.", file=sys.stderr)
         return 1
     print(report, file=sys.stderr if args.output == "-" else sys.stdout)
     return 0
 
 
-def _check_request(text: str, options: "RepairOptions", args: argparse.Namespace) -> str:
-    from fairlead.proxy import UnreadableRequest
-    from fairlead.proxy.cli.report import as_json, request_report
-    from fairlead.proxy.sessions.files import syntax_error, write
-    from fairlead.proxy.sessions.finding import KNOWN
+def _check_request(text: str, options: RepairOptions, args: argparse.Namespace) -> str:
 
-    unknown = f"{args.file}: this is neither a request nor a session of {KNOWN}"
+    unknown = f"{args.session}: this is neither a request nor a session of {known_agents()}"
+    refuse_overwrite(args.session, args.output)
     try:
         result = options.repair(text.encode(), args.dialect, args.model)
     except UnreadableRequest as error:
-        cause = syntax_error(text)
-        raise UserError(f"{args.file}: {cause}" if cause else f"{unknown} ({error})") from None
+        if cause := syntax_error(text):
+            raise UserError(f"{args.session}: {cause}") from None
+        # A file of several JSON values, such as a log, is not malformed.
+        raise UserError(unknown if "trailing characters" in str(error) else f"{unknown} ({error})") from None
     if not args.dialect and _is_other_data(text):
         raise UserError(f"{unknown}. If it is a request, name its --dialect.")
     if args.output:
         write(args.output, result.body)
     return (
-        json.dumps(as_json(result), indent=2) if args.json else request_report(result, args.file, args.output)
+        json.dumps(as_json(result), indent=2)
+        if args.json
+        else request_report(result, args.session, args.output)
     )
 
 
@@ -91,19 +86,19 @@ def _is_other_data(text: str) -> bool:
     if not history or not isinstance(history, list):
         return False
     return not any(
-        isinstance(each, dict) and ("role" in each or each.keys() == {"parts"}) for each in history
+        isinstance(item, dict) and ("role" in item or item.keys() == {"parts"}) for item in history
     )
 
 
-def _check_session(saved: "Saved", options: "RepairOptions", args: argparse.Namespace) -> str:
-    from fairlead.proxy.cli.report import repair_report, session_json
-    from fairlead.proxy.sessions.copying import repaired, save
+def _check_session(saved: Saved, options: RepairOptions, args: argparse.Namespace) -> str:
 
     for number in saved.skipped:
         print(f"fairlead: line {number} is cut short or not a JSON object, and is skipped.", file=sys.stderr)
+    if not saved.session.is_resumable:
+        print("fairlead: this is the log of a side task, which no provider gets again.", file=sys.stderr)
     copy = repaired(saved, options, args.output)
     file = save(copy, saved, args.output) if args.output else None
-    resume = copy.agent.resume(copy.id, file) if file not in (None, "-") else None
+    resume = copy.store.resume(copy.id, file) if file not in (None, "-") else None
     if args.json:
         return json.dumps(session_json(saved, copy, file, resume), indent=2)
     return repair_report(saved, copy, file, resume)

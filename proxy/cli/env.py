@@ -1,15 +1,13 @@
 """`fairlead env`."""
 
 import argparse
-import os
-import shutil
 import sys
-from pathlib import Path
 from urllib.parse import urlsplit
 
-from fairlead.proxy.agents.registry import AGENTS, kind_of
+from fairlead.proxy.agents.registry import AGENTS, installed
 from fairlead.proxy.cli.options import settings_from
 from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.running.wiring import own_origin, shown
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,27 +17,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fairlead.proxy.agents.addresses import own_origin
-
     settings = None if args.url else settings_from(args)
     origin = _bare(own_origin(settings) if settings else args.url)
     try:
-        valid = (url := urlsplit(origin)).scheme in ("http", "https") and url.hostname and url.port != 0
+        url = urlsplit(origin)
+        valid = url.scheme in ("http", "https") and url.hostname and url.port != 0
     except ValueError:
         valid = False
     if not valid or not origin.isprintable():
         raise UserError("--url: it must be a URL that starts with http:// or https://, with a port above 0")
-    print_settings(
-        args.agent, shutil.which(args.agent) or "", origin, settings.upstream if settings else None
-    )
+    print_settings(args.agent, origin, settings.upstream if settings else None)
     return 0
 
 
-def print_settings(name: str, program: str, origin: str, upstream: str | None) -> None:
-    """Print what points an agent at this origin, and warn of each URL that it would no longer reach."""
-    from fairlead.proxy.agents.addresses import shown
-
-    agent = kind_of(name)(program, [], os.environ, Path.cwd())
+def print_settings(name: str, origin: str, upstream: str | None) -> None:
+    """Prints what points an agent at this origin, and warns of each URL that it would no longer reach."""
+    agent = installed(name).surveyed()
     print(agent.lasting(origin), flush=True)
     for outlet in agent.outlets:
         is_kept = f"{outlet.url}/".startswith(f"{origin}/") or _bare(outlet.url) == _bare(upstream or "")

@@ -36,16 +36,18 @@ def _place(path: str) -> dict[str, str | int]:
 
 
 def session_json(saved: Saved, copy: Copy, file: str | None, resume: str | None) -> dict[str, Any]:
-    places = copy.omissions.places
     return as_json(copy.result) | {
         "from": saved.agent.name,
-        "to": copy.agent.name,
+        "to": copy.store.agent.name,
         "id": copy.id if file or resume else None,
         "output": file,
         "resume": resume,
         "budget": copy.result.budget,
         "skipped_lines": list(saved.skipped),
-        "left_out": [{"what": what, "count": len(each), "places": each} for what, each in places.items()],
+        "left_out": [
+            {"what": what, "count": len(places), "places": places} for what, places in copy.omissions.items()
+        ],
+        "agent_will": copy.pruning or None,
     }
 
 
@@ -63,15 +65,17 @@ def repair_report(saved: Saved, copy: Copy, file: str | None, resume: str | None
 def conversion_report(saved: Saved, copy: Copy, file: str | None, resume: str | None) -> str:
     result = copy.result
     # With no model named, the agent's name stands for its usual one.
-    model = "" if result.model == copy.agent.name else result.model
-    title = _title(saved.name, f"{saved.agent.title} session", f"for {copy.agent.title}", model)
+    model = "" if result.model == copy.store.agent.name else result.model
+    title = _title(saved.name, f"{saved.agent.title} session", f"for {copy.store.agent.title}", model)
     summary = f"About {result.tokens_sent:,} tokens, of a budget of {result.budget:,}. {_counted(result)}"
     summary += _wrote(file) if file else f" Imported it as {copy.id}."
+    if copy.pruning:
+        summary += f"\nOn resuming, {copy.store.agent.title} itself will {copy.pruning}."
     return "\n\n".join([title, *_edits(result), *_left_out(copy), summary + _go_on(resume)])
 
 
 def _left_out(copy: Copy) -> list[str]:
-    rows = [(what, f"{len(places):,}", places[0]) for what, places in copy.omissions.places.items()]
+    rows = [(what, f"{len(places):,}", places[0]) for what, places in copy.omissions.items()]
     return [table(("LEFT OUT", "COUNT", "FIRST AT"), rows)] if rows else []
 
 
@@ -82,7 +86,10 @@ def _title(name: str, *facts: str) -> str:
 def _edits(result: Result) -> list[str]:
     sections = []
     if changes := result.changes:
-        rows = [(c.path, c.rule, c.action, "lossy" if c.lossy else "lossless", c.reason) for c in changes]
+        rows = [
+            (change.path, change.rule, change.action, "lossy" if change.lossy else "lossless", change.reason)
+            for change in changes
+        ]
         sections.append(table(("WHERE", "RULE", "ACTION", "LOSS", "WHY"), rows))
     if result.ladder:
         sections.append(_ladder(result.ladder))
@@ -99,7 +106,9 @@ def _repaired(result: Result, kind: str, output: str | None) -> str:
 
 def _counted(result: Result) -> str:
     count, lossy = len(result.changes), sum(change.lossy for change in result.changes)
-    return f"{count} change{'s' * (count != 1)}, {lossy} lossy." if count else "Nothing to repair."
+    return (
+        f"{count} {'change' if count == 1 else 'changes'}, {lossy} lossy." if count else "Nothing to repair."
+    )
 
 
 def _wrote(file: str | None) -> str:
@@ -117,7 +126,10 @@ def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
 
 
 def _ladder(report: LadderReport) -> str:
-    rows = [(r.rung, f"{r.count:,}", f"{r.tokens_saved:,}", f"{r.bytes_saved:,}") for r in report.rungs]
+    rows = [
+        (rung.rung, f"{rung.count:,}", f"{rung.tokens_saved:,}", f"{rung.bytes_saved:,}")
+        for rung in report.rungs
+    ]
     line = f"Shrunk from about {report.tokens_before:,} tokens to {report.tokens_after:,}"
     line += f", for a budget of {report.budget:,}." if report.budget else "."
     if report.lifted:

@@ -11,16 +11,16 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairlead.proxy.agents.registry import AGENTS, kind_of
 from fairlead.proxy.agents.agent import Agent, Launch, Redirect
-from fairlead.proxy.running.child import end_like, run_child
+from fairlead.proxy.agents.registry import AGENTS, kind_of
 from fairlead.proxy.cli.options import add_proxy_options, settings_from
 from fairlead.proxy.config.errors import UserError, did_you_mean
 from fairlead.proxy.config.files import config_in_force
+from fairlead.proxy.running.child import end_like, run_child
 
 if TYPE_CHECKING:
-    from fairlead.proxy.running.summary import Summary
     from fairlead.proxy.config.settings import Settings
+    from fairlead.proxy.running.summary import Summary
 
 # As shells have them.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -43,11 +43,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from fairlead.proxy.config.secrets import secrets_among
+    from fairlead.proxy.mcp.ticket import Ticket
     from fairlead.proxy.running.recalling import with_recall
     from fairlead.proxy.running.sidecar import Sidecar
     from fairlead.proxy.running.wiring import outbound_variables, private_settings, wire
-    from fairlead.proxy.config.secrets import secrets_among
-    from fairlead.proxy.mcp.ticket import Ticket
 
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
     if not words:
@@ -58,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
         return _NOT_FOUND
 
     settings = settings_from(args)
-    agent = kind_of(name)(program, arguments, os.environ, Path.cwd())
+    agent = kind_of(name)(program, arguments, os.environ, Path.cwd()).surveyed()
     wiring, secrets = wire(agent.outlets, settings.upstream), secrets_among(agent.env, settings)
     settings = settings.model_copy(update={"secret_variables": (*settings.secret_variables, *secrets)})
     for note in (*agent.notes, *wiring.notes):
@@ -92,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
             return _CANNOT_RUN
         finally:
             summary = sidecar.stop()
-    if not args.quiet:
+    if not args.quiet and (agent.asks_a_model or (summary and summary.requests)):
         _say(_farewell(summary, agent, settings, args, sidecar.log))
     return end_like(status)
 
@@ -105,7 +105,7 @@ def _farewell(
     if not summary.requests:
         return [
             f"no request for a model came through. If {agent.title} made any, they went round Fairlead.",
-            agent.detour_advice,
+            agent.upgrade_advice() or agent.detour_advice,
         ]
     command = ["fairlead", "audit", "open"]
     command += ["--config", args.config] if args.config != config_in_force(None) else []

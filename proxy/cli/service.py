@@ -9,9 +9,7 @@ import shutil
 import sys
 import time
 
-from fairlead.proxy.agents.addresses import own_origin
-from fairlead.proxy.agents.doctor.network import check_port, who_answers
-from fairlead.proxy.agents.kinds import AGENTS
+from fairlead.proxy.agents.registry import AGENTS
 from fairlead.proxy.cli.env import print_settings
 from fairlead.proxy.cli.options import add_proxy_options, given_flags, settings_from
 from fairlead.proxy.config.errors import UserError
@@ -20,7 +18,9 @@ from fairlead.proxy.config.loading import flag_of
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings, marks_at, variables_named
 from fairlead.proxy.config.values import Mark
+from fairlead.proxy.doctor import check_port, who_answers
 from fairlead.proxy.records.private import write_private
+from fairlead.proxy.running.wiring import own_origin
 from fairlead.proxy.runtime.service_managers import Manager, native_manager, running_manager
 
 START_SECONDS = 8
@@ -142,12 +142,11 @@ def _await_answer(origin: str, manager: Manager) -> None:
 
 
 def _print_agents_settings(origin: str, upstream: str | None) -> None:
-    installed = {name: program for name in AGENTS if (program := shutil.which(name))}
-    for name, program in (installed | {"sdk": ""}).items():
+    for name in (*filter(shutil.which, AGENTS), "sdk"):
         print(f"\n# fairlead env {name} --url {origin}")
         # The command above explains an agent whose settings cannot be read.
         with contextlib.suppress(UserError):
-            print_settings(name, program, origin, upstream)
+            print_settings(name, origin, upstream)
 
 
 def _warn(text: str) -> None:

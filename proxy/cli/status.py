@@ -10,12 +10,12 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from fairlead.proxy.running.status import Asker, current_request, facts_of
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.reading.latest import latest_records
 from fairlead.proxy.cli.options import add_config_options, settings_from
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.files import default_data_dir, read_text
+from fairlead.proxy.running.status import Asker, current_request, facts_of
 
 # A pipe that has said nothing by then is somebody else's.
 _STDIN_SECONDS = 0.2

@@ -1,5 +1,6 @@
 """Where Fairlead's files are, and how a user's text file is read. `status` needs this to load fast."""
 
+import codecs
 import json
 import os
 import sys
@@ -12,14 +13,16 @@ from fairlead.proxy.config.errors import UserError
 POSTGRES_SCHEMES = ("postgresql://", "postgres://", "postgresql+psycopg://")
 
 
-def read_text(file: str | Path) -> str:
+def read_text(file: str | Path, may_be_cut: bool = False) -> str:
     """Returns the text of a UTF-8, UTF-16 or UTF-32 file, less any byte order mark. "-" is standard input."""
     try:
         raw = sys.stdin.buffer.read() if file == "-" else Path(file).expanduser().read_bytes()
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from None
     try:
-        return raw.decode(json.detect_encoding(raw)).lstrip("\ufeff")
+        # A crash may have cut the last character of an agent's log in two.
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(raw))()
+        return decoder.decode(raw, final=not may_be_cut).lstrip("\ufeff")
     except UnicodeDecodeError as error:
         before = error.object[: error.start].decode(error.encoding).lstrip("\ufeff")
         line, column = before.count("\n") + 1, len(before) - before.rfind("\n")

@@ -1,15 +1,11 @@
 """Reads agents' own settings files. The agent is the one to complain of a broken file."""
 
-import json
-import re
 import tomllib
 from pathlib import Path
 
-from fairlead.sanitizers.jsonio import Json, Object
+import jsonc  # type: ignore[import-untyped]
 
-_STRING = r'("(?:\\.|[^"\\])*")'
-_COMMENT = re.compile(rf"{_STRING}|//[^\n]*|/\*.*?\*/", re.DOTALL)
-_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[}}\]])")
+from fairlead.sanitizers.jsonio import Json, Object
 
 
 def _text(path: Path) -> str:
@@ -19,18 +15,17 @@ def _text(path: Path) -> str:
         return ""
 
 
-def parse_json(text: str, trailing_commas: bool = False) -> Object:
-    """Comments are allowed. {} if it is no object."""
-    text = _COMMENT.sub(r"\1", text)
+def parse_json(text: str) -> Object:
+    """Takes comments and trailing commas. Returns {} if the text is no object."""
     try:
-        value = json.loads(_TRAILING_COMMA.sub(r"\1", text) if trailing_commas else text)
+        value = jsonc.loads(f"{text}\n")
     except (ValueError, RecursionError):
         return {}
     return value if isinstance(value, dict) else {}
 
 
-def read_json(path: Path, trailing_commas: bool = False) -> Object:
-    return parse_json(_text(path), trailing_commas)
+def read_json(path: Path) -> Object:
+    return parse_json(_text(path))
 
 
 def parse_toml(text: str) -> Object:

@@ -6,9 +6,10 @@ from dataclasses import replace
 from functools import partial
 from typing import get_args
 
+from fairlead.proxy.agents.registry import overflow_habits
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
 from fairlead.proxy.lessons.remedy import BUDGET, Remedy
-from fairlead.proxy.recovery import agents, subjects
+from fairlead.proxy.recovery import subjects
 from fairlead.proxy.recovery.diagnosis import diagnose
 from fairlead.proxy.recovery.fault import Fault
 from fairlead.proxy.recovery.limits import tighter_limits
@@ -246,8 +247,9 @@ class Search:
         return (
             outgoing.policy.on_overflow == "auto"
             and refusal.status < 500
-            and agents.answers_with_a_summary(outgoing.headers, refusal.status, refusal.text)
-            and (outgoing.summary.offers_tools or not agents.is_opencode(outgoing.headers))
+            and (habits := overflow_habits(outgoing.headers)) is not None
+            and habits.summarises_after(refusal.status, refusal.text)
+            and (outgoing.summary.offers_tools or not habits.needs_tools)
         )
 
     @staticmethod

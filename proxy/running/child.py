@@ -14,7 +14,7 @@ _FROM_KEYS = ("SIGINT", "SIGQUIT")
 
 
 def run_child(command: Sequence[str], env: Mapping[str, str]) -> int:
-    """The exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
+    """Returns the exit status, or minus the signal that ended it. Raises OSError if it cannot start."""
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -28,7 +28,9 @@ def run_child(command: Sequence[str], env: Mapping[str, str]) -> int:
     numbers = [getattr(signal, name) for name in _PASSED_ON if hasattr(signal, name)]
     # What we were told to ignore, as by nohup, the child inherits as ignored.
     before = {
-        each: signal.signal(each, pass_on) for each in numbers if signal.getsignal(each) != signal.SIG_IGN
+        number: signal.signal(number, pass_on)
+        for number in numbers
+        if signal.getsignal(number) != signal.SIG_IGN
     }
     try:
         # Descriptors that the shell gave us, as in `<(...)`, are meant for the child.

@@ -18,7 +18,10 @@ _SESSIONS_KEPT = 2000
 def with_recall(
     agent: Agent, launch: Launch, settings: Settings, ticket: Ticket, explain: Callable[[str], None]
 ) -> Iterator[Launch]:
-    """The launch with the tool added, or as it is. `explain` hears why the tool is left off."""
+    """Yields the launch with the tool added, or as it is. `explain` hears why the tool is left off."""
+    if not agent.asks_a_model:
+        yield launch
+        return
     # -P: the user's project may have modules named as ours are.
     command = [sys.executable, "-P", "-m", "fairlead.proxy.cli", "mcp", "--run"]
     ledger = settings.data_dir / "runs/sessions-with-recall"

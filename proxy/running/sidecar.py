@@ -14,11 +14,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any
 
-from fairlead.proxy.running.summary import Summary
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.mcp.ticket import Ticket
 from fairlead.proxy.records.private import private_dir
+from fairlead.proxy.running.summary import Summary
 
 if TYPE_CHECKING:
     from fairlead.proxy.records.record import RequestRecord
@@ -54,7 +54,7 @@ class Sidecar:
         self.origin: str = answer
 
     def stop(self) -> Summary | None:
-        """None if the proxy did not live to tell."""
+        """Returns None if the proxy did not live to tell."""
         try:
             answer = self._process.communicate(timeout=_STOP_SECONDS)[0]
         except subprocess.TimeoutExpired:

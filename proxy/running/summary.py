@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from fairlead.proxy.running.untranslated import ADVICE, not_translated
 from fairlead.proxy.records.record import API_NOT_SERVED, SECRETS_NOT_MASKED
+from fairlead.proxy.running.untranslated import ADVICE, not_translated
 
 if TYPE_CHECKING:
     from fairlead.proxy.records.novelty import Tally

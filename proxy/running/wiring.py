@@ -44,13 +44,14 @@ def wire(outlets: Iterable[Outlet], upstream: str | None) -> Wiring:
                 cause = invalid.errors()[0]["msg"].removeprefix("Value error, ")
                 wiring.notes.append(f"{outlet.setting} is left alone: {cause}")
             else:
-                wiring.routes[name := _route_name(base)] = route
+                name = _route_name(base)
+                wiring.routes[name] = route
                 wiring.paths[outlet.setting] = f"/{name}{ending}"
     return wiring
 
 
 def _route_name(base: str) -> str:
-    """The same for one upstream in every run, since lessons belong to a route. A path may be secret."""
+    """An upstream has one name in every run, since lessons belong to a route. A path may be secret."""
     url = urlsplit(base)
     name = re.sub(r"[^a-z0-9.]+", "-", url.netloc.lower()).strip("-.")
     plain = "." in name and url.path in ("", "/v1")
@@ -70,3 +71,14 @@ def private_settings(settings: Settings, wiring: Wiring, agent_env: Mapping[str,
 def outbound_variables(agent_env: Mapping[str, str]) -> dict[str, str]:
     """The proxy leaves this machine as the agent would have, whose own files may say how."""
     return {name: value for name, value in agent_env.items() if name.lower() in _OUTBOUND}
+
+
+def own_origin(settings: Settings) -> str:
+    """Returns where `fairlead serve` answers with these settings."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host.strip("[]"))
+    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+
+
+def shown(url: str) -> str:
+    """Takes out a password, a query and control characters, since people paste our output into reports."""
+    return "".join(filter(str.isprintable, re.sub(r"(?<=//)[^/]*@|\?.*", "", url)))

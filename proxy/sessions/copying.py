@@ -16,7 +16,7 @@ from fairlead.proxy.engine.library import default_engine
 from fairlead.proxy.policy import Target, limits_for
 from fairlead.proxy.sessions.finding import Saved
 from fairlead.proxy.sessions.fitting import Fitted, RepairOptions, fit
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import without
 from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import Unusable

@@ -10,14 +10,22 @@ import msgspec
 
 from fairlead.proxy import Change, Result
 from fairlead.proxy.agents.saved import Replacement, SavedMessage, request_of
-from fairlead.proxy.agents.turns import attachments_in, is_prompt, new_turn, note, read_turn, text_of, write_turn
+from fairlead.proxy.agents.turns import (
+    attachments_in,
+    is_prompt,
+    new_turn,
+    note,
+    read_turn,
+    text_of,
+    write_turn,
+)
 from fairlead.proxy.config.routes import policy_of, provider_of
 from fairlead.proxy.config.secrets import master_key, secret_sources
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.library import as_bytes, repair_under
 from fairlead.proxy.policy import Policy
 from fairlead.proxy.records.caller import Fingerprints
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Object, without
 from fairlead.sanitizers.model.parts import Text
 from fairlead.sanitizers.profiles import DialectName, Provider
@@ -69,7 +77,12 @@ def fit(dialect: Dialect, entries: Sequence[SavedMessage], model: str, options: 
 
 
 def _around_prompt(
-    dialect: Dialect, entries: Sequence[SavedMessage], at: int, model: str, options: RepairOptions, budget: int
+    dialect: Dialect,
+    entries: Sequence[SavedMessage],
+    at: int,
+    model: str,
+    options: RepairOptions,
+    budget: int,
 ) -> Fitted | None:
     """Fits the rest into the room that the newest prompt leaves, since its screenshot is the task."""
     alone, (prompt,) = _repair(dialect, entries[at : at + 1], model, options.with_budget(None))

@@ -1,10 +1,9 @@
 """Claude Code. The `env` block of a settings file beats a real variable, and `--settings` beats the files."""
 
 import json
-import re
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 

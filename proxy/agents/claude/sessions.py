@@ -23,15 +23,25 @@ from fairlead.proxy.agents.turns import (
 )
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, read_json
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.notes import fenced
 from fairlead.sanitizers.model.parts import PDF, Part, Text, ToolResult
 
-_INHERITED = ("isSidechain", "userType", "cwd", "sessionId", "version", "gitBranch", "timestamp", "uuid", "parentUuid")
+_INHERITED = (
+    "isSidechain",
+    "userType",
+    "cwd",
+    "sessionId",
+    "version",
+    "gitBranch",
+    "timestamp",
+    "uuid",
+    "parentUuid",
+)
 _LINKS = ("parentUuid", "leafUuid", "logicalParentUuid")
 # The model of a reply that Claude did not write.
 _NO_MODEL = "<synthetic>"
@@ -55,12 +65,16 @@ _SKILL = "Base directory for this skill:"
 # The subagents whose logs hold a part of their parent's conversation, for a summary or a side question.
 _SIDE_TASKS = ("acompact", "aside_question", "aprompt_suggestion")
 # Claude Code answers this from its settings alone. With --bare it starts no hook and no MCP server.
-_ASKING = "--bare -p --verbose --no-session-persistence --input-format stream-json --output-format stream-json"
-_QUESTION = {"type": "control_request", "request_id": "1", "request": {"subtype": "get_context_usage", "detail": "summary"}}
+_ASKING = "--bare -p --verbose --no-session-persistence --input-format=stream-json"
+_QUESTION = {
+    "type": "control_request",
+    "request_id": "1",
+    "request": {"subtype": "get_context_usage", "detail": "summary"},
+}
 
 
 class Transcript(Session):
-    dialect = DIALECTS["anthropic"]
+    dialect = APIS["anthropic"].dialect
 
     def __init__(self, rows: list[Row]) -> None:
         self._rows = rows
@@ -116,7 +130,9 @@ class Transcript(Session):
         message = {"role": _role(row), "content": _message(row)["content"]}
         turn, is_meta = read_turn(self.dialect, message, row.place, omissions), row.fields.get("isMeta")
         if turn.role == "assistant":
-            is_filler = _message(row).get("model") == _NO_MODEL and _first_text(row) == "No response requested."
+            is_filler = (
+                _message(row).get("model") == _NO_MODEL and _first_text(row) == "No response requested."
+            )
             parts = [] if is_filler else list(turn.parts)
         elif is_meta and after_command and not _first_text(row).startswith(_SKILL):
             return turn.with_parts(
@@ -132,7 +148,11 @@ class Transcript(Session):
     def rewritten(self, replacements: Sequence[Replacement], id: str) -> bytes:
         """Every other row stays, and every link holds."""
         made = {row: _rows_for(row.fields, new) for row, new in zip(self._live, replacements, strict=True)}
-        if self._adrift or any(len(rows) != 1 for rows in made.values()) or any(map(_is_blank_reply, self._branch)):
+        if (
+            self._adrift
+            or any(len(rows) != 1 for rows in made.values())
+            or any(map(_is_blank_reply, self._branch))
+        ):
             rows = self._in_one_chain(made)
         else:
             rows = [made[row][0] if row in made else row.fields or row.broken for row in self._rows]
@@ -186,13 +206,18 @@ class ClaudeSessions(SessionStore):
     def usual_model(self, earlier: str) -> str:
         own = self.agent.cwd / ".claude"
         files = (own / "settings.local.json", own / "settings.json", self._home / "settings.json")
-        named = (self.agent.env.get("ANTHROPIC_MODEL"), *(text_at(read_json(file), "model") for file in files))
+        named = (
+            self.agent.env.get("ANTHROPIC_MODEL"),
+            *(text_at(read_json(file), "model") for file in files),
+        )
         return next((model for model in named if model and model != "default"), "claude")
 
     def window(self, model: str) -> int:
         flags = [] if model == "claude" else ["--model", model]
         with suppress(UserError):
-            for row in read_rows(self.agent.ask(_ASKING, *flags, question=as_lines([_QUESTION]))):
+            for row in read_rows(
+                self.agent.ask(_ASKING, "--output-format=stream-json", *flags, question=as_lines([_QUESTION]))
+            ):
                 if isinstance(tokens := dig(row.fields, "response", "response", "maxTokens"), int):
                     return tokens
         return self.usual_window if model.endswith("[1m]") else super().window(model)
@@ -226,7 +251,11 @@ class ClaudeSessions(SessionStore):
     def _named_project(self) -> str:
         """Claude Code takes the name only beside CLAUDE_CONFIG_DIR, and only if it is a plain one."""
         name = self.agent.env.get("CLAUDE_CODE_PROJECT_DIR_NAME", "")
-        return name if self.agent.env.get("CLAUDE_CONFIG_DIR") and re.fullmatch(r"[\w-]{1,64}", name, re.ASCII) else ""
+        return (
+            name
+            if self.agent.env.get("CLAUDE_CONFIG_DIR") and re.fullmatch(r"[\w-]{1,64}", name, re.ASCII)
+            else ""
+        )
 
 
 def _project_name(folder: str) -> str:
@@ -266,8 +295,10 @@ def _role(row: Row) -> str:
 def _is_blank_reply(row: Row) -> bool:
     """Claude Code drops such a row when it resumes."""
     blocks = _blocks(_message(row).get("content"))
-    return _role(row) == "assistant" and bool(blocks) and all(
-        text_at(block, "type") == "text" and not text_at(block, "text").strip() for block in blocks
+    return (
+        _role(row) == "assistant"
+        and bool(blocks)
+        and all(text_at(block, "type") == "text" and not text_at(block, "text").strip() for block in blocks)
     )
 
 
@@ -351,7 +382,9 @@ def _attached(attachment: Object, place: str, omissions: Omissions) -> list[Part
     if kind == "queued_command" and attachment.get("commandMode", "prompt") == "prompt":
         return [_users(part) for part in read_content(attachment.get("prompt"), place, omissions)]
     if kind == "file" and (data := text_at(file, "base64")):
-        return read_content({"type": "file", "mime": text_at(file, "type") or PDF, "data": data}, place, omissions)
+        return read_content(
+            {"type": "file", "mime": text_at(file, "type") or PDF, "data": data}, place, omissions
+        )
     if kind == "file" and (text := text_at(file, "content")):
         return [quoted("an attached file", f"{text_at(attachment, 'filename')}\n{text}")]
     if kind == "file":
@@ -364,7 +397,9 @@ def _attached(attachment: Object, place: str, omissions: Omissions) -> list[Part
 def _users(part: Part) -> Part:
     """Takes what Claude Code has put there out of a part of a user's row."""
     if isinstance(part, ToolResult):
-        content = (Text(_without_reminders(inner.text)) if isinstance(inner, Text) else inner for inner in part.parts)
+        content = (
+            Text(_without_reminders(inner.text)) if isinstance(inner, Text) else inner for inner in part.parts
+        )
         return part.edit(parts=tuple(content))
     if not isinstance(part, Text):
         return part

@@ -24,7 +24,18 @@ class Codex(Agent):
     title = "Codex"
     tried = "@openai/codex@0.177.3"
     store = CodexSessions
-    commands = ("apply", "completion", "debug", "features", "help", "login", "logout", "mcp", "plugin", "update")
+    commands = (
+        "apply",
+        "completion",
+        "debug",
+        "features",
+        "help",
+        "login",
+        "logout",
+        "mcp",
+        "plugin",
+        "update",
+    )
     flags = ("-h", "--help", "-V", "--version")
 
     def survey(self) -> list[Outlet]:

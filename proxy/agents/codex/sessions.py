@@ -25,8 +25,8 @@ from fairlead.proxy.agents.turns import (
 )
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_json, read_toml
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Object, object_at, text_at, without
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.notes import head_and_tail, name
@@ -65,7 +65,7 @@ class _Item:
 
 
 class Rollout(Session):
-    dialect = DIALECTS["responses"]
+    dialect = APIS["responses"].dialect
 
     def __init__(self, rows: list[Row]) -> None:
         self._rows = rows
@@ -154,7 +154,9 @@ class CodexSessions(SessionStore):
         with suppress(UserError):
             # Its usual model is the first.
             catalog = objects_at(parse_json(self.agent.ask("debug models --bundled")), "models")
-            windows += [known.get("context_window") for known in catalog if model in ("codex", known.get("slug"))]
+            windows += [
+                known.get("context_window") for known in catalog if model in ("codex", known.get("slug"))
+            ]
         stated = next((window for window in windows if isinstance(window, int)), None)
         return stated or min(super().window(model), self.usual_window)
 
@@ -193,7 +195,8 @@ class CodexSessions(SessionStore):
         resume = command("codex", "resume", id)
         if file is None or self.find(id):
             return resume
-        return f"{command('mkdir', '-p', self.file(id).parent)} && {command('cp', file, self.file(id))} && {resume}"
+        own = self.file(id)
+        return " && ".join([command("mkdir", "-p", own.parent), command("cp", file, own), resume])
 
     @property
     def _home(self) -> Path:
@@ -223,7 +226,10 @@ def _place(item: _Item) -> str:
 
 
 def _is_sealed(row: Row) -> bool:
-    return any(_LEFT_OUT.get(text_at(item, "type")) == SEALED for item in objects_at(_payload(row), "replacement_history"))
+    return any(
+        _LEFT_OUT.get(text_at(item, "type")) == SEALED
+        for item in objects_at(_payload(row), "replacement_history")
+    )
 
 
 def _history(rows: list[Row], sealed: bool) -> list[_Item]:
@@ -254,7 +260,9 @@ def _compacted(row: Row, items: list[_Item]) -> list[_Item]:
     for item in reversed(items):
         if room > 0 and is_prompt(turn := _turn(item, Omissions())):
             text = text_of(turn.parts)
-            kept_items.append(item if len(text) <= room else replace(item, message=_said(head_and_tail(text, room))))
+            kept_items.append(
+                item if len(text) <= room else replace(item, message=_said(head_and_tail(text, room)))
+            )
             room -= len(text.encode(errors="replace"))
     return kept_items[::-1]
 

@@ -71,7 +71,8 @@ class GeminiCli(Agent):
             outlets = [vertex if vertex.url else replace(vertex, doubt="Vertex's host is not known")]
         doubt = f"{file} sets it, and Gemini CLI does not trust this folder yet"
         return [
-            replace(outlet, doubt=doubt) if outlet.setting in added and not trusted else outlet for outlet in outlets
+            replace(outlet, doubt=doubt) if outlet.setting in added and not trusted else outlet
+            for outlet in outlets
         ]
 
     def launch(self, to: Redirect) -> Launch:

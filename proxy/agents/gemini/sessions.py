@@ -10,9 +10,19 @@ from pathlib import Path
 
 from fairlead.proxy.agents.files import Row, as_lines, listed, objects_at, opening_rows, write
 from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, Session, SessionStore, command
-from fairlead.proxy.agents.turns import COMMANDS, INJECTED, REASONING, Omissions, note, quoted, read_turn, summary, text_of
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.proxy.agents.turns import (
+    COMMANDS,
+    INJECTED,
+    REASONING,
+    Omissions,
+    note,
+    quoted,
+    read_turn,
+    summary,
+    text_of,
+)
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Part, Text, ToolCall, ToolResult
@@ -40,7 +50,7 @@ class _Record:
 
 
 class Chat(Session):
-    dialect = DIALECTS["gemini"]
+    dialect = APIS["gemini"].dialect
 
     def __init__(self, rows: list[Row]) -> None:
         self._header: Object = {}
@@ -51,7 +61,9 @@ class Chat(Session):
         self._records = _with_results(list(self._by_id.values()))
         self._live = {index: _sent(record.fields) for index, record in enumerate(self._records)}
         self._live = {index: message for index, message in self._live.items() if message}
-        self.entries = [SavedMessage(message, self._records[index].place) for index, message in self._live.items()]
+        self.entries = [
+            SavedMessage(message, self._records[index].place) for index, message in self._live.items()
+        ]
         models = (text_at(record.fields, "model") for record in reversed(self._records))
         self.model = next(filter(None, models), "gemini")
 
@@ -118,7 +130,9 @@ class Chat(Session):
                 rows.append(record.fields)
                 continue
             stamp = {"timestamp": record.fields.get("timestamp")}
-            rows += [_record(message, record.fields if message is new.own else stamp) for message in new.messages]
+            rows += [
+                _record(message, record.fields if message is new.own else stamp) for message in new.messages
+            ]
         return as_lines(rows + [row.fields or row.broken for row in self._unknown])
 
 

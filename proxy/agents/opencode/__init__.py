@@ -18,7 +18,15 @@ from fairlead.proxy.agents.agent import (
     RecallServer,
     Redirect,
 )
-from fairlead.proxy.agents.opencode.catalog import Model, config_in_files, data_folder, is_version_2, models, provider_in, query
+from fairlead.proxy.agents.opencode.catalog import (
+    Model,
+    config_in_files,
+    data_folder,
+    is_version_2,
+    models,
+    provider_in,
+    query,
+)
 from fairlead.proxy.agents.opencode.sessions import OpenCodeSessions
 from fairlead.proxy.agents.shell import before_separator, has_flag, last_option
 from fairlead.proxy.config.errors import UserError
@@ -26,7 +34,7 @@ from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
 from fairlead.sanitizers.jsonio import Object, text_at
 
 _INLINE = "OPENCODE_CONFIG_CONTENT"
-# Version 1's SDKs that speak an API which Fairlead reads, with the variable and the default for their base URL.
+# Version 1's SDKs for the APIs that Fairlead reads, with the variable and the default for their base URL.
 _PACKAGES = {
     "@ai-sdk/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1"),
     "@ai-sdk/openai": ("OPENAI_BASE_URL", "https://api.openai.com/v1"),
@@ -57,6 +65,7 @@ class OpenCode(Agent):
         misread=r"^Provider returned error|rate.limit|too many requests",
         needs_tools=True,
     )
+    has_many_providers = True
     commands = (
         *("auth", "completion", "db", "debug", "export", "import", "mcp", "models", "pair", "plugin"),
         *("providers", "reload", "service", "session", "stats", "uninstall", "update", "upgrade"),
@@ -101,9 +110,15 @@ class OpenCode(Agent):
             raise UserError(f"{_INLINE} must hold a JSON object, so that Fairlead can add to it")
         arguments = self.arguments
         # The shared server has read its config already, so it would go round us.
-        if is_version_2(self) and not has_flag(arguments, "--standalone") and not set(arguments[:1]) & set(_SERVERS):
+        if (
+            is_version_2(self)
+            and not has_flag(arguments, "--standalone")
+            and not set(arguments[:1]) & set(_SERVERS)
+        ):
             arguments = ["--standalone", *arguments]
-        return Launch(arguments, {_INLINE: json.dumps(merged(inline, self._pointing(to.urls))), **self.no_proxy()})
+        return Launch(
+            arguments, {_INLINE: json.dumps(merged(inline, self._pointing(to.urls))), **self.no_proxy()}
+        )
 
     @contextmanager
     def with_recall(self, launch: Launch, server: RecallServer) -> Iterator[Launch]:
@@ -154,5 +169,9 @@ class OpenCode(Agent):
         words = before_separator(self.arguments)
         if given := last_option(words, "--dir"):
             return self.cwd / given.value if (self.cwd / given.value).is_dir() else self.cwd
-        is_folder = words and words[0] not in ("run", "mini", "github", "pr", *_SERVERS) and os.path.isdir(self.cwd / words[0])
+        is_folder = (
+            words
+            and words[0] not in ("run", "mini", "github", "pr", *_SERVERS)
+            and os.path.isdir(self.cwd / words[0])
+        )
         return self.cwd / words[0] if is_folder else self.cwd

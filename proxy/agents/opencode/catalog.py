@@ -35,7 +35,9 @@ def models(opencode: Program, *flags: str, cwd: Path | None = None) -> Iterator[
     if is_version_2(opencode):
         found = objects_at(parse_json(opencode.ask("api --standalone get /api/model", cwd=cwd)), "data")
     else:
-        found = list(map(parse_json, _LISTED_MODEL.findall(opencode.ask("models --verbose", *flags, cwd=cwd))))
+        found = list(
+            map(parse_json, _LISTED_MODEL.findall(opencode.ask("models --verbose", *flags, cwd=cwd)))
+        )
     for model in found:
         package = text_at(model, "package") or text_at(model.get("api"), "npm")
         url = text_at(model.get("settings"), "baseURL") or text_at(model.get("api"), "url")

@@ -9,10 +9,19 @@ from typing import ClassVar
 
 from fairlead.proxy.agents.files import as_lines, objects_at
 from fairlead.proxy.agents.saved import Replacement, SavedMessage, Session
-from fairlead.proxy.agents.turns import Omissions, attachments_in, joined, new_turn, quoted, read_turn, text_of, write_turn
+from fairlead.proxy.agents.turns import (
+    Omissions,
+    attachments_in,
+    joined,
+    new_turn,
+    quoted,
+    read_turn,
+    text_of,
+    write_turn,
+)
 from fairlead.proxy.config.foreign import dig
-from fairlead.sanitizers.formats import DIALECTS
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Json, Object, text_at
 from fairlead.sanitizers.model.message import Message, Role
 from fairlead.sanitizers.model.parts import Part, ToolResult
@@ -25,7 +34,7 @@ class Export(Session):
     # The commands that write and read an export.
     exporting: ClassVar[str]
     importing: ClassVar[str]
-    # Queries for the id, time, size and first prompt of each session of a folder, and for the last model used.
+    # Queries for the id, time, size and first prompt of a folder's sessions, and for the last model used.
     listing: ClassVar[str]
     last_model: ClassVar[str]
 
@@ -100,7 +109,7 @@ class Export(Session):
 
 def dialect_for(model: str) -> Dialect:
     """OpenCode makes any API's messages of its parts. The model tells whose limits apply."""
-    return DIALECTS["anthropic" if "claude" in model else "gemini" if "gemini" in model else "responses"]
+    return APIS["anthropic" if "claude" in model else "gemini" if "gemini" in model else "responses"].dialect
 
 
 def model_of(info: Json) -> str:

@@ -1,12 +1,12 @@
 """OpenCode's sessions. They are in a database, and go in and out as exports."""
 
+import re
 import secrets
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
-import re
 
 from fairlead.proxy.agents.files import Row, as_lines
 from fairlead.proxy.agents.opencode import catalog
@@ -17,7 +17,7 @@ from fairlead.proxy.agents.saved import Listed, Session, SessionStore, command
 from fairlead.proxy.agents.turns import first_prompt, new_turn
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_json
-from fairlead.sanitizers.formats.base import Dialect
+from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Object, object_at, text_at
 from fairlead.sanitizers.model.parts import Text
 
@@ -42,9 +42,13 @@ class OpenCodeSessions(SessionStore):
 
     def sessions(self) -> Iterator[Listed]:
         if self._tables:
-            for id, updated, size, text in catalog.query(self.agent, self._format.listing, str(self.agent.cwd)):
+            for id, updated, size, text in catalog.query(
+                self.agent, self._format.listing, str(self.agent.cwd)
+            ):
                 if size:
-                    yield Listed(id, updated, size, prompt=first_prompt([new_turn("user", [Text(text or "")])]))
+                    yield Listed(
+                        id, updated, size, prompt=first_prompt([new_turn("user", [Text(text or "")])])
+                    )
 
     def find(self, id: str) -> str | None:
         return self.agent.ask(self._format.exporting, id) if id.startswith("ses_") else None

@@ -53,7 +53,7 @@ class Export1(Export):
         return _info(message)
 
     def live_indexes(self, end: int) -> list[int]:
-        """They are the last compaction's request and summary, the older messages that it kept, and the rest."""
+        """They are the last compaction's request and summary, the older messages it kept, and the rest."""
         messages = self.messages
         index_of = {text_at(_info(message), "id"): index for index, message in enumerate(messages)}
         order = list(range(end))
@@ -69,7 +69,11 @@ class Export1(Export):
         marks = (part for message in self.messages for part in _parts(message, "compaction"))
         tails = {text_at(mark, "tail_start_id") for mark in marks}
         for index, message in enumerate(self.messages):
-            if _is_summary(message) or _parts(message, "compaction") or text_at(_info(message), "id") in tails:
+            if (
+                _is_summary(message)
+                or _parts(message, "compaction")
+                or text_at(_info(message), "id") in tails
+            ):
                 yield index
 
     def turns(self, omissions: Omissions) -> Iterator[Message]:
@@ -141,7 +145,11 @@ class Export1(Export):
             info, id = _info(message), f"msg_{next(ids)}"
             renamed[text_at(info, "id") or id] = id
             latest = max(latest, created(info))
-            info = info | {"id": id, "sessionID": session, "time": object_at(info, "time") | {"created": latest}}
+            info = info | {
+                "id": id,
+                "sessionID": session,
+                "time": object_at(info, "time") | {"created": latest},
+            }
             if info.get("role") == "assistant":
                 info["parentID"] = renamed.get(text_at(info, "parentID"), prompt or id)
             else:

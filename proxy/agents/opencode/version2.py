@@ -30,7 +30,7 @@ from fairlead.proxy.agents.turns import (
 from fairlead.proxy.config.foreign import dig
 from fairlead.sanitizers.jsonio import Object, object_at, text_at, without
 from fairlead.sanitizers.media.attachments import data_url
-from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.message import Message, Role
 from fairlead.sanitizers.model.parts import Attachment, Part, Text, ToolCall, ToolResult
 
 _BOOKKEEPING = ("idle", "agent-switched", "model-switched", "location-switched")
@@ -48,7 +48,9 @@ class Export2(Export):
              where session_id = s.id and type = 'user' order by seq limit 1)
         from session_v2 as s where directory = ? and parent_id is null
     """
-    last_model = "select data from session_message where type = 'assistant' order by time_created desc limit 1"
+    last_model = (
+        "select data from session_message where type = 'assistant' order by time_created desc limit 1"
+    )
 
     def live_indexes(self, end: int) -> list[int]:
         return list(range(max((index for index in self.compaction_bounds() if index < end), default=0), end))
@@ -63,7 +65,7 @@ class Export2(Export):
             yield from self.sent(self.messages[index], f"messages.{index}", omissions)
 
     def sent(self, message: Object, place: str, omissions: Omissions) -> list[Message]:
-        role = "assistant" if message.get("type") == "assistant" else "user"
+        role: Role = "assistant" if message.get("type") == "assistant" else "user"
         return joined(split_results(role, list(_content(message, place, omissions)), place))
 
     def changed(self, old: Object, turns: list[Message]) -> list[Object]:
@@ -90,11 +92,15 @@ class Export2(Export):
                 messages.append({"type": "user", "time": {"created": now}, "text": text, "files": files})
                 continue
             content = [
-                _tool(part, results.get(part.id)) | {"time": time} if isinstance(part, ToolCall) else _node(part)
+                _tool(part, results.get(part.id)) | {"time": time}
+                if isinstance(part, ToolCall)
+                else _node(part)
                 for part in turn.parts
                 if not isinstance(part, Attachment)
             ]
-            messages.append({"type": "assistant", "time": time, **chosen, "content": content, "finish": "stop"})
+            messages.append(
+                {"type": "assistant", "time": time, **chosen, "content": content, "finish": "stop"}
+            )
         info = {"projectID": "global", **chosen, **NO_USAGE, "location": {"directory": folder}}
         return {"info": info, "messages": messages}
 
@@ -125,12 +131,16 @@ def _content(message: Object, place: str, omissions: Omissions) -> Iterator[Part
             for file in objects_at(message, "files"):
                 # A folder is saved as its listing.
                 mime = text_at(file, "mime").replace("application/x-directory", "text/plain")
-                yield from read_content([without(file, "source") | {"type": "file", "mime": mime}], place, omissions)
+                yield from read_content(
+                    [without(file, "source") | {"type": "file", "mime": mime}], place, omissions
+                )
         case "assistant":
             for item in objects_at(message, "content"):
                 yield from _item(item, place, omissions)
         case "compaction" if _is_summary(message):
-            yield summary(f"{text_at(message, 'summary')}\n\n{text_at(message.get('metadata'), 'recent')}".strip())
+            yield summary(
+                f"{text_at(message, 'summary')}\n\n{text_at(message.get('metadata'), 'recent')}".strip()
+            )
         case "compaction":
             if message.get("status") == "completed":
                 omissions.add(SEALED, place)

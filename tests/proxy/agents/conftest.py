@@ -29,7 +29,7 @@ class User(Home):
         self.write("models", "".join(f"a/b\n{json.dumps(model, indent=2)}\n" for model in models))
 
     def survey(self, kind, *arguments, **variables):
-        return kind(str(self.home / "bin/opencode"), arguments, self.env | variables, self.project)
+        return kind(str(self.home / "bin/opencode"), arguments, self.env | variables, self.project).surveyed()
 
 
 @pytest.fixture

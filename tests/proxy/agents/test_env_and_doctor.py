@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from fairlead.proxy.agents.doctor import machine
+from fairlead.proxy import doctor
 from fairlead.proxy.audit.reading.latest import latest_records
 from fairlead.sanitizers.media.jobs import NO_DECODER
 from tests.serving import wait_for
@@ -108,7 +108,7 @@ def test_doctor_goes_on_past_a_bad_config(fairlead, user):
 
 
 def test_doctor_names_a_media_library_that_does_not_work(fairlead, monkeypatch):
-    monkeypatch.setattr(type(machine.default_engine().converter()), "inspect_pdf", lambda *_: NO_DECODER)
+    monkeypatch.setattr(type(doctor.default_engine().converter()), "inspect_pdf", lambda *_: NO_DECODER)
 
     status, output, _ = fairlead("doctor", "--offline", "--port", "0")
 
@@ -119,12 +119,12 @@ def test_doctor_flags_a_data_folder_that_others_may_enter(tmp_path):
     (folder := tmp_path / "my data").mkdir()
     folder.chmod(0o755)
 
-    finding = machine.check_data_dir(folder)
+    finding = doctor.check_data_dir(folder)
 
     assert (finding.level, finding.fix) == ("FAIL", f"chmod 700 '{folder}'") and "0755" in finding.text
-    assert machine.check_data_dir(folder / "not made yet").level == "ok"
+    assert doctor.check_data_dir(folder / "not made yet").level == "ok"
     folder.chmod(0o700)
-    assert machine.check_data_dir(folder).level == "ok"
+    assert doctor.check_data_dir(folder).level == "ok"
 
 
 async def test_doctor_says_that_apis_are_not_translated_until_one_is_served(fairlead, proxy, provider):

@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pytest
 
-from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli, OpenCode, SdkProgram, kind_of
 from fairlead.proxy.agents.agent import Redirect
-from fairlead.proxy.running.wiring import private_settings, wire
+from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli, OpenCode, SdkProgram, kind_of
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.running.wiring import private_settings, wire
 from fairlead.proxy.server.routing import find_destination
 
 ORIGIN = "http://127.0.0.1:1"

@@ -7,11 +7,11 @@ import tomllib
 
 import pytest
 
-from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli
 from fairlead.proxy.agents.agent import Launch, Redirect
-from fairlead.proxy.running.recalling import with_recall
+from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.mcp.ticket import Ticket
+from fairlead.proxy.running.recalling import with_recall
 
 TRUSTED = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
 

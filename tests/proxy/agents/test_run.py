@@ -93,13 +93,11 @@ def test_an_agents_settings_file_is_overridden_but_not_edited(user, provider):
     file = user.write(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": provider.url}})
     before = file.read_bytes()
 
-    run = user.fairlead("run", "claude", "--help")
+    run = user.fairlead("run", "claude", "-p")
 
     seen = json.loads(run.stdout)
     flag, ours, own = seen["arguments"]
-    assert (flag, own) == ("--settings", "--help") and seen["env"]["ANTHROPIC_BASE_URL"] in seen["files"][
-        ours
-    ]
+    assert (flag, own) == ("--settings", "-p") and seen["env"]["ANTHROPIC_BASE_URL"] in seen["files"][ours]
     assert file.read_bytes() == before and not os.path.exists(ours)
     assert "no request for a model came through" in run.stderr
     assert "went round Fairlead" in run.stderr and "fairlead doctor" in run.stderr

@@ -10,8 +10,8 @@ import sys
 
 import pytest
 
-from fairlead.proxy.running.status import Asker, current_request, facts_of
 from fairlead.proxy.audit.reading.latest import latest_records
+from fairlead.proxy.running.status import Asker, current_request, facts_of
 from tests.serving import wait_for
 from tests.standin.client import post
 from tests.standin.wire import WIRES

@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fairlead.proxy.recovery.agents import answers_with_a_summary, summarises_itself
+from fairlead.proxy.agents.registry import overflow_habits
 from fairlead.proxy.recovery.refusal import Refusal
 from tests.standin.wordings import OVERFLOW
 
@@ -18,7 +18,8 @@ UNKNOWN_TO_BOTH = {"bedrock-bytes", "tokens-per-minute"}
 def summarised(headers, wording, status=None, tokens=50_000):
     error = OVERFLOW[wording](tokens, 40_000, 20_000)
     refusal = Refusal(status or error.status, json.dumps(error.payload("chat")).encode())
-    return answers_with_a_summary(headers, refusal.status, refusal.text)
+    habits = overflow_habits(headers)
+    return habits and habits.summarises_after(refusal.status, refusal.text)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +33,7 @@ def summarised(headers, wording, status=None, tokens=50_000):
 )
 def test_each_agent_knows_its_own_wordings(headers, unknown):
     assert {wording for wording in OVERFLOW if not summarised(headers, wording)} == unknown
-    assert summarises_itself(headers) == (unknown != set(OVERFLOW))
+    assert bool(overflow_habits(headers)) == (unknown != set(OVERFLOW))
 
 
 def test_only_opencode_hears_of_an_overflow_in_a_stream_or_a_server_error():

@@ -8,13 +8,13 @@ from functools import partial
 import aiohttp
 import pytest
 
-from fairlead.proxy.running.summary import Summary
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.stats import stats
 from fairlead.proxy.engine import placement
 from fairlead.proxy.masking.finder import Finder
 from fairlead.proxy.records.novelty import Tally
 from fairlead.proxy.records.readable import render_text
+from fairlead.proxy.running.summary import Summary
 from tests.made_up import MadeUp
 from tests.proxy.audit.test_sent import stored
 from tests.proxy.masking.support import (

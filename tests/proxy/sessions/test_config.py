@@ -56,7 +56,7 @@ def test_the_upstreams_host_says_whose_limits_apply(user):
 @pytest.mark.parametrize(
     ("config", "flags", "checked", "converted"),
     [
-        ("budget_tokens = 900000", [], 900_000, 120_000),
+        ("budget_tokens = 900000", [], 900_000, 720_000),
         ('[models."claude*"]\nbudget_tokens = 3000', [], 3000, 3000),
         ('[models."claude*"]\nbudget_tokens = 3000', ["--budget-tokens", 500_000], 500_000, 500_000),
     ],

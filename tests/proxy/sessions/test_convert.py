@@ -48,7 +48,7 @@ def test_a_long_session_fits_with_its_newest_screenshot(user, target, steps):
 def test_the_models_window_sets_the_budget(user):
     file = user.save(samples.codex())
     budgets = [
-        user.convert(file, "claude", *flags)["budget"] for flags in ([], ["--model", "claude-opus-5-5"])
+        user.convert(file, "claude", *flags)["budget"] for flags in (["--model", "claude-haiku-4-5"], [])
     ]
     (config := Path.home() / ".codex/config.toml").parent.mkdir()
     config.write_text('model_context_window = 80000\nmodel_provider = "local"')
@@ -258,7 +258,8 @@ def test_a_compacted_session_is_listed_by_its_first_prompt(user, padding):
     ("words", "cause"),
     [
         (["--to", "codex"], "name one session"),
-        (["--last", "--to", "codex"], "name one session"),
+        (["saved0", "--last", "--to", "codex"], "name one session"),
+        (["--last", "--to", "codex"], "no agent has a session for"),
         (["--from", "claude", "--last", "--to", "codex"], "Claude Code has no session for"),
         (["--from", "gemini", "abc", "--to", "codex"], "Gemini CLI has no session abc"),
         (["--from", "codex", "./saved0", "--to", "gemini"], "is a session of Claude Code"),

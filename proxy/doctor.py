@@ -1,0 +1,253 @@
+"""Checks what stands between an agent and its provider, one thing at a time. No key is sent."""
+
+import asyncio
+import io
+import shlex
+import stat
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import aiohttp
+from yarl import URL
+
+from fairlead.proxy.agents.agent import Outlet
+from fairlead.proxy.agents.registry import AGENTS, installed
+from fairlead.proxy.audit.counters import DAY
+from fairlead.proxy.audit.db.database import StoreError
+from fairlead.proxy.audit.reading.filters import Filters
+from fairlead.proxy.audit.reading.requests import newest
+from fairlead.proxy.audit.service import database_of
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.routes import Routes, build_routes, is_loopback
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.engine.library import default_engine
+from fairlead.proxy.records.readable import printable
+from fairlead.proxy.records.record import API_NOT_SERVED
+from fairlead.proxy.running.untranslated import ADVICE, not_translated
+from fairlead.proxy.running.wiring import own_origin, shown
+from fairlead.proxy.runtime.process import bind
+from fairlead.proxy.server.network import trusted_authorities, unreachable
+from fairlead.proxy.server.upstream import Upstream
+from fairlead.sanitizers.apis.anthropic import ANTHROPIC
+from fairlead.sanitizers.apis.chat import OPENAI
+from fairlead.sanitizers.apis.gemini import GEMINI
+from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
+
+
+class Finding(NamedTuple):
+    # A note is worth knowing, but breaks nothing.
+    level: Literal["ok", "note", "FAIL"]
+    subject: str
+    text: str
+    fix: str = ""
+
+    def __str__(self) -> str:
+        lines = [*self.text.splitlines(), *([f"Fix: {self.fix}"] if self.fix else [])]
+        return f"{self.level:<5} {self.subject:<9} " + f"\n{'':16}".join(map(str.strip, lines))
+
+
+_SVG = b'<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"><rect width="8" height="8"/></svg>'
+
+
+def check_data_dir(folder: Path) -> Finding:
+    existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        return Finding(
+            "FAIL", "data", f"cannot write in {folder}: {error.strerror}", "choose another --data-dir"
+        )
+    mode = stat.S_IMODE(existing.stat().st_mode)
+    # Windows has no such modes.
+    if folder.exists() and mode & 0o077 and sys.platform != "win32":
+        text = f"{folder} is not private (mode {mode:04o}), and it holds parts of conversations"
+        return Finding("FAIL", "data", text, f"chmod 700 {shlex.quote(str(folder))}")
+    return Finding("ok", "data", f"{folder} is writable")
+
+
+def check_media() -> Finding:
+    """Real files go through the worker process, as a request's would."""
+    probes: dict[str, Callable[[], object]] = {
+        "pyvips[binary]": lambda: _to_png(_SVG),
+        "pillow": lambda: _to_png(_sample("BMP")),
+        "pypdfium2": lambda: default_engine().converter().inspect_pdf(_sample("PDF")),
+        "pi-heif": lambda: __import__("pi_heif"),
+    }
+    broken = []
+    for package, probe in probes.items():
+        try:
+            if isinstance(probe(), Unusable):
+                broken.append(package)
+        except (ImportError, OSError):
+            broken.append(package)
+    if not broken:
+        return Finding("ok", "media", "images and PDFs can be converted")
+    text = f"{', '.join(broken)} cannot be used, so some attachments would become placeholders"
+    return Finding("FAIL", "media", text, "pip install --force-reinstall " + " ".join(map(repr, broken)))
+
+
+def _to_png(image: bytes) -> object:
+    return default_engine().converter().fit_image(image, ImageLimits(frozenset({"image/png"})))
+
+
+def _sample(kind: str) -> bytes:
+    from PIL import Image
+
+    file = io.BytesIO()
+    Image.new("RGB", (8, 8)).save(file, kind)
+    return file.getvalue()
+
+
+_PATIENCE = aiohttp.ClientTimeout(total=8)
+
+
+async def who_answers(origin: str) -> str | None:
+    """Returns None if nothing listens there."""
+    try:
+        async with (
+            aiohttp.ClientSession(timeout=_PATIENCE) as session,
+            session.get(f"{origin}/healthz", allow_redirects=False) as reply,
+        ):
+            ours = reply.headers.get("server") == "fairlead"
+            return "Fairlead" if ours else "something else"
+    except aiohttp.ClientConnectorError:
+        return None
+    except (aiohttp.ClientError, TimeoutError):
+        return "something else"
+
+
+async def check_port(settings: Settings) -> Finding:
+    origin = own_origin(settings)
+    try:
+        for listener in bind(settings.host, settings.port):
+            listener.close()
+    except UserError as error:
+        if settings.port and await who_answers(origin) == "Fairlead":
+            return Finding("ok", "port", f"Fairlead is running at {origin}")
+        cause = str(error).partition(" Stop")[0].rstrip(".")
+        return Finding("FAIL", "port", cause, "choose another --host or --port, or stop what uses this one")
+    return Finding("ok", "port", f"{settings.port} is free for `fairlead serve`")
+
+
+def upstreams(routes: Routes) -> list[URL]:
+    default = [routes.default.upstream] if routes.default.upstream else map(URL, (ANTHROPIC, OPENAI, GEMINI))
+    return list(
+        dict.fromkeys([*default, *(route.upstream for route in routes.named.values() if route.upstream)])
+    )
+
+
+async def check_upstream(upstream: Upstream, url: URL) -> Finding:
+    """Any answer will do. It goes as requests do: through the same outbound proxy, with the same trust."""
+    try:
+        async with (
+            upstream.new_session() as session,
+            session.head(url, proxy=upstream.proxy(url), allow_redirects=False, timeout=_PATIENCE),
+        ):
+            return Finding("ok", "upstream", f"{url.origin()} answers")
+    except TimeoutError:
+        text = f"Fairlead got no answer from {url.origin()} within {_PATIENCE.total} seconds."
+    except (aiohttp.ClientError, OSError) as error:
+        text = unreachable(error, url).message
+    return Finding("FAIL", "upstream", text, "check the URL, and HTTPS_PROXY if this network needs one")
+
+
+_REQUESTS_READ = 500
+
+
+def check_history(settings: Settings) -> list[Finding]:
+    """Names each route whose server has answered an API with 404 in the last week, and never with success."""
+    database = database_of(settings)
+    if database.file and not database.file.exists():
+        return []
+    try:
+        records = newest(database, Filters(since=time.time() - 7 * DAY), _REQUESTS_READ).records
+    except StoreError as error:
+        return [Finding("FAIL", "store", str(error), "check --data-dir and database_url")]
+    finally:
+        database.close()
+    histories = [record for record in records if record["dialect"] and record["method"] == "POST"]
+    served = {
+        (record["route"], record["dialect"]) for record in histories if 0 < (record["status"] or 0) < 400
+    }
+    missing = {
+        (record["route"], record["dialect"]) for record in histories if API_NOT_SERVED in record["notes"]
+    }
+    return [
+        Finding("note", "api", f"Route {printable(route or 'default')}: {not_translated(dialect)}", ADVICE)
+        for route, dialect in sorted(missing - served)
+    ]
+
+
+async def check_agent(name: str, origin: str) -> list[Finding]:
+    agent = installed(name)
+    if not agent.program:
+        return [Finding("ok", name, "not installed")]
+    try:
+        await asyncio.to_thread(agent.surveyed)
+    except UserError as error:
+        return [Finding("FAIL", name, str(error), "run that command to see why")]
+    findings = [await _check_outlet(name, outlet, origin) for outlet in agent.outlets if outlet.source]
+    if defaults := [outlet for outlet in agent.outlets if not outlet.source]:
+        hosts = ", ".join(
+            dict.fromkeys(outlet.url.split("/")[2] for outlet in defaults if "//" in outlet.url)
+        )
+        if not findings or agent.has_many_providers:
+            findings.append(
+                Finding("note", name, f"goes straight to {hosts or 'its provider'}", _advice(name))
+            )
+    return findings + [Finding("note", name, note) for note in agent.notes]
+
+
+async def _check_outlet(name: str, outlet: Outlet, own: str) -> Finding:
+    text = f"{outlet.setting} is {shown(outlet.url)} ({outlet.source})"
+    try:
+        origin = URL(outlet.url).origin()
+    except ValueError:
+        return Finding("FAIL", name, f"{text}, which is not a URL", "start it with https:// or http://")
+    # Other people's hosts are not ours to probe.
+    if not (is_loopback(origin.host or "") or str(origin) == own):
+        return Finding("note", name, text, f"`fairlead run {name}` puts Fairlead in front of it")
+    match await who_answers(str(origin)):
+        case "Fairlead":
+            return Finding("ok", name, f"{text}, where Fairlead answers")
+        case None:
+            fix = f"start `fairlead serve --port {origin.port}`, or remove that setting"
+            return Finding("FAIL", name, f"{text}, where nothing listens", fix)
+    return Finding("note", name, f"{text}, which is not Fairlead", _advice(name))
+
+
+def _advice(name: str) -> str:
+    return f"`fairlead run {name}`, or `fairlead env {name}` for lasting settings"
+
+
+async def examine(load: Callable[[], Settings], file: str | None, offline: bool) -> list[Finding]:
+    """Makes every check. `load` reads the settings, of which `file` is the config file."""
+    try:
+        settings = load()
+        routes = build_routes(settings)
+        trusted_authorities(settings.ca_bundle)
+    except UserError as error:
+        findings = [Finding("FAIL", "config", str(error), "correct it, and the other checks can run")]
+        origin = ""
+    else:
+        findings = [Finding("ok", "config", f"{file} is valid" if file else "valid, with no file")]
+        findings += await _check_proxy(settings, [] if offline else upstreams(routes), offline)
+        origin = own_origin(settings)
+    media = asyncio.create_task(asyncio.to_thread(check_media))
+    agents = await asyncio.gather(*(check_agent(name, origin) for name in AGENTS))
+    return [*findings, await media, *(finding for agent in agents for finding in agent)]
+
+
+async def _check_proxy(settings: Settings, urls: list[URL], offline: bool) -> list[Finding]:
+    findings = [check_data_dir(settings.data_dir), await check_port(settings)]
+    if not (offline and settings.database_url):
+        findings += await asyncio.to_thread(check_history, settings)
+    client = Upstream(settings)
+    try:
+        return findings + await asyncio.gather(*(check_upstream(client, url) for url in urls))
+    finally:
+        await client.close()
