@@ -31,6 +31,7 @@ COMPARED = (*compare.WORKLOADS, "streams")
 PARTS = (*COMPARED, "crowd", "small-cache", "open", "neighbours", "abandoned", "growth", "peak", "idle")
 QUICK_PARTS = (*compare.WORKLOADS, "crowd", "peak")
 OTHERS = ("nginx", "litellm", "last-release")
+_ROOMY_BUDGET = 1_000_000
 
 
 def options() -> argparse.Namespace:
@@ -69,6 +70,11 @@ async def compared(provider: Hop, args: argparse.Namespace) -> AsyncIterator[Tar
                         )
                         release = more.enter_context(hops.last_release(provider, program.absolute()))
                         taking_part.append(await more.enter_async_context(Client(release)))
+                        await taking_part[-1].settle()
+                    if name == "unshrunk":
+                        roomy = more.enter_context(hops.fairlead(provider, budget_tokens=_ROOMY_BUDGET))
+                        taking_part = [client for client in clients if client.hop.name != roomy.name]
+                        taking_part.append(await more.enter_async_context(Client(roomy)))
                         await taking_part[-1].settle()
                     measured = await compare.requests(taking_part, work, args.rounds)
                 tables.requests(work.title, measured)

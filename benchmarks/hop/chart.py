@@ -19,13 +19,14 @@ class Panel(NamedTuple):
 
 
 def draw(panels: list[Panel], file: Path) -> None:
-    page = Figure((10, 5.2), dpi=140, layout="constrained")
+    rows = (len(panels) + 1) // 2
+    page = Figure((10, 2.6 * rows), dpi=140, layout="constrained")
     page.suptitle(
         "CPU time that the proxy spends (less is better)", x=0.01, ha="left", weight="bold", color=_INK
     )
     page.get_layout_engine().set(hspace=0.1, wspace=0.06)
     for number, panel in enumerate(panels, 1):
-        _bars(page.add_subplot(2, 2, number), panel)
+        _bars(page.add_subplot(rows, 2, number), panel)
     page.savefig(file)
 
 

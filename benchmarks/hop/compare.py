@@ -30,7 +30,8 @@ class Workload(NamedTuple):
 WORKLOADS = {
     "next": Workload("next request of a 300 KB conversation", 270_000, 900, 10, 20, False),
     "shrunk": Workload("next request of a 2.5 MB conversation being shrunk", 2_400_000, 3400, 2, 30, True),
-    "unseen": Workload("a 2.5 MB conversation never seen before", 2_500_000, 3400, 8, 0, True),
+    "unseen": Workload("a 2.5 MB conversation never seen, and shrunk", 2_500_000, 3400, 8, 0, True),
+    "unshrunk": Workload("a 2.5 MB conversation never seen, and not shrunk", 2_500_000, 3400, 8, 0, False),
 }
 
 

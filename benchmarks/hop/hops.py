@@ -25,7 +25,7 @@ KEY = f"sk-{secrets.token_hex(32)}"
 _HERE = Path(__file__).parent
 _START_SECONDS = 120
 LITELLM = "litellm[proxy]==1.108.22"
-LAST_RELEASE = f"git+{_HERE.resolve().parents[1].as_uri()}@c337e9b"
+LAST_RELEASE = f"git+{_HERE.resolve().parents[1].as_uri()}@1412708"
 
 _NGINX = """
 daemon off; master_process off; pid nginx.pid; error_log stderr;
@@ -97,11 +97,10 @@ def bare_relay(upstream: Hop) -> AbstractContextManager[Hop]:
 def fairlead(upstream: Hop, **settings: object) -> AbstractContextManager[Hop]:
     """As it comes, with the log and the SQLite audit store on, a budget, and every rule of Anthropic's."""
     program = Path(sys.executable).with_name("fairlead")
-    return _serving("Fairlead", program, upstream, {"provider": "anthropic", **settings})
+    return _serving("Fairlead", program, upstream, settings)
 
 
 def last_release(upstream: Hop, program: Path) -> AbstractContextManager[Hop]:
-    """It runs its rules at any host, so it needs no `provider`."""
     return _serving("last release", program, upstream, {})
 
 
@@ -110,7 +109,7 @@ def _serving(
 ) -> AbstractContextManager[Hop]:
     port = _free_port()
     flags = ["--port", port, "--upstream", upstream.url, "--data-dir", "data"]
-    settings = {"budget_tokens": BUDGET_TOKENS, **settings}
+    settings = {"budget_tokens": BUDGET_TOKENS, "provider": "anthropic", **settings}
     env = {f"FAIRLEAD_{key.upper()}": str(value) for key, value in settings.items()}
     return _running(name, port, [program, "serve", *flags], env=env, ready="/readyz")
 

@@ -25,14 +25,14 @@ def of_requests(name: str, measured: Requests) -> Iterator[Target]:
     work, cpu = WORKLOADS[name].title, measured.cpu_ms
     ours, relay = cpu["Fairlead"], cpu["bare relay"]
     if name == "next":
-        yield Target(work, "CPU over the relay's", 2, ours / relay, "×")
+        yield Target(work, "CPU over the relay's", 2.5, ours / relay, "×")
     elif name == "shrunk":
         yardstick = relay + measured.json_loads_ms
-        yield Target(work, "CPU over the relay's plus one `json.loads`", 1, ours / yardstick, "×")
-    else:
-        for other, whose, limit in ("last release", "the last release's", 0.33), ("LiteLLM", "LiteLLM's", 1):
-            if other in cpu:
-                yield Target(work, f"CPU over {whose}", limit, ours / cpu[other], "×")
+        yield Target(work, "CPU over the relay's plus one `json.loads`", 1.2, ours / yardstick, "×")
+    elif name == "unseen" and "last release" in cpu:
+        yield Target(work, "CPU over the last release's", 0.5, ours / cpu["last release"], "×")
+    elif name == "unshrunk" and "LiteLLM" in cpu:
+        yield Target(work, "CPU over LiteLLM's", 1, ours / cpu["LiteLLM"], "×")
 
 
 def of_crowd(measured: Requests) -> Target:

@@ -52,7 +52,7 @@ class Pipeline:
         return under_plan(request).whole(messages)
 
     def summary(self) -> Summary:
-        return summarise(*(self._read or self._read_all()))
+        return summarise(*(self._read or self._read_all()), self.space)
 
     def view(self) -> tuple[Request, list[Message]]:
         """The request as the agent sent it."""

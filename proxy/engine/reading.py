@@ -22,7 +22,6 @@ _OPEN_WORK = 23 << 20
 # The older ones are worked on in batches of this much.
 _BATCH_WORK = 1 << 19
 GIST_BYTES = 8
-_NO_GIST = bytes(GIST_BYTES)
 _LONE_TEXT_WRAPPING = len('[{"type":"text","text":}]')
 
 
@@ -117,12 +116,7 @@ def _incidental_bytes(message: Message) -> int:
 
 
 def _gist(message: Message) -> bytes:
-    """Cache marks, signatures and the choice between a string and a list do not change it.
-
-    A system message has none, since agents rewrite those as they go.
-    """
-    if message.role == "system":
-        return _NO_GIST
+    """Cache marks, signatures and the choice between a string and a list do not change it."""
     said: list[object] = []
     for part in message.leaves():
         if isinstance(part, (Text, Reasoning)):

@@ -1,12 +1,15 @@
 """The little that lessons and recovery need to know of a request."""
 
+from array import array
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import xxhash
 
+from fairlead.proxy.engine.prompt import Prompt, prompt_of
 from fairlead.proxy.engine.reading import GIST_BYTES
 from fairlead.proxy.engine.request import Request
+from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers.jsonio import Json
 from fairlead.sanitizers.model.message import Message
 
@@ -18,6 +21,7 @@ class Summary:
     model: str
     # A hash of how the conversation starts, less its system prompt. It is alike in every process.
     opening: str
+    # Those of system messages are blank, since agents rewrite them as they go.
     gists: bytes
     # Whether the provider holds the start of this history.
     is_stateful: bool
@@ -25,6 +29,7 @@ class Summary:
     max_output: int
     # The beta features that the body names, as it does on Bedrock.
     betas: tuple[str, ...]
+    prompt: Prompt
 
     @property
     def length(self) -> int:
@@ -35,8 +40,12 @@ class Summary:
         return xxhash.xxh3_128_hexdigest(self.gists[: count * GIST_BYTES])
 
 
-def summarise(request: Request, messages: list[Message], gists: bytes) -> Summary:
-    values = request.values
+def summarise(request: Request, messages: list[Message], gists: bytes, space: Workspace) -> Summary:
+    values, hashes = request.values, array("Q", gists)
+    prompt = prompt_of(request, messages, hashes[:], space)
+    for index in [index for index, message in enumerate(messages) if message.role == "system"]:
+        hashes[index] = 0
+    gists = hashes.tobytes()
     first = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
     extra = values.get("additionalModelRequestFields")
     betas = (extra if isinstance(extra, dict) else values).get("anthropic_beta")
@@ -48,6 +57,7 @@ def summarise(request: Request, messages: list[Message], gists: bytes) -> Summar
         bool(values.get(request.dialect.tools_key)),
         _max_output(values),
         tuple(str(each)[:200] for each in betas[:200]) if isinstance(betas, list) else (),
+        prompt,
     )
 
 

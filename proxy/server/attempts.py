@@ -86,6 +86,7 @@ async def _send_repaired(
             placement, pipeline, target, to.route.policy, exchange.headers, record, withholder
         )
         version = await outgoing.read(services.lessons)
+        exchange.prompt = None if target.counting else outgoing.summary.prompt
     except Unfittable:
         raise
     except Exception as error:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 from multidict import CIMultiDict
 
+from fairlead.proxy.engine.prompt import Prompt
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.sender import note_client
 from fairlead.proxy.server.headers import request_headers
@@ -37,6 +38,8 @@ class Exchange:
         self.early_body: Body | None = None
         # These see the events of an accepted reply, in this order.
         self.observers: list[Observer] = []
+        # The request in hashes, once it has been read.
+        self.prompt: Prompt | None = None
         # Whether the record gets the SHA-256 of the body.
         self.hashes_bodies = False
         # None unless traces are exported.

@@ -9,6 +9,7 @@ from aiohttp import web
 from fairlead.proxy.audit.service import Audit
 from fairlead.proxy.config.routes import Routes
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.engine.cache_misses import find_cache_miss
 from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.gateway.gate import Gate
 from fairlead.proxy.lessons.book import LessonBook
@@ -66,6 +67,10 @@ class Services:
         if exchange.record.stream_error:
             # Also where the client hung up on seeing the error.
             exchange.record.outcome = "upstream_broke"
+        if exchange.prompt:
+            exchange.record.cache_miss = find_cache_miss(
+                exchange.record, exchange.prompt, self.placement.engine.cache
+            )
         exchange.record.duration_ms = exchange.elapsed_ms
         self.recorder.submit(exchange.record)
         if exchange.trace:

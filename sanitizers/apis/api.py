@@ -79,6 +79,10 @@ class Api(ABC):
     hosts: ClassVar[Mapping[Provider, Profile]] = {}
     # Live providers have taken, or do not say that they refuse, what these rules mend. So they wait.
     sometimes_accepted: ClassVar[frozenset[str]] = frozenset()
+    # Whether its prompt cache reaches only as far as a request's cache marks.
+    caches_at_marks: ClassVar[bool] = False
+    # The settings whose change forfeits the prompt cache. One dot leads into an object.
+    cache_settings: ClassVar[tuple[str, ...]] = ()
     # The header that takes an API key.
     key_header: ClassVar[str] = "authorization"
     # Headers that only its clients send.

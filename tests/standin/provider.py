@@ -80,7 +80,7 @@ class Provider:
         # The JSON at other paths, such as those that a login needs.
         self.pages = {}
         self._script = deque()
-        self._cache = PromptCache()
+        self.cache = PromptCache()
 
     def set(self, **quirks):
         self.quirks = replace(self.quirks, **quirks)
@@ -166,7 +166,7 @@ class Provider:
                 raise reply
         except Refusal as refusal:
             return await self._refuse(request, attempt, shape, refusal)
-        attempt.usage = self._cache.use(attempt.dialect, attempt.seen)
+        attempt.usage = self.cache.use(attempt.dialect, attempt.seen, attempt.model, attempt.body)
         answer = Answer(reply, attempt.seen, attempt.usage, attempt.model, len(self.attempts))
         if _streams(attempt):
             return await self._stream(request, shape, shape.stream(answer))

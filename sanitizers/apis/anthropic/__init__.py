@@ -71,6 +71,8 @@ class AnthropicApi(Api):
     sometimes_accepted = frozenset({"repeated-tool-id"})
     key_header = "x-api-key"
     client_headers = ("anthropic-version", "anthropic-beta", "x-api-key")
+    caches_at_marks = True
+    cache_settings = ("thinking", "tool_choice", "output_config", "output_format", "speed")
     overflow = "prompt is too long: {needed} tokens > {limit} maximum"
 
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:

@@ -41,6 +41,8 @@ class BedrockApi(Api):
     hosts: ClassVar = {"bedrock": profile}
     sometimes_accepted = frozenset({"blank-text"})
     client_headers = ("x-amz-date",)
+    caches_at_marks = True
+    cache_settings = ("toolConfig.toolChoice", "additionalModelRequestFields", "outputConfig")
     overflow = "Input is too long for requested model"
 
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:

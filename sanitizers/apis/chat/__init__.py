@@ -47,6 +47,15 @@ class ChatApi(OpenAiApi):
         ApiPath(r"/chat/completions", home=OPENAI + "/v1{}"),
     )
     hosts: ClassVar = {"openai": OpenAiApi.profile, "azure": replace(OpenAiApi.profile, max_images=50)}
+    cache_settings = (
+        "reasoning_effort",
+        "verbosity",
+        "response_format",
+        "tool_choice",
+        "parallel_tool_calls",
+        "prompt_cache_key",
+        "service_tier",
+    )
     overflow = (
         "This model's maximum context length is {limit} tokens. "
         "However, your messages resulted in {needed} tokens"

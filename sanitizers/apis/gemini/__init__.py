@@ -58,6 +58,7 @@ class GeminiApi(Api):
     }
     key_header = "x-goog-api-key"
     client_headers = ("x-goog-api-key", "x-goog-api-client")
+    cache_settings = ("toolConfig", "cachedContent", "generationConfig.thinkingConfig")
     overflow = "The input token count ({needed}) exceeds the maximum number of tokens allowed ({limit})"
 
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:

@@ -33,6 +33,14 @@ class ResponsesApi(OpenAiApi):
     )
     hosts: ClassVar = {"openai": profile, "azure": replace(profile, max_images=50)}
     sometimes_accepted = frozenset({"duplicate-result"})
+    cache_settings = (
+        "reasoning",
+        "text",
+        "tool_choice",
+        "parallel_tool_calls",
+        "prompt_cache_key",
+        "service_tier",
+    )
     overflow = "Your input exceeds the context window of this model"
     prelude = frozenset(
         {
