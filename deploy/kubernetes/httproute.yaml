@@ -14,6 +14,20 @@ spec:
     # Listed one by one, which keeps /metrics inside the cluster.
     - matches:
         - path: { type: PathPrefix, value: /anthropic }
+      # Only an authenticating proxy may say who is calling. Add any other header that your config names.
+      filters: &anonymous
+        - type: RequestHeaderModifier
+          requestHeaderModifier:
+            remove:
+              - X-Forwarded-Email
+              - X-Forwarded-User
+              - X-Forwarded-Groups
+              - X-Forwarded-Preferred-Username
+              - X-Auth-Request-Email
+              - X-Auth-Request-User
+              - X-Auth-Request-Groups
+              - X-Auth-Request-Preferred-Username
+              - X-Fairlead-Proxy-Secret
       # These cover a whole reply, and zero lifts them. Envoy's default would cut every stream at 15 seconds.
       # Fairlead itself gives up on a provider that is silent.
       timeouts:
@@ -24,6 +38,7 @@ spec:
           port: 8787
     - matches:
         - path: { type: PathPrefix, value: /_fairlead }
+      filters: *anonymous
       timeouts:
         request: 60s
       backendRefs:

@@ -19,6 +19,8 @@ Action = Literal[
     "key_edited",
     "key_rotated",
     "key_revoked",
+    "caller_blocked",
+    "caller_unblocked",
     "purged",
     "lessons_forgotten",
     "exported",

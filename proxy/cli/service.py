@@ -119,9 +119,13 @@ def _refuse_what_cannot_last(settings: Settings) -> None:
     if not settings.port:
         raise UserError("a service needs a port that stays the same, so the port cannot be 0")
     if keys := list(variables_named(settings).values()):
-        advice = {"api_key_env": "Use api_key_file", "secret_variables": "Use secrets_file"}
-        instead = advice.get(keys[0].rpartition(".")[2], "Give the value in the config, or in a file")
-        raise UserError(f"{keys[0]}: a service has no such variable. {instead}.")
+        advice = {
+            "api_key_env": "api_key_file",
+            "secret_env": "secret_file",
+            "secret_variables": "secrets_file",
+        }
+        instead = advice.get(keys[0].rpartition(".")[2], "value")
+        raise UserError(f"{keys[0]}: a service has no such variable. Use {instead}.")
     build_routes(settings)
 
 

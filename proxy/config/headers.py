@@ -53,7 +53,9 @@ def header_edits(
     route: str, settings: Settings, added: Mapping[str, AddedHeader], holds_credential: bool
 ) -> HeaderEdits:
     """`settings` has the route's own values merged in. Raises UserError."""
-    values = {name: _value(f"routes.{route}.add_headers.{name}", name, each) for name, each in added.items()}
+    values = {
+        name: _value(f"routes.{route}.add_headers.{name}", name, header) for name, header in added.items()
+    }
     secrets = tuple(value for name, value in values.items() if added[name].env)
     patterns = [_any_of(settings.remove_headers)] if settings.remove_headers else []
     if holds_credential or secrets or settings.has_single_sign_on:
@@ -86,5 +88,5 @@ def _sign_on_headers(settings: Settings) -> list[str]:
 
 def _any_of(patterns: Iterable[str]) -> str:
     """Many servers take "_" and "-" in a header's name for the same."""
-    spelt = (re.sub("[-_]", "[-_]", each.replace(".", r"\.").replace("*", ".*")) for each in patterns)
+    spelt = (re.sub("[-_]", "[-_]", name.replace(".", r"\.").replace("*", ".*")) for name in patterns)
     return f"(?:{'|'.join(spelt)})"

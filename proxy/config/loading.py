@@ -56,7 +56,9 @@ def load_settings(file: str | Path | None = None, /, **flags: object) -> Setting
     except ValidationError as invalid:
         problems = []
         for error in invalid.errors():
-            place = [str(step) for step in error["loc"] if step != "[key]"] or ["settings"]
+            place = [str(step) for step in error["loc"] if step not in ("[key]", "[table]", "[list]")] or [
+                "settings"
+            ]
             problems.append(f"{source(place)}: {_explain(error, place)}")
         raise UserError("\n  ".join(problems)) from None
     _refuse_misspelt_variables(settings)

@@ -4,7 +4,9 @@ import ipaddress
 import os
 import re
 import socket
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from yarl import URL
@@ -12,6 +14,7 @@ from yarl import URL
 from fairlead.proxy.config.errors import UserError, variable_named
 from fairlead.proxy.config.files import read_text
 from fairlead.proxy.config.headers import HeaderEdits, header_edits
+from fairlead.proxy.config.people import TeamSettings
 from fairlead.proxy.config.secrets import secret_sources
 from fairlead.proxy.config.settings import ProfileSettings, RouteSettings, Settings, SharedSettings
 from fairlead.proxy.policy import ModelPolicy, Overrides, Policy, SecretSources
@@ -26,6 +29,8 @@ _HOSTS: tuple[tuple[str, Provider], ...] = (
     (r"(.+\.)?bedrock-.+\.(amazonaws\.com(\.cn)?|api\.aws)", "bedrock"),
 )
 DEFAULT = "default"
+_STRICTNESS = ("off", "report", "mask")
+_SHORTEST_SECRET = 16
 _REGION = re.compile(r"\.([a-z]{2}(?:-[a-z]+)+-\d+)\.")
 
 
@@ -73,7 +78,7 @@ class Route:
     headers: HeaderEdits = field(default_factory=HeaderEdits)
     # None allows every model.
     allowed_models: tuple[str, ...] | None = None
-    team_policies: dict[str, Policy] = field(default_factory=dict, compare=False)
+    teams: dict[str, TeamSettings] = field(default_factory=dict, compare=False)
 
     @property
     def holds_credential(self) -> bool:
@@ -84,9 +89,15 @@ class Route:
         """Whether a request on it goes upstream with a credential or a secret header of the operator's."""
         return self.holds_credential or bool(self.headers.secrets)
 
-    def for_team(self, team: str | None) -> "Route":
-        policy = self.team_policies.get(team or "")
-        return replace(self, policy=policy) if policy else self
+    def for_teams(self, names: Sequence[str]) -> "Route":
+        """Returns the route with the first team's mode, and the strictest of the teams' ways with secrets."""
+        teams = [self.teams[name] for name in names if name in self.teams]
+        if not teams:
+            return self
+        secrets = max((team.secrets or self.policy.secrets for team in teams), key=_STRICTNESS.index)
+        return replace(
+            self, policy=replace(self.policy, mode=teams[0].mode or self.policy.mode, secrets=secrets)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,14 +105,16 @@ class Routes:
     default: Route
     named: dict[str, Route]
     serves_default: bool = True
+    # By the name of the authenticating proxy.
+    proxy_secrets: dict[str, str] = field(default_factory=dict, repr=False)
 
 
 def build_routes(settings: Settings) -> Routes:
-    """Reads the routes' credentials too. Raises UserError."""
+    """Also reads the routes' credentials and the proxies' secrets. Raises UserError."""
     sources = secret_sources(settings)
     default = _route(DEFAULT, settings, settings, sources)
     named = {name: _route(name, own, settings, sources) for name, own in settings.routes.items()}
-    return Routes(default, named, settings.default_route)
+    return Routes(default, named, settings.default_route, _proxy_secrets(settings))
 
 
 def provider_at(host: str) -> Provider | None:
@@ -109,7 +122,7 @@ def provider_at(host: str) -> Provider | None:
 
 
 def provider_of(settings: Settings | RouteSettings) -> Provider | None:
-    """The provider that a route names, or else the one at its upstream's host."""
+    """Returns the provider that a route names, or else the one at its upstream's host."""
     return settings.provider or provider_at(urlsplit(settings.upstream or "").hostname or "")
 
 
@@ -124,12 +137,12 @@ def _route(name: str, own: Settings | RouteSettings, top: Settings, sources: Sec
     upstream = _upstream(name, own.upstream, top) if own.upstream else None
     host = (upstream and upstream.host) or ""
     merged = _inherit(own, top)
-    api_key = signer = None
-    open_paths = own.open_paths if isinstance(own, RouteSettings) else ()
+    api_key, signer, added = None, None, {}
+    open_paths: tuple[str, ...] = ()
     if isinstance(own, RouteSettings):
-        api_key = _api_key(name, own)
+        added, open_paths = own.add_headers, own.open_paths
+        api_key = _credential(f"routes.{name}.api_key", own.api_key_env, own.api_key_file)
         signer = AwsSigner(name, host, own.aws_region) if own.aws_sign else None
-    added = own.add_headers if isinstance(own, RouteSettings) else {}
     return Route(
         name,
         upstream,
@@ -141,7 +154,7 @@ def _route(name: str, own: Settings | RouteSettings, top: Settings, sources: Sec
         open_paths=open_paths,
         headers=header_edits(name, merged, added, bool(api_key or signer)),
         allowed_models=merged.allowed_models,
-        team_policies={team: policy_of(merged.for_team(team), sources) for team in top.teams},
+        teams=top.teams,
     )
 
 
@@ -163,7 +176,7 @@ def _upstream(name: str, text: str, top: Settings) -> URL:
 
 
 def _inherit(own: SharedSettings, top: Settings) -> Settings:
-    """The top level's values, with those that the route sets over them. Tables are merged."""
+    """Returns the top level's values, with those that the route sets over them. Tables are merged."""
     values = {key: getattr(own, key) for key in own.model_fields_set & SharedSettings.model_fields.keys()}
     values["remove_headers"] = top.remove_headers + own.remove_headers
     values["rules"] = top.rules | own.rules
@@ -194,14 +207,27 @@ def _overrides(profile: ProfileSettings) -> Overrides:
     return tuple((key, value) for key, value in profile if value is not None)
 
 
-def _api_key(name: str, own: RouteSettings) -> str | None:
-    if own.api_key_env:
-        source, key = f"api_key_env: {variable_named(own.api_key_env)}", os.environ.get(own.api_key_env, "")
-    elif own.api_key_file:
-        source, key = f"api_key_file: {own.api_key_file}", read_text(own.api_key_file)
+def _proxy_secrets(settings: Settings) -> dict[str, str]:
+    secrets = {}
+    for name, proxy in settings.auth_proxies.items():
+        if secret := _credential(f"auth_proxies.{name}.secret", proxy.secret_env, proxy.secret_file):
+            if len(secret) < _SHORTEST_SECRET or ":" in secret:
+                raise UserError(
+                    f"auth_proxies.{name}: its secret takes {_SHORTEST_SECRET} or more characters, no colon."
+                )
+            secrets[name] = secret
+    return secrets
+
+
+def _credential(key: str, variable: str | None, file: Path | None) -> str | None:
+    """Reads what the setting KEY_env or KEY_file names."""
+    if variable:
+        source, text = f"{key}_env: {variable_named(variable)}", os.environ.get(variable, "").strip()
+    elif file:
+        source, text = f"{key}_file: {file}", read_text(file).strip()
     else:
         return None
-    if not re.fullmatch(r"[!-~]+", key := key.strip()):
-        fault = "must hold one key and nothing else" if key else "is empty or not set"
-        raise UserError(f"routes.{name}.{source} {fault}.")
-    return key
+    if not re.fullmatch(r"[!-~]+", text):
+        fault = "must hold one key and nothing else" if text else "is empty or not set"
+        raise UserError(f"{source} {fault}.")
+    return text

@@ -1,6 +1,8 @@
 """Every setting, with its type, its marks, its default and a line on what it does."""
 
+import json
 from collections.abc import Iterator, Sequence
+from ipaddress import ip_network
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -16,6 +18,7 @@ from fairlead.proxy.config.values import (
     HeaderName,
     HeaderPattern,
     Mark,
+    Network,
     PathPattern,
     RouteName,
     RuleName,
@@ -231,6 +234,8 @@ class Settings(BaseSettings, SharedSettings):
     """Issuers whose JWTs stand in for a key. Their callers are called NAME:CLAIM."""
     auth_proxies: dict[SourceName, AuthProxySettings] = Field(default_factory=dict)
     """Authenticating proxies whose headers are believed. Their callers are called NAME:VALUE."""
+    trusted_proxies: tuple[Network, ...] = ()
+    """The addresses or ranges of proxies in front, whose X-Forwarded-For gives the client's address."""
     teams: dict[Text, TeamSettings] = Field(default_factory=dict)
     """Teams' shared limits, and the settings that they have their own value of."""
 
@@ -247,27 +252,62 @@ class Settings(BaseSettings, SharedSettings):
             raise ValueError("default_route = false needs a [routes.NAME], and no top-level upstream")
         if twice := self.issuers.keys() & self.auth_proxies.keys():
             raise ValueError(f"{min(twice)!r} names both an issuer and an auth proxy")
-        if len({(each.issuer, each.audience) for each in self.issuers.values()}) < len(self.issuers):
+        if len({(issuer.issuer, issuer.audience) for issuer in self.issuers.values()}) < len(self.issuers):
             raise ValueError("two of [issuers] have the same issuer and audience")
         routes = ["default", *self.routes]
-        for name, source in {**self.issuers, **self.auth_proxies}.items():
-            if unknown := [each for each in source.allowed_routes or () if each not in routes]:
+        for name, source in self.sources.items():
+            if unknown := [route for route in source.allowed_routes or () if route not in routes]:
                 cause = f"there is no route {unknown[0]!r}. The routes are: {', '.join(routes)}"
                 raise ValueError(f"allowed_routes of {name!r}: {cause}")
         return self
+
+    @model_validator(mode="after")
+    def _readers_are_unambiguous(self) -> Self:
+        for name, source in self.sources.items():
+            groups = source.team_reader_groups
+            if groups and isinstance(groups, tuple) and source.teams_are_groups and len(self.teams) > 1:
+                example = f"{{ {json.dumps(next(iter(self.teams)))} = [{json.dumps(groups[0])}] }}"
+                raise ValueError(
+                    f"team_reader_groups of {name!r}: a person may be in several teams, so a list does not "
+                    f"say whose records a group reads. Name each team: team_reader_groups = {example}"
+                )
+        return self
+
+    @model_validator(mode="after")
+    def _shared_addresses_have_secrets(self) -> Self:
+        shared = list(map(ip_network, ("127.0.0.0/8", "::1", *self.trusted_proxies)))
+        for name, proxy in self.auth_proxies.items():
+            is_shared = any(ip_network(own).overlaps(other) for own in proxy.addresses for other in shared)
+            if is_shared and not (proxy.secret_env or proxy.secret_file):
+                raise ValueError(
+                    f"auth_proxies.{name}: other programs connect from its address too, and could pass for "
+                    "anyone. Set secret_env or secret_file, and have the proxy send that secret in the "
+                    "header x-fairlead-proxy-secret, or as oauth2-proxy's basic_auth_password"
+                )
+        return self
+
+    @property
+    def sources(self) -> dict[str, IssuerSettings | AuthProxySettings]:
+        return {**self.issuers, **self.auth_proxies}
 
     @property
     def has_single_sign_on(self) -> bool:
         return bool(self.issuers or self.auth_proxies)
 
-    def for_team(self, team: str | None) -> Self:
-        """These settings, with the team's own values over them."""
-        own = self.teams.get(team or "")
-        return self.model_copy(update=own.overrides()) if own else self
-
     @property
     def keeps_originals(self) -> bool:
         return not self.database_url if self.keep_originals is None else self.keep_originals
+
+    def keeps_originals_of(self, teams: Sequence[str]) -> bool:
+        """Tells whether a member of these teams has originals kept. The strictest team decides."""
+        own = self._keep_originals_of(teams) or [None]
+        return all(self.keeps_originals if keeps is None else keeps for keeps in own)
+
+    def keeps_sent_bodies_of(self, teams: Sequence[str]) -> bool:
+        return self.sent_bodies_days > 0 and False not in self._keep_originals_of(teams)
+
+    def _keep_originals_of(self, teams: Sequence[str]) -> list[bool | None]:
+        return [self.teams[team].keep_originals for team in teams if team in self.teams]
 
 
 def marks_at(*place: str) -> set[Mark]:

@@ -171,7 +171,9 @@ def _network(value: str) -> str:
     except ValueError:
         raise ValueError('it must be an IP address, or a range such as "10.0.8.0/24"') from None
     if not network.prefixlen:
-        raise ValueError("it would let anyone name any caller. List only the proxy's own addresses")
+        raise ValueError(
+            "it would let anyone name any caller or address. List only the proxy's own addresses"
+        )
     return str(network)
 
 

@@ -5,18 +5,17 @@ from urllib.parse import unquote
 
 from multidict import CIMultiDict
 
-from fairlead.proxy.config.routes import Route, provider_at
+from fairlead.proxy.audit.db.database import StoreError
+from fairlead.proxy.audit.service import database_of
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.routes import Route, Routes, is_loopback, provider_at
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.gateway.access import everyone_needs_a_key
-from fairlead.proxy.gateway.call import Call
-from fairlead.proxy.gateway.caller import Caller, unauthenticated
-from fairlead.proxy.gateway.keys.key import SHAPE
-from fairlead.proxy.gateway.keys.keyring import Keyring, KeysUnavailable
-from fairlead.proxy.gateway.keys.presented import HEADER, take_key
-from fairlead.proxy.gateway.limits.limiter import Claim, Limiter, OverLimit, Slot
-from fairlead.proxy.gateway.paths import is_open
-from fairlead.proxy.gateway.sso.person import caller_of
-from fairlead.proxy.gateway.sso.sign_on import SignOn
+from fairlead.proxy.gateway.callers import Caller, IncomingRequest, Person, Slot, caller_of, unauthenticated
+from fairlead.proxy.gateway.keyring import SNAPSHOT, Keyring, KeysUnavailable, read_snapshot
+from fairlead.proxy.gateway.keys import HEADER, SHAPE, take_key
+from fairlead.proxy.gateway.limits import Claim, Limiter, OverLimit
+from fairlead.proxy.gateway.permissions import is_open
+from fairlead.proxy.gateway.sign_on import SignOn
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.wire.credentials import caller_credential
 from fairlead.proxy.wire.errors import Rejection
@@ -24,35 +23,43 @@ from fairlead.proxy.wire.errors import Rejection
 
 class Gate:
     def __init__(
-        self, settings: Settings, keyring: Keyring, sign_on: SignOn, fingerprints: Fingerprints
+        self,
+        settings: Settings,
+        routes: Routes,
+        keyring: Keyring,
+        sign_on: SignOn,
+        fingerprints: Fingerprints,
     ) -> None:
         self.keyring, self.sign_on = keyring, sign_on
         self.limiter = Limiter(settings.valkey_url.get_secret_value() if settings.valkey_url else None)
         self._fingerprints = fingerprints
-        self._claims: dict[Call, list[Claim]] = {}
-        self.configure(settings)
+        self._claims: dict[IncomingRequest, list[Claim]] = {}
+        self.configure(settings, routes)
 
-    def configure(self, settings: Settings) -> None:
+    def configure(self, settings: Settings, routes: Routes) -> None:
         self.settings = settings
-        self.sign_on.configure(settings)
+        self.sign_on.configure(settings, routes.proxy_secrets)
         self._closed_to_strangers = everyone_needs_a_key(settings)
-        if self._closed_to_strangers:
+        self._needs_keys_table = self._closed_to_strangers or settings.has_single_sign_on
+        if self._needs_keys_table:
             self.keyring.start()
 
     def is_ready(self) -> bool:
         """A new replica that can't read the keys must not take the place of one that knows them."""
-        return not self._closed_to_strangers or self.keyring.is_loaded()
+        return not self._needs_keys_table or self.keyring.is_loaded()
 
-    async def authenticate(self, call: Call) -> Caller | None:
+    async def authenticate(self, call: IncomingRequest) -> Caller | None:
         """Names the caller in the record, and takes its key or token out of what goes upstream."""
         record, request = call.record, call.request
         record.caller = self._fingerprints.of(caller_credential(request.headers, call.query))
-        if SHAPE.search(path := unquote(call.path)):
+        path = unquote(call.path)
+        if SHAPE.search(path):
             record.path = ascii(SHAPE.sub("KEY", path))[1:-1][:512]
             raise Rejection(400, "key_in_path", f"Send the Fairlead key as the API key or in {HEADER}.")
         if self.settings.has_single_sign_on:
-            self.sign_on.remove_tokens(call)
-        secret, query = take_key(headers := call.headers.copy(), call.query)
+            self.sign_on.remove_credentials(call)
+        headers = call.headers.copy()
+        secret, query = take_key(headers, call.query)
         if secret is not None:
             return await self._by_key(call, secret, query, headers)
         if self.settings.has_single_sign_on and (person := await self.sign_on.person_behind(request)):
@@ -60,13 +67,29 @@ class Gate:
                 # A browser adds the proxy's cookie to a request that any other site has it make.
                 raise Rejection(403, "cross_site", "Another site's page may not use single sign-on here.")
             caller = caller_of(person, self.settings)
-            record.caller, record.team = caller.name, caller.team
+            record.caller, record.team, record.teams = caller.name, caller.team, caller.teams
+            await self.check_person(person, caller)
             return caller
         if self._closed_to_strangers:
             raise self._key_required("This gateway")
         return None
 
-    def authorize(self, call: Call, caller: Caller | None, route: Route, method: str, path: str) -> None:
+    async def check_person(self, person: Person, caller: Caller) -> None:
+        """Raises Rejection unless this person, whose name is proven, may come in now."""
+        if person.expires_at is not None and person.expires_at <= time.time():
+            raise unauthenticated("token_expired", "The token has expired.")
+        allowed = self.settings.sources[person.source].allowed_groups
+        if allowed is not None and set(person.groups).isdisjoint(allowed):
+            raise Rejection(403, "group_forbidden", f"{caller} is in no group that may use this gateway.")
+        try:
+            if await self.keyring.is_blocked(caller.name):
+                raise Rejection(403, "caller_blocked", f"{caller} is blocked.")
+        except KeysUnavailable:
+            raise _table_unavailable("who is blocked") from None
+
+    def authorize(
+        self, call: IncomingRequest, caller: Caller | None, route: Route, method: str, path: str
+    ) -> None:
         """Raises Rejection unless the caller may use this path of this route."""
         if caller is None:
             if call.has_foreign_key and not _may_be_a_gateway(route):
@@ -81,7 +104,7 @@ class Gate:
             message = f"The route {route.name!r} is open for inference only, not for {method} {path[:200]}."
             raise Rejection(403, "path_forbidden", f"{message} Its operator can list more in open_paths.")
 
-    async def limit(self, call: Call, caller: Caller) -> None:
+    async def limit(self, call: IncomingRequest, caller: Caller) -> None:
         """Raises Rejection. An admitted request holds a stream of its caller and team until `release`."""
         settings, request_id = self.settings, call.record.request_id
         per_minute, streams = caller.requests_per_minute, caller.concurrent_streams
@@ -92,7 +115,8 @@ class Gate:
             # No caller's name starts with an asterisk.
             slot = Slot(f"*{caller.team}", request_id)
             claims.append(Claim(slot, team.requests_per_minute, team.concurrent_streams))
-        if not (claims := [claim for claim in claims if claim.per_minute or claim.streams]):
+        claims = [claim for claim in claims if claim.per_minute or claim.streams]
+        if not claims:
             return
         try:
             await self.limiter.acquire(*claims)
@@ -102,7 +126,7 @@ class Gate:
             raise Rejection(429, "rate_limit_exceeded", message, {"retry-after": wait}) from None
         self._claims[call] = claims
 
-    def release(self, call: Call) -> None:
+    def release(self, call: IncomingRequest) -> None:
         for claim in self._claims.pop(call, ()):
             self.limiter.release(claim.slot)
 
@@ -111,39 +135,75 @@ class Gate:
         await self.keyring.close()
         await self.limiter.close()
 
-    async def _by_key(self, call: Call, secret: str, query: str, headers: CIMultiDict[str]) -> Caller | None:
+    async def _by_key(
+        self, call: IncomingRequest, secret: str, query: str, headers: CIMultiDict[str]
+    ) -> Caller | None:
         try:
             key = await self.keyring.find(secret)
         except KeysUnavailable:
-            message = "Fairlead does not know this key yet, and cannot reach its database. Try again."
-            raise Rejection(503, "keys_unavailable", message, {"retry-after": "5"}) from None
+            raise _table_unavailable("this key") from None
         if key is None:
-            if self.keyring.is_empty() and not (
-                self._closed_to_strangers or self.settings.has_single_sign_on
-            ):
+            if self.keyring.is_empty() and not self._needs_keys_table:
                 # Someone's own Fairlead, in front of their company's. `authorize` checks where the key goes.
                 call.has_foreign_key = True
                 return None
             raise _unknown_key()
         call.headers, call.query = headers, query
-        call.record.caller, call.record.team = key.name, key.team
+        teams = (key.team,) if key.team else ()
+        call.record.caller, call.record.team, call.record.teams = key.name, key.team, teams
         if (state := key.state(time.time())) != "active":
             raise unauthenticated(f"key_{state}", f"The Fairlead key {key.name!r} is {state}.")
         self.keyring.note_use(key)
         return Caller(
-            key.name, key.team, key.routes, key.models, key.requests_per_minute, key.concurrent_streams
+            key.name, teams, key.routes, key.models, key.requests_per_minute, key.concurrent_streams
         )
 
     def _key_required(self, who: str) -> Rejection:
         what = "a Fairlead key, or a token from its issuer" if self.settings.issuers else "a Fairlead key"
-        return unauthenticated(
-            "key_required", f"{who} needs {what}. Send it as the API key, or in the header {HEADER}."
-        )
+        message = f"{who} needs {what}. Send it as the API key, or in the header {HEADER}."
+        if self.settings.auth_proxies:
+            message += " A proxy's headers count only from its address, and with its secret."
+        return unauthenticated("key_required", message)
 
 
 def _may_be_a_gateway(route: Route) -> bool:
     return bool(route.upstream and not route.lends_secret and not provider_at(route.upstream.host or ""))
 
 
+def _table_unavailable(what: str) -> Rejection:
+    message = f"Fairlead does not know {what} yet, and cannot reach its database. Try again."
+    return Rejection(503, "keys_unavailable", message, {"retry-after": "5"})
+
+
 def _unknown_key() -> Rejection:
     return unauthenticated("key_unknown", "This is not a key of this Fairlead gateway.")
+
+
+def everyone_needs_a_key(settings: Settings) -> bool:
+    if settings.access == "auto":
+        return settings.has_single_sign_on or not is_loopback(settings.host.strip("[]"))
+    return settings.access == "keys"
+
+
+def refuse_unguarded(settings: Settings) -> None:
+    """Raises UserError for an address beyond loopback, unless there is a key or the operator has chosen."""
+    if settings.access != "auto" or settings.has_single_sign_on or not everyone_needs_a_key(settings):
+        return
+    from fairlead.proxy.gateway.key_store import KeyStore
+
+    why = "there is no active key"
+    database = database_of(settings)
+    try:
+        keys = KeyStore(database).all()
+    except StoreError as error:
+        keys = list((read_snapshot(settings.data_dir / SNAPSHOT) or {}).values())
+        why = f"no key can be read ({error})"
+    finally:
+        database.close()
+    if not any(key.state(time.time()) == "active" for key in keys):
+        raise UserError(
+            f"refusing to listen on {settings.host}: other machines can reach it, and {why}.\n"
+            "  Make one with `fairlead keys create NAME`, or choose:\n"
+            "  --access keys   start now, and serve nobody until there is a key\n"
+            "  --access open   serve anyone who can connect, on the routes that hold no credential"
+        )

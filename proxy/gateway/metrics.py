@@ -5,8 +5,10 @@ teams from keys and single sign-on. Each metric also has a cap on its series, in
 """
 
 import os
+import re
 from collections import Counter as Tally
 from collections.abc import Callable
+from itertools import product
 from pathlib import Path
 from typing import Generic, TypeVar
 
@@ -21,13 +23,18 @@ from prometheus_client import (
 )
 from prometheus_client import metrics as client_metrics
 
+from fairlead.proxy.config.routes import Routes
 from fairlead.proxy.records.record import RequestRecord, was_made
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
-MAX_SERIES = 2000
+MAX_SERIES = 5000
 
 _ADDED_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _REPLY_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
+_HARMS = ("edit_refused", "budget_too_small", "credential_refused", "internal_error")
+_TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
+# Gemini refuses a key with a 400, and Anthropic and OpenAI a spent account with a 400 or a 429.
+_DEAD_KEY = re.compile(r"API key (not valid|expired)|credit balance is too low|exceeded your current quota")
 
 Metric = TypeVar("Metric", Counter, Histogram)
 
@@ -59,14 +66,26 @@ class Metrics:
     def __init__(self) -> None:
         client_metrics.disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = CollectorRegistry()
+        self._lending: set[str] = set()
         self._gauges: list[tuple[Gauge, Callable[[], float]]] = []
         self._requests = self._counter(
             "requests", "Requests that have ended.", "route dialect status outcome"
         )
-        self._changes = self._counter("changes", "Edits, counted in each request.", "route rule action lossy")
+        self._results = self._counter(
+            "results", "Requests that were routed.", "route team mode changed result"
+        )
+        self._harm = self._counter("harm", "Requests that the gateway itself spoilt.", "route cause")
+        # Each of these two is by whether the edit was made, or only reported.
+        self._changes = {
+            True: self._counter("changes", "Edits, counted in each request.", "route rule action lossy"),
+            False: self._counter("reported_changes", "Edits that were not made.", "route rule action lossy"),
+        }
+        self._cut = {
+            True: self._counter("tokens_cut", "Estimated tokens that shrinking removed.", "route"),
+            False: self._counter("reported_tokens_cut", "The same, had the mode not been report.", "route"),
+        }
         self._recoveries = self._counter("recoveries", "Refusals by the provider.", "route refusal result")
         self._tokens = self._counter("tokens", "Tokens, as the provider reported them.", "route team kind")
-        self._cut = self._counter("tokens_cut", "Estimated tokens that shrinking removed.", "route")
         self._added = self._histogram("added_latency", "Time in Fairlead before sending.", _ADDED_BUCKETS)
         self._first_byte = self._histogram("first_byte", "Time until the reply began.", _REPLY_BUCKETS)
         self._duration = self._histogram("request_duration", "Time until the reply ended.", _REPLY_BUCKETS)
@@ -78,37 +97,74 @@ class Metrics:
         name = f"fairlead_{name}_seconds"
         return _Series(Histogram(name, text, ["route"], buckets=buckets, registry=self._registry))
 
+    def configure(self, routes: Routes) -> None:
+        """Starts each series that the config implies at zero. Prometheus would miss its first increase."""
+        served = [*routes.named.values(), *([routes.default] if routes.serves_default else [])]
+        self._lending = {route.name for route in served if route.lends_secret}
+        for route in served:
+            name = route.name
+            for cause in _HARMS:
+                self._harm[name, cause].inc(0)
+            for team in (None, *route.teams):
+                mode = route.for_teams([team or ""]).policy.mode
+                for changed, result in product(("no", "lossless", "lossy"), ("ok", "error")):
+                    self._results[name, team, mode, changed, result].inc(0)
+                for kind in _TOKEN_KINDS:
+                    self._tokens[name, team, kind].inc(0)
+            for counter in self._cut.values():
+                counter[name,].inc(0)
+            for histogram in (self._added, self._first_byte, self._duration):
+                histogram[name,]  # Looking it up makes it.
+
     def observe(self, record: RequestRecord) -> None:
         route = record.route
         self._requests[route, record.dialect, record.status, record.outcome].inc()
+        if not route:
+            return
+        changed = "no"
         if record.changes:
-            edits = Tally((route, change.rule, change.action, change.lossy) for change in record.changes)
-            for labels, count in edits.items():
-                if was_made(labels[1], record.mode, record.notes):
-                    self._changes[labels].inc(count)
-            if (ladder := record.ladder) and record.mode != "report":
-                self._cut[route,].inc(max(ladder.tokens_before - ladder.tokens_after, 0))
+            edits = Tally((change.rule, change.action, change.lossy) for change in record.changes)
+            for (rule, action, lossy), count in edits.items():
+                self._changes[was_made(rule, record.mode, record.notes)][route, rule, action, lossy].inc(
+                    count
+                )
+            changed = "lossy" if any(lossy for _, _, lossy in edits) else "lossless"
+            if ladder := record.ladder:
+                cut = max(ladder.tokens_before - ladder.tokens_after, 0)
+                self._cut[record.mode != "report"][route,].inc(cut)
+        # Someone who interrupts an agent has met no error.
+        is_served = (record.status or 0) < 400 and record.outcome in ("relayed", "client_left")
+        self._results[route, record.team, record.mode, changed, "ok" if is_served else "error"].inc()
+        if cause := self._harm_in(record):
+            self._harm[route, cause].inc()
         if record.attempts:
-            self._observe_exchange(record)
+            self._observe_exchange(record, is_served and record.status is not None)
 
-    def _observe_exchange(self, record: RequestRecord) -> None:
-        route, last = record.route, record.attempts[-1]
+    def _harm_in(self, record: RequestRecord) -> str | None:
+        if "edit_refused" in record.notes:
+            return "edit_refused"
+        if "context_length_exceeded" in record.notes:
+            return "budget_too_small"
+        words = record.attempts[-1].message if record.attempts else None
+        is_dead = record.outcome == "relayed" and (
+            record.status in (401, 402, 403) or _DEAD_KEY.search(words or "")
+        )
+        if (is_dead and record.route in self._lending) or "aws_credentials" in record.notes:
+            return "credential_refused"
+        return "internal_error" if record.outcome == "failed" else None
+
+    def _observe_exchange(self, record: RequestRecord, is_served: bool) -> None:
+        route = record.route
         self._added[route,].observe(record.added_ms / 1000)
         self._duration[route,].observe(record.duration_ms / 1000)
         if record.first_byte_ms is not None:
             self._first_byte[route,].observe(record.first_byte_ms / 1000)
-        accepted = last.refusal is None and last.status is not None and last.status < 400
         for attempt in record.attempts:
             if attempt.refusal:
-                self._recoveries[route, attempt.refusal, "recovered" if accepted else "failed"].inc()
+                self._recoveries[route, attempt.refusal, "recovered" if is_served else "failed"].inc()
         if usage := record.usage:
-            for kind, count in (
-                ("input", usage.input_tokens),
-                ("output", usage.output_tokens),
-                ("cache_read", usage.cache_read_tokens),
-                ("cache_write", usage.cache_write_tokens),
-            ):
-                if count > 0:
+            for kind in _TOKEN_KINDS:
+                if (count := getattr(usage, f"{kind}_tokens")) > 0:
                     self._tokens[route, record.team, kind].inc(count)
 
     def watch(self, name: str, text: str, read: Callable[[], float], *, summed: bool = True) -> None:

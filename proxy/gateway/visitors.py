@@ -7,10 +7,10 @@ import msgspec
 from aiohttp import web
 
 from fairlead.proxy.audit.web.access import Login, Viewer
+from fairlead.proxy.gateway.callers import Person, caller_of
 from fairlead.proxy.gateway.gate import Gate
-from fairlead.proxy.gateway.keys.key import SHAPE, digest_of
-from fairlead.proxy.gateway.keys.keyring import KeysUnavailable
-from fairlead.proxy.gateway.sso.person import Person, caller_of
+from fairlead.proxy.gateway.keyring import KeysUnavailable
+from fairlead.proxy.gateway.keys import SHAPE, digest_of
 from fairlead.proxy.wire.errors import Rejection
 
 
@@ -34,8 +34,7 @@ class GatewayVisitors:
     async def resume(self, proof: dict[str, Any]) -> Viewer | None:
         try:
             if "person" in proof:
-                person = msgspec.convert(proof["person"], Person)
-                return self._viewer(person) if (person.expires_at or 0) > time.time() else None
+                return await self._viewer(msgspec.convert(proof["person"], Person))
             key = await self._gate.keyring.find_digest(proof["key"]) if "key" in proof else None
         except (Rejection, KeysUnavailable):
             return None
@@ -44,14 +43,18 @@ class GatewayVisitors:
     async def vouched_for(self, request: web.Request) -> Viewer | None:
         try:
             person = await self._gate.sign_on.person_behind(request)
-            return self._viewer(person) if person else None
+            return await self._viewer(person) if person else None
         except Rejection:
             return None
 
-    def _viewer(self, person: Person) -> Viewer:
+    def address_of(self, request: web.Request) -> str | None:
+        return self._gate.sign_on.client_address(request)
+
+    async def _viewer(self, person: Person) -> Viewer:
         caller = caller_of(person, self._gate.settings)
-        return Viewer(
-            caller.name,
-            caller=caller.name if caller.reads == "own" else None,
-            team=caller.team if caller.reads == "team" else None,
-        )
+        await self._gate.check_person(person, caller)
+        if caller.reads_all:
+            return Viewer(caller.name)
+        if caller.reads_teams:
+            return Viewer(caller.name, team=caller.reads_teams[0])
+        return Viewer(caller.name, caller=caller.name)

@@ -79,6 +79,8 @@ class RequestRecord(Struct):
     route: str = ""
     caller: str = ""
     team: str | None = None
+    # Every team that the caller is in, `team` first. The strictest of their privacy settings apply.
+    teams: tuple[str, ...] = ()
     dialect: str | None = None
     model: str | None = None
     conversation: str | None = None

@@ -34,7 +34,7 @@ class Recorder:
 def plain_fields(record: RequestRecord) -> dict[str, Any]:
     """A record as JSON values, less its changes."""
     fields = asdict(record)
-    del fields["changes"], fields["sent_body"]
+    del fields["changes"], fields["teams"], fields["sent_body"]
     for name in ("attempts", "usage", "cache_miss", "would_try", "ladder"):
         fields[name] = to_builtins(fields[name])
     return fields

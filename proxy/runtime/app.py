@@ -3,15 +3,17 @@
 import asyncio
 import contextlib
 import logging
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 
 from fairlead.proxy.audit.background import detached
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.gateway.metrics import CONTENT_TYPE
 from fairlead.proxy.gateway.visitors import GatewayVisitors
 from fairlead.proxy.mcp.endpoint import add_recall
-from fairlead.proxy.runtime.monitoring import add_metrics
+from fairlead.proxy.records.log import lost_log_lines
 from fairlead.proxy.runtime.wiring import build_services
 from fairlead.proxy.server.handler import handle
 from fairlead.proxy.server.relay import drop_default_headers
@@ -20,6 +22,7 @@ from fairlead.proxy.server.upstream import HEADER_BYTES
 
 SERVICES = web.AppKey("services", Services)
 _LAST_SPANS_SECONDS = 2
+_SAMPLE_SECONDS = 1
 
 
 def create_app(settings: Settings) -> web.Application:
@@ -65,7 +68,7 @@ def create_app(settings: Settings) -> web.Application:
 
     app.router.add_get("/healthz", healthz)
     app.router.add_get("/readyz", readyz)
-    add_metrics(app, services)
+    _add_metrics(app, services)
     add_recall(app, services)
     site = Site(settings, services.audit.database, GatewayVisitors(services.gate))
     site.settings = lambda: services.settings
@@ -75,3 +78,44 @@ def create_app(settings: Settings) -> web.Application:
     app.on_startup.append(start)
     app.on_cleanup.append(close)
     return app
+
+
+def _add_metrics(app: web.Application, services: Services) -> None:
+    """Serves /metrics, and keeps this worker's gauges fresh for whichever worker is asked."""
+    metrics = services.metrics
+    _watch(services)
+
+    async def scrape(request: web.Request) -> web.Response:
+        # It names routes and teams, so it is not for everyone whom an authenticating proxy lets through.
+        if any(proxy.caller_header in request.headers for proxy in services.settings.auth_proxies.values()):
+            raise web.HTTPNotFound
+        metrics.sample()
+        return web.Response(
+            body=await asyncio.to_thread(metrics.render), headers={"content-type": CONTENT_TYPE}
+        )
+
+    async def keep_sampling() -> None:
+        while True:
+            metrics.sample()
+            await asyncio.sleep(_SAMPLE_SECONDS)
+
+    async def sampling(_: web.Application) -> AsyncIterator[None]:
+        task = asyncio.create_task(keep_sampling())
+        yield
+        task.cancel()
+
+    app.router.add_get("/metrics", scrape)
+    app.cleanup_ctx.append(sampling)
+
+
+def _watch(services: Services) -> None:
+    gate, writer, watch = services.gate, services.audit.writer, services.metrics.watch
+    watch("open_requests", "Requests and streams that are open.", lambda: len(services.open))
+    watch("bytes_in_flight", "Bytes of request bodies in memory.", lambda: services.capacity.used)
+    watch("audit_backlog_bytes", "What waits for the database.", lambda: writer.backlog_bytes, summed=False)
+    watch("audit_store_down", "1 while records can't be written.", lambda: bool(writer.trouble), summed=False)
+    watch("audit_records_lost", "Records that were never stored.", lambda: writer.losses.records)
+    watch("log_lines_lost", "Lines dropped while stdout was blocked.", lost_log_lines)
+    watch("keys_age_seconds", "Time since the keys table was last read.", gate.keyring.age, summed=False)
+    watch("issuer_down", "1 while an issuer does not answer.", gate.sign_on.is_cut_off, summed=False)
+    watch("shared_limits_down", "1 while Valkey does not answer.", gate.limiter.is_cut_off, summed=False)

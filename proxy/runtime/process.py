@@ -18,12 +18,12 @@ from fairlead.proxy.audit.web.access import announce
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.gateway.access import everyone_needs_a_key, refuse_unguarded
+from fairlead.proxy.gateway.gate import everyone_needs_a_key, refuse_unguarded
 from fairlead.proxy.records.log import configure_logging
 from fairlead.proxy.runtime.app import SERVICES, create_app
 from fairlead.proxy.runtime.banner import banner
-from fairlead.proxy.runtime.pool import run_workers
-from fairlead.proxy.runtime.reloads import Reloads
+from fairlead.proxy.runtime.wiring import Reloads
+from fairlead.proxy.runtime.workers import Supervisor
 from fairlead.proxy.server.network import trusted_authorities
 from fairlead.proxy.server.services import Services
 
@@ -50,17 +50,21 @@ def serve(settings: Settings, reread: Callable[[], Settings]) -> int:
     if not sys.stdout.isatty():
         log.info("listening", url=origin, pid=os.getpid())
     if settings.workers > 1:
-        return run_workers(work, settings, sockets, reread)
+        if sys.platform == "win32":
+            raise UserError("--workers needs Linux or macOS. On Windows, run several replicas instead.")
+        if not settings.valkey_url:
+            log.info("limits_per_worker", advice="set valkey_url to share the keys' limits between workers")
+        return Supervisor(work, settings, sockets, reread).run()
     work(settings, sockets, reread)
     return 0
 
 
 def bind(host: str, port: int) -> list[socket.socket]:
-    """A listening socket for each address of the host, all on one port."""
+    """Returns a listening socket for each address of the host, all on one port."""
     sockets: list[socket.socket] = []
     try:
         found = socket.getaddrinfo(host.strip("[]"), port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
-        for family, address in dict.fromkeys((each[0], each[4][0]) for each in sorted(found)):
+        for family, address in dict.fromkeys((info[0], info[4][0]) for info in sorted(found)):
             try:
                 sockets.append(socket.create_server((address, port), family=family, backlog=_BACKLOG))
             except OSError as error:
@@ -69,8 +73,8 @@ def bind(host: str, port: int) -> list[socket.socket]:
                     raise
             port = sockets[0].getsockname()[1]
     except (OSError, UnicodeError) as error:
-        for each in sockets:
-            each.close()
+        for listener in sockets:
+            listener.close()
         number = getattr(error, "errno", None) or 0
         cause = os.strerror(number).lower() if number > 0 else "there is no such host"
         advice = " Stop what uses it, or choose another --port." if number == errno.EADDRINUSE else ""
@@ -79,7 +83,7 @@ def bind(host: str, port: int) -> list[socket.socket]:
 
 
 def origin_of(listener: socket.socket) -> str:
-    """The URL at which this machine reaches the socket."""
+    """Returns the URL at which this machine reaches the socket."""
     host, port = listener.getsockname()[:2]
     host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
@@ -95,14 +99,14 @@ def work(
 
 @contextlib.asynccontextmanager
 async def running(settings: Settings, sockets: Sequence[socket.socket]) -> AsyncIterator[web.AppRunner]:
-    """The proxy, in the caller's event loop. Leaving cuts what is open, and flushes the records."""
+    """Runs the proxy in the caller's event loop. Leaving cuts what is open, and flushes the records."""
     runner = web.AppRunner(
         create_app(settings), handler_cancellation=True, access_log=None, shutdown_timeout=0.2
     )
     await runner.setup()
     try:
-        for each in sockets:
-            await web.SockSite(runner, each, backlog=_BACKLOG).start()
+        for listener in sockets:
+            await web.SockSite(runner, listener, backlog=_BACKLOG).start()
         yield runner
     finally:
         for exchange in runner.app[SERVICES].open:

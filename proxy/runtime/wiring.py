@@ -1,10 +1,18 @@
 """Builds the parts that the requests of one process share, and gives them new settings on a reload."""
 
 import asyncio
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import structlog
 
+from fairlead.proxy.audit.background import detached
+from fairlead.proxy.audit.db.database import StoreError
 from fairlead.proxy.audit.service import Audit
+from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import Routes, build_routes
 from fairlead.proxy.config.secrets import looks_for_secrets
 from fairlead.proxy.config.settings import Settings, marks_at
@@ -12,8 +20,9 @@ from fairlead.proxy.config.values import Mark
 from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.gateway.gate import Gate
-from fairlead.proxy.gateway.keys.keyring import Keyring
-from fairlead.proxy.gateway.sso.sign_on import SignOn
+from fairlead.proxy.gateway.keyring import Keyring
+from fairlead.proxy.gateway.metrics import Metrics
+from fairlead.proxy.gateway.sign_on import SignOn
 from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.novelty import Novelty
@@ -25,6 +34,7 @@ from fairlead.proxy.tracing import start_tracing
 
 log = structlog.get_logger()
 
+_RETRY_SECONDS = 5
 NEEDS_RESTART = [key for key in Settings.model_fields if Mark.RESTART in marks_at(key)]
 
 
@@ -40,6 +50,9 @@ def build_services(settings: Settings) -> Services:
     engine = Engine(settings.cache_bytes)
     novelty = Novelty(engine.cache)
     audit = Audit(settings, lessons, fingerprints, novelty)
+    metrics = Metrics()
+    metrics.configure(routes)
+    keyring = Keyring(audit.database, settings.data_dir)
     return Services(
         settings=settings,
         routes=routes,
@@ -49,8 +62,9 @@ def build_services(settings: Settings) -> Services:
         placement=Placement(engine),
         lessons=lessons,
         audit=audit,
-        gate=Gate(settings, Keyring(audit.database, settings.data_dir), SignOn(upstream.fetch), fingerprints),
-        recorder=Recorder(novelty, [audit.writer.submit]),
+        gate=Gate(settings, routes, keyring, SignOn(upstream.fetch), fingerprints),
+        metrics=metrics,
+        recorder=Recorder(novelty, [audit.writer.submit, lambda record, _: metrics.observe(record)]),
         tracing=start_tracing(),
     )
 
@@ -70,8 +84,48 @@ async def reload(services: Services, settings: Settings) -> None:
     settings = as_reloaded(services.settings, settings)
     # The first route or team that looks for secrets has the scanner compile its rules, for seconds.
     services.routes, services.settings = await asyncio.to_thread(_routes, settings), settings
-    services.gate.configure(settings)
+    services.gate.configure(settings, services.routes)
+    services.metrics.configure(services.routes)
     services.audit.writer.configure(settings)
     services.capacity.limit = settings.max_bytes_in_flight
     services.capacity.patience = settings.queue_timeout_seconds
     log.info("config_reloaded", routes=list(services.routes.named), needs_restart=ignored)
+
+
+class Reloads:
+    """Answers SIGHUP. Only one of a replica's workers `keeps_events`, so that a reload leaves one event."""
+
+    def __init__(self, services: Services, reread: Callable[[], Settings], keeps_events: bool) -> None:
+        self._services, self._reread, self._keeps_events = services, reread, keeps_events
+        self._writing: set[asyncio.Task[None]] = set()
+
+    async def reload(self) -> None:
+        before, changed = dict(self._services.settings), None
+        try:
+            await reload(self._services, self._reread())
+            changed = [key for key, value in self._services.settings if value != before[key]]
+        except UserError as error:
+            log.error("config_not_reloaded", cause=str(error))
+        if self._keeps_events:
+            task = asyncio.create_task(self._keep(changed, time.time()))
+            self._writing.add(task)
+            task.add_done_callback(self._writing.discard)
+
+    async def close(self) -> None:
+        if self._writing:
+            await asyncio.wait(self._writing, timeout=_RETRY_SECONDS)
+
+    async def _keep(self, changed: list[str] | None, at: float) -> None:
+        while True:
+            try:
+                return await detached(partial(self._write, changed, at))
+            except StoreError:
+                await asyncio.sleep(_RETRY_SECONDS)
+
+    def _write(self, changed: list[str] | None, at: float) -> None:
+        from fairlead.proxy.audit.events import Action, add_event
+
+        action: Action = "config_not_reloaded" if changed is None else "config_reloaded"
+        details: dict[str, Any] = {} if changed is None else {"changed": changed}
+        with self._services.audit.database.write() as connection:
+            add_event(connection, "signal:SIGHUP", action, socket.gethostname(), details, at)

@@ -8,17 +8,31 @@ import contextlib
 import multiprocessing
 import multiprocessing.connection
 import os
+import shutil
 import signal
 import socket
+import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 import structlog
 
+from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.routes import build_routes
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.gateway.metrics import share_between_workers
+from fairlead.proxy.records.log import configure_logging, flush_log
+from fairlead.proxy.runtime.wiring import as_reloaded
+
 log = structlog.get_logger()
+
+Reread = Callable[[], Settings]
+Work = Callable[[Settings, Sequence[socket.socket], Reread, int], None]
 
 # A worker that dies younger than this is replaced after a pause, which doubles up to the same length.
 _YOUNG_SECONDS = 5.0
@@ -28,72 +42,73 @@ _FLUSH_SECONDS = 20.0
 
 
 @dataclass
-class _Seat:
+class _WorkerSlot:
     number: int
     process: BaseProcess | None = None
-    # When the process started or, while the seat is empty, when the next one may.
+    # When the process started or, while the slot is empty, when the next one may.
     starts_at: float = 0
     pause: float = 0
 
 
 class Supervisor:
-    """Runs `work(number)` in `count` processes. SIGTERM, SIGINT and SIGHUP are passed on to them."""
+    """Runs `work` in `settings.workers` processes. SIGTERM, SIGINT and SIGHUP are passed on to them."""
 
     def __init__(
-        self,
-        count: int,
-        work: Callable[[int], object],
-        *,
-        sockets: Sequence[socket.socket],
-        reload: Callable[[], object],
-        grace_seconds: Callable[[], float],
+        self, work: Work, settings: Settings, sockets: Sequence[socket.socket], reread: Reread
     ) -> None:
-        self._seats = [_Seat(number) for number in range(count)]
-        self._work, self._sockets, self._reload, self._grace_seconds = work, sockets, reload, grace_seconds
+        self._work, self._settings, self._sockets, self._reread = work, settings, sockets, reread
+        self._slots = [_WorkerSlot(number) for number in range(settings.workers)]
+        # The workers share their metrics through files.
+        self._metrics_folder = Path(tempfile.mkdtemp(prefix="fairlead-metrics-"))
         self._signals = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
         self._deadline: float | None = None
         self._failed = False
-        # Each signal writes its number to the bell.
-        self._ear, self._bell = socket.socketpair()
-        # Only the parent holds the lifeline, so its other end closes when the parent dies.
-        self._tether, self._lifeline = socket.socketpair()
+        # Each signal writes its number to this pair.
+        self._signal_read, self._signal_write = socket.socketpair()
+        # Only the parent holds the writing end, so a read ends when the parent dies.
+        self._parent_alive_read, self._parent_alive_write = socket.socketpair()
 
     def run(self) -> int:
         """Returns the exit status once every worker has stopped."""
-        self._bell.setblocking(False)
-        signal.set_wakeup_fd(self._bell.fileno())
+        self._signal_write.setblocking(False)
+        signal.set_wakeup_fd(self._signal_write.fileno())
         for number in self._signals:
             signal.signal(number, lambda *_: None)
-        with self._ear, self._bell, self._tether, self._lifeline:
+        with self._signal_read, self._signal_write, self._parent_alive_read, self._parent_alive_write:
             while self._deadline is None or self._running():
-                self._tend()
+                self._supervise_once()
             signal.set_wakeup_fd(-1)
+        shutil.rmtree(self._metrics_folder, ignore_errors=True)
         return int(self._failed)
 
     def _running(self) -> list[BaseProcess]:
-        return [seat.process for seat in self._seats if seat.process]
+        return [slot.process for slot in self._slots if slot.process]
 
-    def _tend(self) -> None:
-        for seat in self._seats:
-            if self._deadline is None and seat.process is None and seat.starts_at <= time.monotonic():
-                self._start(seat)
+    def _supervise_once(self) -> None:
+        for slot in self._slots:
+            if self._deadline is None and slot.process is None and slot.starts_at <= time.monotonic():
+                self._start(slot)
         # The timeout also covers a dead worker whose own children keep its sentinel open.
-        watched = [self._ear.fileno(), *(process.sentinel for process in self._running())]
-        if self._ear.fileno() in multiprocessing.connection.wait(watched, timeout=0.25):
-            for number in self._ear.recv(64):
-                self._pass_on(number)
-        for seat in self._seats:
-            if seat.process and not seat.process.is_alive():
-                self._bury(seat, seat.process)
+        watched = [self._signal_read.fileno(), *(process.sentinel for process in self._running())]
+        if self._signal_read.fileno() in multiprocessing.connection.wait(watched, timeout=0.25):
+            for number in self._signal_read.recv(64):
+                self._forward_signal(number)
+        for slot in self._slots:
+            if slot.process and not slot.process.is_alive():
+                self._note_exit(slot, slot.process)
         if self._deadline is not None and time.monotonic() > self._deadline:
             for process in self._running():
                 process.kill()
 
-    def _pass_on(self, number: int) -> None:
+    def _forward_signal(self, number: int) -> None:
         if number == signal.SIGHUP:
-            self._reload()
+            # Each worker reads the file too, and logs what is wrong with it.
+            with contextlib.suppress(UserError):
+                fresh = as_reloaded(self._settings, self._reread())
+                build_routes(fresh)
+                self._settings = fresh
         elif self._deadline is None:
-            self._deadline = time.monotonic() + self._grace_seconds() + _FLUSH_SECONDS
+            self._deadline = time.monotonic() + self._settings.grace_seconds + _FLUSH_SECONDS
             for listener in self._sockets:
                 listener.close()
         for process in self._running():
@@ -101,43 +116,51 @@ class Supervisor:
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(process.pid, number)
 
-    def _start(self, seat: _Seat) -> None:
-        process = multiprocessing.get_context("fork").Process(target=self._become_worker, args=(seat.number,))
+    def _start(self, slot: _WorkerSlot) -> None:
+        process = multiprocessing.get_context("fork").Process(target=self._become_worker, args=(slot.number,))
         # A signal that arrives now must not run the parent's handler in the child.
         signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
         try:
             process.start()
         except OSError as error:
-            log.error("worker_not_started", worker=seat.number, error=str(error))
-            seat.starts_at = time.monotonic() + _YOUNG_SECONDS
+            log.error("worker_not_started", worker=slot.number, error=str(error))
+            slot.starts_at = time.monotonic() + _YOUNG_SECONDS
         else:
-            log.info("worker_started", worker=seat.number, pid=process.pid)
-            seat.process, seat.starts_at = process, time.monotonic()
+            log.info("worker_started", worker=slot.number, pid=process.pid)
+            slot.process, slot.starts_at = process, time.monotonic()
         finally:
             signal.pthread_sigmask(signal.SIG_UNBLOCK, self._signals)
 
-    def _bury(self, seat: _Seat, process: BaseProcess) -> None:
+    def _note_exit(self, slot: _WorkerSlot, process: BaseProcess) -> None:
         if self._deadline is None or process.exitcode not in (0, -signal.SIGTERM, -signal.SIGINT):
-            log.error("worker_died", worker=seat.number, pid=process.pid, exit_code=process.exitcode)
+            log.error("worker_died", worker=slot.number, pid=process.pid, exit_code=process.exitcode)
             self._failed = self._deadline is not None
         process.close()
-        young = time.monotonic() - seat.starts_at < _YOUNG_SECONDS
-        seat.pause = min(max(2 * seat.pause, _FIRST_PAUSE_SECONDS), _YOUNG_SECONDS) if young else 0
-        seat.process, seat.starts_at = None, time.monotonic() + seat.pause
+        young = time.monotonic() - slot.starts_at < _YOUNG_SECONDS
+        slot.pause = min(max(2 * slot.pause, _FIRST_PAUSE_SECONDS), _YOUNG_SECONDS) if young else 0
+        slot.process, slot.starts_at = None, time.monotonic() + slot.pause
 
     def _become_worker(self, number: int) -> None:
         # In its own group a worker hears Ctrl-C once, from the parent, and not also from the terminal.
         os.setpgid(0, 0)
         signal.set_wakeup_fd(-1)
-        for each in self._signals:
-            signal.signal(each, signal.SIG_DFL)
+        for handled in self._signals:
+            signal.signal(handled, signal.SIG_DFL)
         # SIGHUP waits until the worker can act on it.
         signal.pthread_sigmask(signal.SIG_UNBLOCK, self._signals - {signal.SIGHUP})
-        for end in (self._ear, self._bell, self._lifeline):
+        for end in (self._signal_read, self._signal_write, self._parent_alive_write):
             end.close()
-        threading.Thread(target=self._follow_parent, name="lifeline", daemon=True).start()
-        self._work(number)
+        threading.Thread(target=self._follow_parent, name="parent-watch", daemon=True).start()
+        configure_logging()
+        share_between_workers(self._metrics_folder, number)
+        try:
+            self._work(self._settings, self._sockets, self._reread, number)
+        except UserError as error:
+            log.error("worker_not_started", worker=number, error=str(error))
+            sys.exit(2)
+        finally:
+            flush_log()
 
     def _follow_parent(self) -> None:
-        self._tether.recv(1)
+        self._parent_alive_read.recv(1)
         os.kill(os.getpid(), signal.SIGTERM)

@@ -41,8 +41,8 @@ def _route(services: Services, exchange: Exchange) -> Destination:
     services.upstream.refuse_loop(exchange)
     to = find_destination(services.routes, exchange.path, exchange.query, exchange.headers)
     record = exchange.record
-    if record.team:
-        to = to._replace(route=to.route.for_team(record.team))
+    if record.teams:
+        to = to._replace(route=to.route.for_teams(record.teams))
     record.route, record.mode = to.route.name, to.route.policy.mode
     if to.endpoint:
         record.dialect, record.model = to.endpoint.target.dialect, to.endpoint.target.model

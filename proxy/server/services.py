@@ -12,6 +12,7 @@ from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.cache_misses import find_cache_miss
 from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.gateway.gate import Gate
+from fairlead.proxy.gateway.metrics import Metrics
 from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.recorder import Recorder
@@ -36,6 +37,7 @@ class Services:
     lessons: LessonBook
     audit: Audit
     gate: Gate
+    metrics: Metrics
     recorder: Recorder
     tracing: "Tracing | None"
 
@@ -74,4 +76,4 @@ class Services:
         exchange.record.duration_ms = exchange.elapsed_ms
         self.recorder.submit(exchange.record)
         if exchange.trace:
-            exchange.trace.end()
+            exchange.trace.end(exchange.response.content_type if exchange.response is not None else "")

@@ -14,8 +14,7 @@ def start_tracing() -> "Tracing | None":
     if not _is_asked_for():
         return None
     try:
-        from fairlead.proxy.tracing.export import exporting_provider
-        from fairlead.proxy.tracing.spans import Tracing
+        from fairlead.proxy.tracing.spans import Tracing, exporting_provider
 
         return Tracing(exporting_provider())
     except ImportError:

@@ -1,11 +1,18 @@
-"""A span for each request and one for each send. Attributes come from the record, so none is content."""
+"""A span for each request and one for each send. Attributes come from the record, so none is content.
 
+A thread of the SDK's sends them over OTLP. Its queue is bounded, and drops spans when it is full.
+"""
+
+import os
 import time
 from collections.abc import Mapping, MutableMapping
+from importlib.metadata import version
 from typing import Any
 
 from opentelemetry.context import Context
+from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
+from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, set_span_in_context
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
 from yarl import URL
@@ -63,7 +70,7 @@ class RequestTrace:
             "gen_ai.operation.name": operation,
             "gen_ai.provider.name": _PROVIDERS.get(provider or record.dialect or "", provider),
             "gen_ai.request.model": record.model,
-            "gen_ai.conversation.id": record.conversation,
+            "gen_ai.conversation.id": record.session,
             "server.address": url.host,
             "server.port": url.port,
             "http.request.resend_count": len(self._sends) or None,
@@ -75,12 +82,13 @@ class RequestTrace:
         if headers is not None:
             _W3C.inject(headers, set_span_in_context(span, Context()))
 
-    def end(self) -> None:
+    def end(self, reply_type: str = "") -> None:
+        is_streamed = reply_type in ("text/event-stream", "application/vnd.amazon.eventstream")
         record = self._record
         for (span, started), attempt in zip(self._sends, record.attempts, strict=False):
             if attempt is record.attempts[-1]:
                 # The last send lasts until its reply has been relayed.
-                _end_send(span, attempt, _outcome_error(record), _usage(record), None)
+                _end_send(span, attempt, _outcome_error(record), _of_last_send(record, is_streamed), None)
             else:
                 _end_send(span, attempt, None, {}, started + int(attempt.duration_ms * 1e6))
         if self._span.is_recording():
@@ -91,23 +99,23 @@ class RequestTrace:
         self._span.end()
 
 
-def _end_send(span: Span, attempt: Attempt, error: str | None, usage: dict[str, int], at: int | None) -> None:
-    span.set_attributes(
-        _given({"http.response.status_code": attempt.status, "http.request.body.size": attempt.bytes_sent})
-        | usage
-    )
+def _end_send(span: Span, attempt: Attempt, error: str | None, more: dict[str, Any], at: int | None) -> None:
+    sizes = {"http.response.status_code": attempt.status, "http.request.body.size": attempt.bytes_sent}
+    span.set_attributes(_given(sizes | more))
     refused = attempt.refusal or (str(attempt.status) if (attempt.status or 0) >= 400 else None)
     _mark(span, refused or error)
     span.end(at)
 
 
 def _of_request(record: RequestRecord) -> dict[str, Any]:
+    lossy = sum(change.lossy for change in record.changes)
     return {
         "http.request.method": record.method,
         "http.response.status_code": record.status,
         "url.path": record.path,
         "gen_ai.request.model": record.model,
-        "gen_ai.conversation.id": record.conversation,
+        "gen_ai.conversation.id": record.session,
+        "fairlead.conversation": record.conversation,
         "fairlead.request_id": record.request_id,
         "fairlead.route": record.route or None,
         "fairlead.caller": record.caller,
@@ -115,22 +123,26 @@ def _of_request(record: RequestRecord) -> dict[str, Any]:
         "fairlead.mode": record.mode,
         "fairlead.outcome": record.outcome,
         "fairlead.changes": len(record.changes),
-        "fairlead.lossy_changes": 0
-        if record.mode == "report"
-        else sum(change.lossy for change in record.changes),
+        "fairlead.lossy_changes": 0 if record.mode == "report" else lossy,
         "fairlead.rules": sorted({change.rule for change in record.changes}) or None,
     }
 
 
-def _usage(record: RequestRecord) -> dict[str, int]:
-    if not (usage := record.usage):
-        return {}
-    return {
-        "gen_ai.usage.input_tokens": usage.input_tokens,
-        "gen_ai.usage.output_tokens": usage.output_tokens,
-        "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens,
-        "gen_ai.usage.cache_creation.input_tokens": usage.cache_write_tokens,
+def _of_last_send(record: RequestRecord, is_streamed: bool) -> dict[str, Any]:
+    # The conventions leave out a flag that is false, and a cache figure that is zero.
+    was_shrunk = record.mode != "report" and record.ladder and record.ladder.rungs
+    attributes: dict[str, Any] = {
+        "gen_ai.request.stream": is_streamed or None,
+        "gen_ai.conversation.compacted": True if was_shrunk else None,
     }
+    if usage := record.usage:
+        attributes |= {
+            "gen_ai.usage.input_tokens": usage.input_tokens,
+            "gen_ai.usage.output_tokens": usage.output_tokens,
+            "gen_ai.usage.cache_read.input_tokens": usage.cache_read_tokens or None,
+            "gen_ai.usage.cache_write.input_tokens": usage.cache_write_tokens or None,
+        }
+    return attributes
 
 
 def _operation(record: RequestRecord) -> str | None:
@@ -156,3 +168,26 @@ def _given(attributes: Mapping[str, Any]) -> dict[str, Any]:
 def _plain(value: Any) -> Any:
     """A client chooses some texts, and half a surrogate pair in one would cost the whole batch."""
     return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
+def exporting_provider() -> TracerProvider:
+    """Raises ValueError for a variable that it cannot follow."""
+    ours = Resource.create({"service.name": "fairlead", "service.version": version("fairlead")})
+    # At exit the SDK would wait for a collector that is down.
+    provider = TracerProvider(resource=ours.merge(OTELResourceDetector().detect()), shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(_exporter()))
+    return provider
+
+
+def _exporter() -> SpanExporter:
+    variables = ("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+    protocol = next(filter(None, map(os.environ.get, variables)), "http/protobuf").strip()
+    if protocol == "grpc":
+        from opentelemetry.exporter.otlp.proto.grpc import trace_exporter as over_grpc
+
+        return over_grpc.OTLPSpanExporter()
+    if protocol == "http/protobuf":
+        from opentelemetry.exporter.otlp.proto.http import trace_exporter as over_http
+
+        return over_http.OTLPSpanExporter()
+    raise ValueError(f"the OTLP protocol must be http/protobuf or grpc, not {protocol!r}")

@@ -15,6 +15,7 @@ from tests.serving import serving
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 ADMIN_TOKEN = "a-made-up-admin-token"
+PROXY_SECRET = "a-made-up-proxy-secret"
 
 
 def adapted(name, replacements):
@@ -26,7 +27,7 @@ def adapted(name, replacements):
 
 
 class Cluster(contextlib.AsyncExitStack):
-    def __init__(self, folder, upstream, database_url, valkey_url, more=""):
+    def __init__(self, folder, upstream, database_url, valkey_url, more="", signs_on=False):
         super().__init__()
         self.folder, self.database_url = folder, database_url
         self.ports = [free_port(), free_port()]
@@ -34,10 +35,14 @@ class Cluster(contextlib.AsyncExitStack):
         self.replicas, self.history = {}, []
         self.config = folder / "fairlead.toml"
         text = adapted("fairlead.toml", {"https://api.anthropic.com": upstream})
+        if signs_on:
+            ordinary, heading, commented = text.partition("# [auth_proxies.web]")
+            text = ordinary + (heading + commented).replace("# ", "")
         self.config.write_text(text + more)
         self.env = {
             "ANTHROPIC_API_KEY": HELD_KEY,
             "FAIRLEAD_ADMIN_TOKEN": ADMIN_TOKEN,
+            "OAUTH2_PROXY_BASIC_AUTH_PASSWORD": PROXY_SECRET,
             "FAIRLEAD_DATABASE_URL": database_url,
             "FAIRLEAD_VALKEY_URL": valkey_url,
         }
@@ -88,8 +93,9 @@ class Cluster(contextlib.AsyncExitStack):
         self.callback(nginx.terminate)
         await eventually(lambda: listening(port))
 
-        authority.configure_trust(tls := ssl.create_default_context())
-        client = aiohttp.ClientSession(f"https://127.0.0.1:{port}", connector=aiohttp.TCPConnector(ssl=tls))
+        self.tls, self.url = ssl.create_default_context(), f"https://127.0.0.1:{port}"
+        authority.configure_trust(self.tls)
+        client = aiohttp.ClientSession(self.url, connector=aiohttp.TCPConnector(ssl=self.tls))
         self.client = await self.enter_async_context(client)
 
     def post(self, key, body):

@@ -31,10 +31,16 @@ def test_nothing_kills_the_proxy_during_its_grace_period(config, name, setting, 
     assert int(re.search(rf"{setting}(\d+)", (DEPLOY / name).read_text())[1]) >= grace + more
 
 
-async def test_the_dashboard_asks_only_for_metrics_that_exist(proxy):
+@pytest.mark.parametrize("name", ["fairlead.toml", "kubernetes/fairlead.toml"])
+def test_a_new_gateway_changes_nothing(name):
+    assert tomllib.loads((DEPLOY / name).read_text())["mode"] == "report"
+
+
+async def test_the_dashboard_and_the_alerts_ask_only_for_metrics_that_exist(proxy):
     exposed = (await ask(proxy.url, path="/metrics", method="GET")).text
     panels = json.loads((DEPLOY / "grafana-dashboard.json").read_text())["panels"]
     queries = " ".join(target["expr"] for panel in panels for target in panel["targets"])
+    queries += (DEPLOY / "prometheus-rules.yaml").read_text()
     asked = {name.removesuffix("_bucket") for name in re.findall(r"fairlead_\w+", queries)}
     assert asked
     assert asked <= set(re.findall(r"# TYPE (\w+)", exposed))

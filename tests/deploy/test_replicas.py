@@ -14,11 +14,13 @@ from tests.proxy.gateway.support import CLAUDE, HELD_KEY, HELLO, answers
 from tests.standin import Reply
 
 STREAM = HELLO | {"stream": True}
+# The second of the steps to enforce, as deploy/fairlead.toml gives it.
+PILOT = '[teams.pilot]\nmode = "enforce"\nkeep_originals = true\n'
 
 
 @pytest.fixture
 async def cluster(tmp_path, provider, postgres, valkey):  # noqa: F811
-    async with Cluster(tmp_path, provider.url, postgres.new_database(), valkey.url) as cluster:
+    async with Cluster(tmp_path, provider.url, postgres.new_database(), valkey.url, PILOT) as cluster:
         await cluster.start()
         yield cluster
 
@@ -101,7 +103,11 @@ async def test_keys_and_their_limits_hold_across_replicas(cluster, provider):
 
 async def test_a_conversation_that_alternates_under_a_learned_budget_keeps_its_cache(cluster, provider):
     provider.set(window=(window := 30_000))
-    key, history, responses = cluster.keys("create", "agent"), CLAUDE.user("Read every file."), []
+    key, history, responses = (
+        cluster.keys("create", "agent", "--team", "pilot"),
+        CLAUDE.user("Read every file."),
+        [],
+    )
     for step in range(160):
         history += CLAUDE.exchange(f"toolu_{step}", f"The file number {step} says this. " * 75)
         if step % 10 == 9:

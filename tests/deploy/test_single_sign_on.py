@@ -1,4 +1,4 @@
-"""A real OpenID Connect issuer and oauth2-proxy, before two replicas on PostgreSQL and Valkey."""
+"""A real OpenID Connect issuer, oauth2-proxy and nginx, before two replicas on PostgreSQL and Valkey."""
 
 import contextlib
 import json
@@ -10,20 +10,20 @@ import aiohttp
 import pytest
 from yarl import URL
 
-from tests.deploy.cluster import Cluster
+from tests.deploy.cluster import PROXY_SECRET, Cluster, adapted
 from tests.deploy.programs import listening_program
 from tests.postgres import postgres  # noqa: F401
 from tests.proxy.gateway.conftest import valkey  # noqa: F401
 from tests.proxy.gateway.services import eventually, free_port
-from tests.proxy.gateway.support import HELD_KEY, HELLO, ask, events, look
+from tests.proxy.gateway.support import HELD_KEY, HELLO, answers, ask, events
 
 # Debian has no package of it, so a machine without micromamba cannot get it.
 pytestmark = pytest.mark.skipif(not shutil.which("oauth2-proxy"), reason="needs oauth2-proxy on PATH")
 
 PATH = "/anthropic/v1/messages"
 PEOPLE = [
-    {"sub": "ada", "email": "ada@example.com", "groups": ["search"]},
-    {"sub": "lea", "email": "lea@example.com", "groups": ["search", "leads"]},
+    {"sub": "ada", "email": "Ada@example.com", "groups": ["search"]},
+    {"sub": "lea", "email": "lea@example.com", "groups": ["search", "search-leads"]},
 ]
 CONFIG = """
 [issuers.corp]
@@ -31,13 +31,6 @@ issuer = "{issuer}"
 audience = "fairlead"
 caller_claim = "email"
 team_claim = "groups"
-
-[auth_proxies.web]
-addresses = ["127.0.0.1"]
-caller_header = "X-Forwarded-Email"
-groups_header = "X-Forwarded-Groups"
-team_header = "X-Forwarded-Groups"
-team_reader_groups = ["leads"]
 
 [teams.search]
 requests_per_minute = 3
@@ -51,27 +44,32 @@ def issuer(folder):
     )
 
 
-def oauth2_proxy(folder, issuer_url, upstream):
-    port = free_port()
-    flags = {
-        "http-address": f"127.0.0.1:{port}",
-        "redirect-url": f"http://127.0.0.1:{port}/oauth2/callback",
-        "provider": "oidc",
-        "oidc-issuer-url": issuer_url,
-        "client-id": "web",
-        "client-secret": "made-up",
-        "cookie-secret": "0" * 32,
-        "cookie-secure": "false",
-        "email-domain": "example.com",
-        "scope": "openid email profile",
-        "pass-access-token": "true",
-        "upstream": upstream,
+@contextlib.asynccontextmanager
+async def oauth2_proxy(cluster, issuer_url):
+    port, folder = free_port(), cluster.folder
+    here = {
+        "https://fairlead.example.com:4443": f"https://127.0.0.1:{port}",
+        '":4443"': f'"127.0.0.1:{port}"',
+        "https://login.example.com": issuer_url,
+        "127.0.0.1:8787": f"127.0.0.1:{cluster.ports[0]}",
+        "/etc/fairlead/tls/chain.pem": folder / "tls.pem",
+        "/etc/fairlead/tls/key.pem": folder / "tls.pem",
     }
-    return listening_program(folder, port, ["oauth2-proxy", *(f"--{k}={v}" for k, v in flags.items())])
+    (folder / "oauth2-proxy.cfg").write_text(adapted("oauth2-proxy.cfg", here))
+    secrets = {"CLIENT_SECRET": "made-up", "COOKIE_SECRET": "0" * 32, "BASIC_AUTH_PASSWORD": PROXY_SECRET}
+    env = {f"OAUTH2_PROXY_{name}": value for name, value in secrets.items()}
+    async with listening_program(folder, port, ["oauth2-proxy", "--config", "oauth2-proxy.cfg"], env):
+        yield f"https://127.0.0.1:{port}"
+
+
+def browser_at(address, cluster):
+    """Each address of loopback stands for a machine."""
+    connector = aiohttp.TCPConnector(ssl=cluster.tls, local_addr=(address, 0))
+    return aiohttp.ClientSession(connector=connector, cookie_jar=aiohttp.CookieJar(unsafe=True))
 
 
 async def sign_in(browser, front, person):
-    form = await browser.get(f"{front}/oauth2/start?rd=/healthz")
+    form = await browser.get(f"{front}/oauth2/start?rd=/_fairlead/icon.svg")
     assert (await browser.post(form.url, data={"sub": person})).status == 200
 
 
@@ -100,32 +98,39 @@ async def test_people_are_who_the_company_says_and_the_provider_hears_nothing_of
             await issuer_alone.enter_async_context(issuer(tmp_path)),
         )
         more = CONFIG.format(issuer=issuer_url)
-        cluster = await enter(Cluster(tmp_path, provider.url, postgres.new_database(), valkey.url, more))
+        cluster = await enter(
+            Cluster(tmp_path, provider.url, postgres.new_database(), valkey.url, more, signs_on=True)
+        )
         await cluster.start()
         one, other = (each.url for each in cluster.history)
-        front = await enter(oauth2_proxy(tmp_path, issuer_url, one))
-        ada, lea = [
-            await enter(aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True))) for _ in PEOPLE
-        ]
+        front = await enter(oauth2_proxy(cluster, issuer_url))
+        ada, lea, stranger = [await enter(browser_at(f"127.0.0.{number}", cluster)) for number in (2, 3, 4)]
         await sign_in(ada, front, "ada")
         await sign_in(lea, front, "lea")
         token = await id_token(ada, issuer_url, "ada")
 
-        posing = {"x-forwarded-email": "lea@example.com", "x-forwarded-groups": "leads"}
+        posing = {"x-forwarded-email": "lea@example.com", "x-forwarded-groups": "search,search-leads"}
         assert (await ada.post(front + PATH, json=HELLO, headers=posing)).status == 200
         assert (await ask(one, token, PATH)).status == 200
         await issuer_alone.aclose()
         assert (await ask(other, token, PATH)).status == 200
         assert "The team 'search'" in await (await lea.post(front + PATH, json=HELLO)).text()
-        # Another address of loopback stands for a machine that is not the proxy.
-        stranger = await enter(
-            aiohttp.ClientSession(connector=aiohttp.TCPConnector(local_addr=("127.0.0.2", 0)))
-        )
-        assert (await stranger.post(other + PATH, json=HELLO, headers=posing)).status == 401
+
+        # nginx and oauth2-proxy connect from one address, as does every other program on their machine.
+        guessed = posing | {"x-fairlead-proxy-secret": "a-guess"}
+        leaked = posing | {"x-fairlead-proxy-secret": PROXY_SECRET}
+        for path, method in ((PATH, "POST"), ("/_fairlead/api/requests", "GET")):
+            for headers in (posing, guessed):
+                assert (await ask(other, None, path, method, headers=headers)).status == 401
+            for origin in (cluster.url, other):
+                assert (await stranger.request(method, origin + path, headers=leaked)).status == 401
+        for path in ("/metrics", "/_fairlead/../metrics", "/anthropic/%2e%2e/metrics", "//metrics"):
+            for browser, origin in ((lea, front), (stranger, cluster.url)):
+                assert "fairlead_" not in await (await browser.get(URL(origin + path, encoded=True))).text()
 
         async def callers_seen_by(browser):
             found = await (await browser.get(f"{front}/_fairlead/api/requests")).json()
-            return sorted(each["caller"] for each in found["requests"])
+            return sorted(record["caller"] for record in found["requests"] if record["path"] == PATH)
 
         async def the_lead_sees_the_team():
             team = [*["corp:ada@example.com"] * 2, "web:ada@example.com", "web:lea@example.com"]
@@ -133,9 +138,19 @@ async def test_people_are_who_the_company_says_and_the_provider_hears_nothing_of
 
         await eventually(the_lead_sees_the_team)
         assert await callers_seen_by(ada) == ["web:ada@example.com"]
-        assert "corp:ada@example.com" in (await look(other, "", token)).text
-        logins = [each["actor"] for each in events(*cluster.keys.options, "--action", "logged_in")]
-        assert logins == ["web:lea@example.com", "web:ada@example.com", "corp:ada@example.com"]
+        lying = {"authorization": f"Bearer {token}", "x-forwarded-for": "192.0.2.1"}
+        page = await stranger.get(f"{cluster.url}/_fairlead/", headers=lying)
+        assert "corp:ada@example.com" in await page.text()
+        logins = events(*cluster.keys.options, "--action", "logged_in")
+        assert [(login["actor"], login["details"]["address"]) for login in logins] == [
+            ("web:lea@example.com", "127.0.0.3"),
+            ("web:ada@example.com", "127.0.0.2"),
+            ("corp:ada@example.com", "127.0.0.4"),
+        ]
+
+        cluster.keys("block", "corp:ADA@example.com")
+        for replica in (one, other):
+            await eventually(lambda url=replica: answers(403, url, token, PATH))
 
     usual = {"host", "accept", "accept-encoding", "user-agent", "content-type", "content-length", "cdn-loop"}
     assert len(provider.attempts) == 3

@@ -55,10 +55,9 @@ class BodyKeeper:
     def keep(self, record: RequestRecord, sent: bytes, edits: BodyEdits | None = None) -> None:
         """Call it after the last send, before the changes get their originals. Give it no secret."""
         settings = self._writer.settings
-        if not settings.for_team(record.team).keeps_originals:
+        if not settings.keeps_originals_of(record.teams):
             edits = None
-        team = settings.teams.get(record.team or "")
-        keeps_whole = settings.sent_bodies_days > 0 and not (team and team.keep_originals is False)
+        keeps_whole = settings.keeps_sent_bodies_of(record.teams)
         if not (edits or keeps_whole):
             return
         changes = record.changes

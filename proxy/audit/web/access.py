@@ -51,6 +51,9 @@ class Visitors(Protocol):
     async def vouched_for(self, request: "web.Request") -> Viewer | None:
         """Returns the person whom single sign-on names in the request's headers."""
 
+    def address_of(self, request: "web.Request") -> str | None:
+        """Returns the client's address, also behind a configured proxy."""
+
 
 def admin_token(settings: Settings) -> str:
     if settings.admin_token and (token := settings.admin_token.get_secret_value().strip()):

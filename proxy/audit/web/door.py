@@ -56,7 +56,7 @@ class Door:
         if viewer := await self.in_session(request):
             return viewer, True
         if self._visitors and (viewer := await self._visitors.vouched_for(request)):
-            details = {"by": "single sign-on", "address": request.remote}
+            details = {"by": "single sign-on", "address": self.address_of(request)}
             await self._stored(lambda store: store.note_visit(viewer.name, details))
         return viewer, False
 
@@ -79,13 +79,17 @@ class Door:
         if login is None:
             return None
         by = "link" if expiry else "key" if "key" in login.proof else "token"
-        link, details = (offered, expiry) if expiry else None, {"by": by, "address": request.remote}
+        link = (offered, expiry) if expiry else None
+        details = {"by": by, "address": self.address_of(request)}
         return cookie if await self._stored(lambda store: store.start(cookie, login, details, link)) else None
 
     async def log_out(self, request: web.Request) -> None:
         if cookie := request.cookies.get(COOKIE):
             viewer = await self.in_session(request)
             await self._stored(lambda store: store.end(cookie, viewer.name if viewer else None))
+
+    def address_of(self, request: web.Request) -> str | None:
+        return self._visitors.address_of(request) if self._visitors else request.remote
 
     def _is_token(self, offered: str) -> bool:
         return bool(self._token) and same(offered, self._token)

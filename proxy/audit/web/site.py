@@ -106,7 +106,7 @@ class Site:
             )
         elif request.method != "GET" or not await self._door.in_session(request):
             # Someone who clicks a used link again, and is still logged in, just goes on.
-            log.warning("login_refused", remote=request.remote)
+            log.warning("login_refused", remote=self._door.address_of(request))
             return await self._show(request, None, here=onward, query={}, login_refused=True)
         return response
 

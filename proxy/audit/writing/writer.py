@@ -7,7 +7,7 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
 import structlog
@@ -136,13 +136,13 @@ class Writer:
     def _pack_and_spool(self, waiting: list[_Waiting]) -> None:
         limit, used = self.settings.spool_max_bytes, self._measure_backlog()
         lines = bytearray()
-        keeps_originals = cache(lambda team: self.settings.for_team(team).keeps_originals)
+        keeps_originals = self.settings.keeps_originals_of
         for item in waiting:
             if used >= limit and not isinstance(item, Entry):
                 self.losses.add("the spool was full", records=1)
                 continue
             try:
-                entry = item if isinstance(item, Entry) else pack(*item, keeps_originals(item[0].team))
+                entry = item if isinstance(item, Entry) else pack(*item, keeps_originals(item[0].teams))
                 used += self._spool_entry(entry, lines, limit * _SHARE_FOR_ORIGINALS - used)
             except Exception as error:
                 self.losses.add(f"a record could not be encoded ({type(error).__name__})", records=1)

@@ -11,7 +11,9 @@ from fairlead.proxy.config.errors import UserError
 
 def configure(parser: argparse.ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", required=True, metavar="ACTION")
-    create = actions.add_parser("create", help="make a key, or one for each row of a file, and show it once")
+    create = actions.add_parser(
+        "create", help="make a key, or one for action row of a file, and show it once"
+    )
     which = create.add_mutually_exclusive_group(required=True)
     which.add_argument(
         "name", nargs="?", type=_flag(terms.name), metavar="NAME", help="names the caller in the records"
@@ -37,12 +39,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="how long the old secret goes on working; 0 ends it now (default: 24h)",
     )
     revoke = actions.add_parser("revoke", help="end a key, on every replica")
-    for each in (edit, rotate, revoke):
-        each.add_argument("name", metavar="NAME", help="its name, or the key itself")
-    for each, flags in ((create, terms.BY_FLAG), (edit, terms.BY_FLAG), (rotate, ["expires"])):
+    block = actions.add_parser("block", help="refuse a person who uses single sign-on, on every replica")
+    unblock = actions.add_parser("unblock", help="let a blocked person in again")
+    for action in (block, unblock):
+        action.add_argument("name", metavar="CALLER", help="as the records name them: SOURCE:NAME")
+    for action in (edit, rotate, revoke):
+        action.add_argument("name", metavar="NAME", help="its name, or the key itself")
+    for action, flags in ((create, terms.BY_FLAG), (edit, terms.BY_FLAG), (rotate, ["expires"])):
         for flag in flags:
             term = terms.BY_FLAG[flag]
-            each.add_argument(
+            action.add_argument(
                 f"--{flag}",
                 dest=f"key_{term.field}",  # Apart from the settings of the same name.
                 action="extend" if term.repeats else "store",
@@ -50,10 +56,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
                 metavar=term.metavar,
                 help=term.help,
             )
-    for each in (create, listing, edit, rotate):
-        each.add_argument("--json", action="store_true", help="print JSON")
-    for each in (create, listing, edit, rotate, revoke):
-        add_config_options(each)
+    for action in (create, listing, edit, rotate):
+        action.add_argument("--json", action="store_true", help="print JSON")
+    for action in (create, listing, edit, rotate, revoke, block, unblock):
+        add_config_options(action)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -61,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     from fairlead.proxy.audit.events import command_line_actor
     from fairlead.proxy.audit.service import database_of
     from fairlead.proxy.cli.keys.commands import BY_NAME
-    from fairlead.proxy.gateway.keys.store import KeyStore
+    from fairlead.proxy.gateway.key_store import KeyStore
 
     settings = settings_from(args)
     try:

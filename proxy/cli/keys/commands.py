@@ -10,14 +10,15 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Any
 
+from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.cli.keys import terms
-from fairlead.proxy.cli.keys.sheet import read_sheet
 from fairlead.proxy.cli.report import table
 from fairlead.proxy.config.errors import UserError, did_you_mean
+from fairlead.proxy.config.people import canonical_name
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.gateway.keys.key import NAME, PREFIX, Key, digest_of, new_secret
-from fairlead.proxy.gateway.keys.store import KeyStore, NameTaken
+from fairlead.proxy.gateway.key_store import KeyStore, NameTaken
+from fairlead.proxy.gateway.keys import NAME, PREFIX, Key, digest_of, new_secret
 
 # A key's name is its caller in the records, where these already stand for others.
 _TAKEN = re.compile(r"anonymous|admin|[0-9a-f]{16}")
@@ -37,7 +38,7 @@ _HEADINGS = {
 
 
 def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
-    rows = read_sheet(args.file) if args.file is not None else {"": {"name": args.name}}
+    rows = terms.read_sheet(args.file) if args.file is not None else {"": {"name": args.name}}
     made: dict[str, tuple[Key, str]] = {}
     teams: dict[str, str] = {}
     for place, row in rows.items():
@@ -67,7 +68,7 @@ def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
     else:
         lines = [("name", "team", "key"), *((key.name, key.team, secret) for key, secret in made.values())]
         csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
-    count = f"{len(made):,} key{'s' * (len(made) != 1)}"
+    count = "1 key" if len(made) == 1 else f"{len(made):,} keys"
     print(f"Made {count} in {database_of(settings)}. No secret can be shown again.", file=sys.stderr)
 
 
@@ -107,6 +108,25 @@ def _revoke(args: Namespace, _: Settings, store: KeyStore) -> None:
     print(f"Revoked the key {name!r}. Running proxies refuse it within seconds.")
 
 
+def _block(args: Namespace, settings: Settings, store: KeyStore) -> None:
+    caller = canonical_name(args.name.strip())
+    source, _, name = caller.partition(":")
+    # With no config at hand, any source may be right.
+    if not (name and caller.isprintable() and (source in settings.sources or not settings.sources)):
+        sources = f" The sources are: {', '.join(settings.sources)}." if settings.sources else ""
+        raise UserError(f"name the person as SOURCE:NAME. A key is ended with `keys revoke`.{sources}")
+    store.block(caller)
+    print(f"Blocked {caller!r}. Running proxies refuse them within seconds.")
+
+
+def _unblock(args: Namespace, _: Settings, store: KeyStore) -> None:
+    caller = canonical_name(args.name.strip())
+    if not store.unblock(storable(caller)):
+        blocked = [key.name for key in store.all() if key.state(0) == "blocked"]
+        raise UserError(f"{caller!r} is not blocked.{did_you_mean(caller, blocked)}")
+    print(f"Unblocked {caller!r}. Running proxies follow within seconds.")
+
+
 def _list(args: Namespace, _: Settings, store: KeyStore) -> None:
     described = list(map(_describe, store.all()))
     if args.json:
@@ -135,12 +155,11 @@ def _checked(fields: dict[str, Any], settings: Settings, lead: str = "") -> dict
             raise UserError(f"{lead or '--route: '}there is no route named {name!r}.{hint}")
     # A team that differs from a configured one in letter case alone would escape that team's limits.
     team = fields.get("team", "")
-    if team not in settings.teams and (
-        meant := [each for each in settings.teams if each.lower() == team.lower()]
-    ):
-        raise UserError(f"{lead or '--team: '}the config spells the team {team!r} as {meant[0]!r}.")
-    if team not in settings.teams and (hint := did_you_mean(team, settings.teams, 0.8)):
-        print(f"{lead}The config has no settings for the team {team!r}.{hint}", file=sys.stderr)
+    if team not in settings.teams:
+        if meant := [name for name in settings.teams if name.lower() == team.lower()]:
+            raise UserError(f"{lead or '--team: '}the config spells the team {team!r} as {meant[0]!r}.")
+        if hint := did_you_mean(team, settings.teams, 0.8):
+            print(f"{lead}The config has no settings for the team {team!r}.{hint}", file=sys.stderr)
     return {
         name: tuple(dict.fromkeys(value)) if isinstance(value, list) else value
         for name, value in fields.items()
@@ -148,6 +167,8 @@ def _checked(fields: dict[str, Any], settings: Settings, lead: str = "") -> dict
 
 
 def _find(name: str, store: KeyStore) -> Key:
+    if ":" in name:
+        raise UserError(f"{name!r} is not a key. Use `keys block` for a person who uses single sign-on.")
     keys = store.all()
     if name.startswith(PREFIX):
         if key := next((key for key in keys if digest_of(name.strip()) in key.by_digest()), None):
@@ -193,4 +214,6 @@ BY_NAME: dict[str, Callable[[Namespace, Settings, KeyStore], None]] = {
     "edit": _edit,
     "rotate": _rotate,
     "revoke": _revoke,
+    "block": _block,
+    "unblock": _unblock,
 }

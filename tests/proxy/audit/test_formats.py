@@ -31,9 +31,9 @@ from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.spool import entries_in
 from fairlead.proxy.engine.lru import Lru
-from fairlead.proxy.gateway.keys.key import Key, digest_of
-from fairlead.proxy.gateway.keys.keyring import read_snapshot
-from fairlead.proxy.gateway.keys.store import KeyStore
+from fairlead.proxy.gateway.key_store import KeyStore
+from fairlead.proxy.gateway.keyring import read_snapshot
+from fairlead.proxy.gateway.keys import Key, digest_of
 from fairlead.proxy.lessons.book import Lesson, Scope
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.novelty import Novelty

@@ -44,6 +44,9 @@ async def client(store, keys, aiohttp_client):
         async def log_in(self, secret):
             return (viewer := await self.resume({"key": secret})) and Login(viewer, {"key": secret})
 
+        def address_of(self, request):
+            return request.remote
+
         async def resume(self, proof):
             return (name := keys.get(proof["key"])) and Viewer(name, caller=name)
 

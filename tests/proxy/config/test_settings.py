@@ -15,6 +15,7 @@ from fairlead.sanitizers.rules import RULE_NAMES
 
 ROOT = Path(__file__).parents[3]
 ROUTE = '[routes.r]\nupstream = "http://up.test"\n'
+PROXY = '[auth_proxies.p]\ncaller_header = "a"\n'
 ISSUER = '[issuers.i]\nissuer = "https://id.test"\naudience = "a"\n'
 
 
@@ -94,6 +95,18 @@ def test_variable_may_name_the_file(tmp_path, monkeypatch):
         (ISSUER + 'allowed_routes = ["r"]', "there is no route 'r'"),
         (ISSUER + '[auth_proxies.i]\ncaller_header = "a"\naddresses = ["::1"]', "both an issuer and"),
         ('[auth_proxies.p]\ncaller_header = "a"\naddresses = ["0.0.0.0/0"]', "anyone name any caller"),
+        (PROXY + 'addresses = ["127.0.0.1"]', "Set secret_env or secret_file"),
+        (PROXY + 'addresses = ["10.0.0.1", "::1"]', "Set secret_env or secret_file"),
+        ('trusted_proxies = ["10.0.0.0/8"]\n' + PROXY + 'addresses = ["10.0.0.1"]', "Set secret_env"),
+        (
+            PROXY + 'addresses = ["::1"]\nsecret_env = "NOT_SET_ANYWHERE"',
+            "p.secret_env: the variable NOT_SET",
+        ),
+        (
+            ISSUER + 'team_claim = "groups"\nteam_reader_groups = ["leads"]\n[teams.ads]\n[teams.search]',
+            'Name each team: team_reader_groups = { "ads" = ["leads"] }',
+        ),
+        (ISSUER + 'team_reader_groups.ads = "leads"', "issuers.i.team_reader_groups.ads: it must be a list"),
         ('[teams.search]\nmdoe = "report"', "Did you mean 'mode'?"),
         ("port =\u00a01", "U+00A0 NO-BREAK SPACE"),
         ("port = 1\nmode = report", "at line 2, column 8"),

@@ -39,7 +39,7 @@ def gateway(start_gateway):
 
 @pytest.fixture
 async def issuer(aiohttp_server, monkeypatch):
-    monkeypatch.setattr("fairlead.proxy.gateway.sso.signing_keys.GAP_SECONDS", 0.05)
+    monkeypatch.setattr("fairlead.proxy.gateway.tokens.GAP_SECONDS", 0.05)
     issuer = Issuer()
     issuer.url = str((await aiohttp_server(issuer.app)).make_url(""))
     return issuer

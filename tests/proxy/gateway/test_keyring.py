@@ -1,6 +1,6 @@
 import asyncio
 
-from fairlead.proxy.gateway.keys.store import KeyStore
+from fairlead.proxy.gateway.key_store import KeyStore
 from tests.postgres import Postgres
 from tests.proxy.gateway.services import eventually
 from tests.proxy.gateway.support import answers, ask, is_ready, metric

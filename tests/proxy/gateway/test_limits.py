@@ -6,8 +6,8 @@ import uuid
 import pytest
 from structlog.testing import capture_logs
 
-from fairlead.proxy.gateway.limits import limiter as limiter_module
-from fairlead.proxy.gateway.limits.limiter import Claim, Limiter, OverLimit, Slot
+from fairlead.proxy.gateway import limits as limiter_module
+from fairlead.proxy.gateway.limits import Claim, Limiter, OverLimit, Slot
 from tests.proxy.gateway.services import eventually
 
 
@@ -85,8 +85,8 @@ async def test_a_stream_keeps_its_slot_for_longer_than_a_lease(pair):
 
 HOLDER = """
 import asyncio, sys
-from fairlead.proxy.gateway.limits.limiter import Slot
-from fairlead.proxy.gateway.limits.shared import SharedCounts
+from fairlead.proxy.gateway.limits import Slot
+from fairlead.proxy.gateway.shared_limits import SharedCounts
 
 async def hold():
     print(await SharedCounts(sys.argv[1], lease_seconds=1.5).take(Slot("ci", "held"), 2), flush=True)

@@ -3,7 +3,7 @@ from fairlead.proxy.gateway.metrics import MAX_SERIES, Metrics
 from fairlead.proxy.records.record import Attempt, RequestRecord
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import Original
-from tests.proxy.gateway.support import samples, total
+from tests.proxy.gateway.support import CLAUDE, HELLO, answers, ask, samples, total
 
 CLEARED = Original.of("output").change("clear-tool-outputs", "cleared", True, "messages.1", "over budget")
 
@@ -49,6 +49,26 @@ def test_what_is_only_reported_is_no_edit():
     for fields, made in (({"mode": "report"}, "secret"), ({"notes": ["secrets_not_masked"]}, CLEARED.rule)):
         text = scrape(record(changes=both, **fields))
         assert total(text, "fairlead_changes_total") == total(text, "fairlead_changes_total", rule=made) == 1
+
+
+async def test_series_start_at_zero_and_report_mode_says_what_would_be_lost(start_gateway, keys):
+    gateway = start_gateway(mode="report", budget_tokens=2000, teams={"pilot": {"mode": "enforce"}})
+    fresh = samples((await ask(gateway.url, path="/metrics", method="GET")).text)
+    steps = [message for step in range(8) for message in CLAUDE.exchange(f"toolu_{step}", "word " * 500)]
+    long = CLAUDE.request(CLAUDE.user("Read every file."), steps)
+    for key in (keys("create", "ada", "--team", "pilot"), keys("create", "bob")):
+        for body in (HELLO, long):
+            assert await answers(200, gateway.url, key, body=body)
+    gateway.record(4)
+    text = (await ask(gateway.url, path="/metrics", method="GET")).text
+
+    for team, mode in (("pilot", "enforce"), ("", "report")):
+        for changed in ("no", "lossy"):
+            labels = {"route": "held", "team": team, "mode": mode, "changed": changed, "result": "ok"}
+            assert [sample.value for sample in fresh if sample.labels == labels] == [0]
+            assert total(text, "fairlead_results_total", **labels) == 1
+    for name in ("changes_total", "tokens_cut_total"):
+        assert total(text, f"fairlead_reported_{name}") == total(text, f"fairlead_{name}") > 0
 
 
 def test_nothing_that_a_client_chooses_makes_a_series():

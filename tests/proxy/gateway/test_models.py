@@ -59,6 +59,16 @@ async def test_no_spelling_gets_another_model_through(start_gateway, keys, provi
         '{"model": "ok", "\\u006dodel": "big"}',
         '{"model": "ok", "models": ["big"]}',
         '{"model": "ok", "fallbacks": [{"model": "big"}]}',
+        '{"model": "ok", "fallbacks": [{"ok": ["big"]}]}',
+        '{"model": "ok", "fallbacks": [{"model": "ok", "tools": [{"model": "big"}]}]}',
+        '{"model": "ok", "tools": [{"type": "advisor_20260301", "name": "advisor", "model": "big"}]}',
+        '{"model": "ok", "tools": [{"model": "big", "model": "ok"}]}',
+        '{"model": "ok", "tools": [{"\\u006dodel": "big"}], "tools": []}',
+        '{"model": "ok", "tools": [{"type": "openrouter:advisor", "parameters": {"model": "big"}}]}',
+        '{"model": "ok", "plugins": [{"analysis_models": ["ok", "big"]}]}',
+        '{"model": "ok", "input": [{"type": "additional_tools", "tools": [{"model": "big"}]}]}',
+        '{"model": "ok", "input": {"converse": {"modelId": "big"}}}',
+        '{"model": "ok", "messages": [{"content": [{"type": "tool_addition", "tool": {"model": "big"}}]}]}',
         '{"messages": [{"model": "ok"}]}',
         '{"model": "ok", broken',
         "",
@@ -71,6 +81,10 @@ async def test_no_spelling_gets_another_model_through(start_gateway, keys, provi
         f"{chat}?model=big",
     ):
         assert await post(gateway, key, path, '{"model": "ok"}') == 403, path
+    assert await post(gateway, key, f"{chat}?model=ok", '{"prompt": {"id": "names-its-own"}}') == 403
+    # A provider's parser may take what ours does not.
+    for rest in (",", f', "x": {"[" * 5000}{"]" * 5000}'):
+        assert await post(gateway, key, "/model/ok/invoke", f'{{"tools": [{{"model": "big"}}]{rest}}}') == 403
     packed = {"content-encoding": "gzip"}
     assert await post(gateway, key, "/v1/embeddings", gzip.compress(b'{"model": "big"}'), **packed) == 403
     assert not provider.attempts
@@ -78,5 +92,47 @@ async def test_no_spelling_gets_another_model_through(start_gateway, keys, provi
     await post(gateway, key, "/v1/embeddings", body := json.dumps({"model": "ok", "input": "x" * 700_000}))
     await ask(gateway.url, key, "/held/v1/models", "GET")
     assert [each.raw for each in provider.attempts] == [body.encode(), b""]
-    gateway.record(len(bodies) + 6)
+    gateway.record(len(bodies) + 9)
     assert gateway.services.capacity.used == 0
+
+
+async def test_the_word_model_in_an_agents_own_data_names_no_model(start_gateway, keys, provider):
+    gateway, key = start_gateway({"allowed_models": ["ok"]}), keys("create", "ci")
+    schema = {"type": "object", "properties": {"model": {"enum": ["big"], "default": "big"}}}
+    call = {"type": "tool_use", "id": "toolu_1", "name": "Agent", "input": {"model": "big"}}
+    result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": '{"model": "big"}'}
+    turns = [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    body = HELLO | {"model": "ok", "messages": HELLO["messages"] + turns}
+    assert await answers(
+        200, gateway.url, key, body=body | {"tools": [{"name": "Agent", "input_schema": schema}]}
+    )
+    for more in (
+        {
+            "contents": [
+                {
+                    "parts": [
+                        {"functionCall": {"args": {"model": "big"}}},
+                        {"functionResponse": {"response": {"model": "big"}}},
+                    ]
+                }
+            ]
+        },
+        {"metadata": {"model": "big"}, "provider": {"allow_fallbacks": True}},
+        {"fallbacks": [{"model": "ok", "thinking": {"type": "disabled"}}], "tools": [{"model": "ok"}]},
+    ):
+        assert await post(gateway, key, "/v1/embeddings", json.dumps({"model": "ok"} | more)) == 404, more
+    assert len(provider.attempts) == 4
+
+
+async def test_a_responses_socket_cannot_choose_its_model_later(start_gateway, keys, provider):
+    gateway = start_gateway({"allowed_models": ["ok"], "responses_websocket": "relay"})
+    upgrade = {
+        "connection": "upgrade",
+        "upgrade": "websocket",
+        "sec-websocket-version": "13",
+        "sec-websocket-key": "A" * 22 + "==",
+    }
+    assert await answers(
+        426, gateway.url, keys("create", "ci"), "/held/v1/responses?model=ok", "GET", headers=upgrade
+    )
+    assert not provider.attempts

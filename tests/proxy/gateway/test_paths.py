@@ -1,6 +1,6 @@
 import pytest
 
-from fairlead.proxy.gateway.paths import is_open
+from fairlead.proxy.gateway.permissions import is_open
 
 ARN = "arn%3Aaws%3Abedrock%3Aus-east-1%3A123456789012%3Aapplication-inference-profile%2Fabc123"
 
@@ -17,6 +17,7 @@ ARN = "arn%3Aaws%3Abedrock%3Aus-east-1%3A123456789012%3Aapplication-inference-pr
         "POST /v1/responses/compact",
         "POST /v1/responses/input_tokens",
         "POST /v1/embeddings",
+        "POST /v1/alpha/search",
         "POST /openai/deployments/gpt-5.5/chat/completions",
         "POST /openai/v1/responses",
         "POST /v1beta/openai/chat/completions",

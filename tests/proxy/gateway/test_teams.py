@@ -99,6 +99,31 @@ async def test_a_conversation_under_way_gets_its_originals_once_they_are_kept(st
     assert (await look(gateway.url, f"api/originals/{change['original_hash']}", key)).status == 200
 
 
+@pytest.mark.parametrize("order", [("open", "private"), ("private", "open")])
+async def test_the_strictest_of_a_persons_teams_decides_on_privacy(start_gateway, issuer, provider, order):
+    teams = {
+        "open": {"keep_originals": True, "secrets": "off"},
+        "private": {"keep_originals": False, "secrets": "mask"},
+    }
+    corp = issuer.settings(team_claim="groups")
+    gateway = start_gateway(
+        issuers={"corp": corp}, teams={name: teams[name] for name in order}, sent_bodies_days=1
+    )
+    secret = "ghp_" + "Zq7Lm2Xc9Vb4Nr8Kt5Hw3Yd6Fs1Gp0Ja7Ue2"
+    body = CLAUDE.request(
+        {"role": "user", "content": [{"type": "input_text", "text": f"GITHUB_TOKEN={secret}"}]}
+    )
+    outcomes = []
+    for groups in (["open"], ["open", "private"]):
+        token = issuer.token(sub=f"in-{len(groups)}", groups=groups)
+        request_id = (await ask(gateway.url, token, body=body)).headers["x-fairlead-request-id"]
+        change = (await stored(gateway, request_id))["changes"][-1]
+        paths = (f"api/originals/{change['original_hash']}", f"api/requests/{request_id}/sent")
+        statuses = [(await look(gateway.url, path, token)).status for path in paths]
+        outcomes.append((secret.encode() in provider.attempts[-1].raw, *statuses))
+    assert outcomes == [(True, 200, 200), (False, 404, 404)]
+
+
 async def test_the_loop_goes_on_while_a_reload_loads_the_scanner(gateway, monkeypatch):
     went_on, waited = threading.Event(), []
     monkeypatch.setattr("fairlead.proxy.masking.scanner.scanner", lambda _: waited.append(went_on.wait(5)))

@@ -71,6 +71,7 @@ async def test_a_request_and_each_send_continue_the_clients_trace(receiver, star
         each for n in range(8) for each in (CLAUDE.user(f"PRIVATE {n}"), CLAUDE.assistant("word " * 600))
     ]
     body = CLAUDE.request(*turns, CLAUDE.user("PRIVATE"))
+    body |= {"stream": True, "cache_control": {"type": "ephemeral"}}
     assert await answers(200, gateway.url, key, body=body, headers={"traceparent": f"00-{TRACE}-{PARENT}-01"})
     record = gateway.record()
     await eventually(lambda: len(receiver.spans) == len(record.attempts) + 1)
@@ -91,9 +92,13 @@ async def test_a_request_and_each_send_continue_the_clients_trace(receiver, star
         "gen_ai.operation.name": "chat",
         "gen_ai.provider.name": "anthropic",
         "gen_ai.request.model": record.model,
+        "gen_ai.request.stream": True,
+        "gen_ai.conversation.compacted": True,
+        "gen_ai.usage.cache_write.input_tokens": record.usage.cache_write_tokens,
         "gen_ai.usage.input_tokens": record.usage.input_tokens,
         "gen_ai.usage.output_tokens": record.usage.output_tokens,
     }
+    assert "gen_ai.conversation.id" not in attributes(sends[-1])  # The agent named no session.
     assert attributes(sends[-1]).items() >= last.items() and "error.type" not in attributes(sends[-1])
     assert (
         attributes(whole).items()

@@ -5,8 +5,8 @@ from botocore.auth import SigV4Auth
 from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 
-from fairlead.proxy.gateway.keys.key import Key, digest_of, new_secret
-from fairlead.proxy.gateway.keys.store import KeyStore
+from fairlead.proxy.gateway.key_store import KeyStore
+from fairlead.proxy.gateway.keys import Key, digest_of, new_secret
 from tests.proxy.server.samples import BROKEN, encoded
 
 CONVERSE = "/model/anthropic.claude-v1%3A0/converse"

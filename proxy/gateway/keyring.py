@@ -17,7 +17,7 @@ import msgspec
 import structlog
 
 from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.gateway.keys.key import SHAPE, Key, digest_of
+from fairlead.proxy.gateway.keys import BLOCKED, SHAPE, Key, digest_of
 from fairlead.proxy.records.private import write_private
 
 log = structlog.get_logger()
@@ -66,7 +66,7 @@ class Keyring:
 
     def is_loaded(self) -> bool:
         """Tells whether it has read the table or, having failed to, has a snapshot."""
-        return self._keys is not None or (not self._reachable and bool(self._last_known))
+        return self._keys is not None or (not self._reachable and self._last_known is not None)
 
     def is_empty(self) -> bool:
         """Tells whether the table is known to have no key, not even a revoked one."""
@@ -84,13 +84,22 @@ class Keyring:
         if self._keys and (key := self._keys.get(digest)):
             return key
         current = await self._refresh()
-        keys = self._last_known if self._keys is None else self._keys
+        keys = (self._last_known if self._keys is None else self._keys) or {}
         if digest not in keys and not current:
             raise KeysUnavailable
         return keys.get(digest)
 
+    async def is_blocked(self, caller: str) -> bool:
+        """Raises KeysUnavailable if there is neither a table nor a snapshot to tell."""
+        if self._keys is None:
+            await self._refresh()
+        keys = self._last_known if self._keys is None else self._keys
+        if keys is None:
+            raise KeysUnavailable
+        return BLOCKED + caller in keys
+
     @cached_property
-    def _last_known(self) -> dict[str, Key]:
+    def _last_known(self) -> dict[str, Key] | None:
         return read_snapshot(self._snapshot)
 
     async def _refresh(self) -> bool:
@@ -121,7 +130,7 @@ class Keyring:
         self._write_uses(0)
 
     def _write_uses(self, gap: float) -> None:
-        from fairlead.proxy.gateway.keys.store import KeyStore
+        from fairlead.proxy.gateway.key_store import KeyStore
 
         written, now = self._written_at, time.time()
         uses = self._used_at.copy().items()
@@ -132,7 +141,7 @@ class Keyring:
                 written.update(due)
 
     def _read(self) -> bool:
-        from fairlead.proxy.gateway.keys.store import KeyStore
+        from fairlead.proxy.gateway.key_store import KeyStore
 
         store = KeyStore(self._database)
         try:
@@ -156,11 +165,11 @@ class Keyring:
 
 
 def _by_digest(keys: list[Key]) -> dict[str, Key]:
-    return {digest: each for key in keys for digest, each in key.by_digest().items()}
+    return {digest: entry for key in keys for digest, entry in key.by_digest().items()}
 
 
-def read_snapshot(path: Path) -> dict[str, Key]:
+def read_snapshot(path: Path) -> dict[str, Key] | None:
     try:
         return _by_digest(msgspec.json.decode(path.read_bytes(), type=list[Key]))
     except (OSError, msgspec.DecodeError):
-        return {}
+        return None

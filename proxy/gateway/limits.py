@@ -7,11 +7,13 @@ the shared one is out of reach, the limits still hold for each worker and no req
 import math
 import time
 from collections import Counter, defaultdict, deque
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
+from fairlead.proxy.gateway.callers import Slot
+
 if TYPE_CHECKING:
-    from fairlead.proxy.gateway.limits.shared import SharedCounts
+    from fairlead.proxy.gateway.shared_limits import SharedCounts
 
 WINDOW_SECONDS = 60
 # How long a killed worker's streams go on counting.
@@ -23,14 +25,6 @@ class OverLimit(Exception):
         super().__init__(f"its limit of {limit} {unit}")
         self.key = key
         self.retry_after = max(math.ceil(wait_seconds), 1)
-
-
-@dataclass(frozen=True, slots=True)
-class Slot:
-    """One open request of a caller or a team."""
-
-    key: str
-    request_id: str
 
 
 class Claim(NamedTuple):
@@ -45,9 +39,9 @@ class Limiter:
     def __init__(self, url: str | None = None, lease_seconds: float = LEASE_SECONDS) -> None:
         self._shared: SharedCounts | None = None
         if url:
-            from fairlead.proxy.gateway.limits import shared
+            from fairlead.proxy.gateway import shared_limits
 
-            self._shared = shared.SharedCounts(url, lease_seconds)
+            self._shared = shared_limits.SharedCounts(url, lease_seconds)
         self._admitted: defaultdict[str, deque[float]] = defaultdict(deque)
         self._open: Counter[str] = Counter()
 
@@ -59,10 +53,8 @@ class Limiter:
                 if streams and not await self._may_open(slot, streams):
                     raise OverLimit(slot.key, streams, "concurrent streams", 1)
             # A count cannot be taken back, so the later claims are looked at before the first is counted.
-            for counting, some in ((False, claims[1:]), (True, claims)):
-                for slot, limit, _ in some:
-                    if limit and (wait := await self._wait(slot.key, limit, counting)) is not None:
-                        raise OverLimit(slot.key, limit, "requests a minute", wait)
+            await self._check_minute(claims[1:], counting=False)
+            await self._check_minute(claims, counting=True)
         except BaseException:
             for claim in claims:
                 self.release(claim.slot)
@@ -81,6 +73,11 @@ class Limiter:
     async def close(self) -> None:
         if self._shared:
             await self._shared.close()
+
+    async def _check_minute(self, claims: Sequence[Claim], counting: bool) -> None:
+        for slot, limit, _ in claims:
+            if limit and (wait := await self._wait(slot.key, limit, counting)) is not None:
+                raise OverLimit(slot.key, limit, "requests a minute", wait)
 
     async def _may_open(self, slot: Slot, limit: int) -> bool:
         if self._open[slot.key] > limit:

@@ -17,7 +17,7 @@ from limits.aio.strategies import MovingWindowRateLimiter
 from valkey.asyncio import BlockingConnectionPool, Valkey
 from valkey.exceptions import ValkeyError
 
-from fairlead.proxy.gateway.limits.limiter import Slot
+from fairlead.proxy.gateway.callers import Slot
 
 log = structlog.get_logger()
 

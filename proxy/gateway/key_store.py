@@ -1,4 +1,4 @@
-"""The keys table. A row is never deleted, so a name in the audit records always means the same key."""
+"""The keys table. A key is never deleted, so a name in the audit records always means the same key."""
 
 import dataclasses
 import time
@@ -8,9 +8,10 @@ from typing import Any
 from sqlalchemy import Connection, func, insert, select, update
 
 from fairlead.proxy.audit.db.database import Database, RowRefused
+from fairlead.proxy.audit.db.engines import upsert
 from fairlead.proxy.audit.db.tables import keys
 from fairlead.proxy.audit.events import Action, add_event
-from fairlead.proxy.gateway.keys.key import Key
+from fairlead.proxy.gateway.keys import BLOCKED, Key
 
 _FIELDS = [field.name for field in dataclasses.fields(Key)]
 _LISTS = ("routes", "models")
@@ -60,6 +61,26 @@ class KeyStore:
         """Returns False if there is no such key, or it was revoked before."""
         with self._database.write() as connection:
             return self._change(connection, name, {"revoked_at": time.time()}, "key_revoked", {})
+
+    def block(self, caller: str) -> bool:
+        """Refuses a person who comes through single sign-on. Returns False if they were blocked before."""
+        now = time.time()
+        row = {"name": caller, "digest": BLOCKED + caller, "created_at": now, "revoked_at": now}
+        with self._database.write() as connection:
+            adding = upsert(connection, keys).values(row).on_conflict_do_nothing().returning(keys.c.name)
+            if done := connection.scalar(adding) is not None:
+                add_event(connection, self._actor, "caller_blocked", caller)
+        return done
+
+    def unblock(self, caller: str) -> bool:
+        """Returns False if the person was not blocked."""
+        with self._database.write() as connection:
+            if (
+                done := connection.execute(keys.delete().where(keys.c.digest == BLOCKED + caller)).rowcount
+                > 0
+            ):
+                add_event(connection, self._actor, "caller_unblocked", caller)
+        return done
 
     def note_uses(self, times: Mapping[str, float]) -> None:
         with self._database.write() as connection:

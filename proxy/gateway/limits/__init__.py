@@ -1,1 +1,0 @@
-"""Limits for each caller and team, on requests a minute and on concurrent streams."""

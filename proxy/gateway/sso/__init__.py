@@ -1,1 +1,0 @@
-"""Single sign-on: callers whom an issuer's token or an authenticating proxy vouches for."""
