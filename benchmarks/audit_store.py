@@ -25,10 +25,10 @@ from aiohttp.test_utils import TestServer
 from tqdm import tqdm
 
 from fairlead.budget.report import LadderReport, RungReport
-from fairlead.proxy.audit.counters import DAY
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.service import Audit, database_of
+from fairlead.proxy.audit.stored import DAY
 from fairlead.proxy.audit.web.access import admin_token
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.audit.writing.inserts import insert_entries
@@ -121,7 +121,7 @@ def fill(settings: Settings, count: int) -> None:
 
 async def time_pages(settings: Settings) -> dict[str, list[float]]:
     database, app = database_of(settings), web.Application()
-    heavy = requests.newest(database, Filters(conversation="heavy"), 1).records[0]["request_id"]
+    heavy = requests.newest(database, Filters(conversation="heavy"), 1).records[0].request_id
     pages = {
         "overview, 24 hours": "",
         "overview, 90 days": "?span=90d",

@@ -16,11 +16,11 @@ from yarl import URL
 
 from fairlead.proxy.agents.agent import Outlet
 from fairlead.proxy.agents.registry import AGENTS, installed
-from fairlead.proxy.audit.counters import DAY
 from fairlead.proxy.audit.db.database import StoreError
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.requests import newest
 from fairlead.proxy.audit.service import database_of
+from fairlead.proxy.audit.stored import DAY
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import Routes, build_routes, is_loopback
 from fairlead.proxy.config.settings import Settings
@@ -169,13 +169,9 @@ def check_history(settings: Settings) -> list[Finding]:
         return [Finding("FAIL", "store", str(error), "check --data-dir and database_url")]
     finally:
         database.close()
-    histories = [record for record in records if record["dialect"] and record["method"] == "POST"]
-    served = {
-        (record["route"], record["dialect"]) for record in histories if 0 < (record["status"] or 0) < 400
-    }
-    missing = {
-        (record["route"], record["dialect"]) for record in histories if API_NOT_SERVED in record["notes"]
-    }
+    histories = [record for record in records if record.dialect and record.method == "POST"]
+    served = {(record.route, record.dialect) for record in histories if 0 < (record.status or 0) < 400}
+    missing = {(record.route, record.dialect or "") for record in histories if API_NOT_SERVED in record.notes}
     return [
         Finding("note", "api", f"Route {printable(route or 'default')}: {not_translated(dialect)}", ADVICE)
         for route, dialect in sorted(missing - served)

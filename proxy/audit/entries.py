@@ -5,22 +5,49 @@ A release must read the spool that the one before it left, so a new field needs 
 
 import hashlib
 import struct
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import BinaryIO
 
 import msgspec
 
-from fairlead.proxy.audit.blobs import Blob
+from fairlead.proxy.audit.stored import StoredRecord
 
-# A request's record as JSON values. docs/audit.md lists the fields.
-Record: TypeAlias = dict[str, Any]
-
+CHUNK_BYTES = 1 << 20
 # PostgreSQL can index about 2,700 bytes.
 _MAX_TEXT = 500
-_LATER_FIELDS = (
-    *("session", "client", "client_version", "trace_id", "provider_request_id", "stream_error"),
-    *("received_sha256", "sent_sha256", "would_try", "reported_lossy_count"),
-)
+
+
+class Blob:
+    """Content in any number of parts. It is never copied whole, since it may be most of a request."""
+
+    __slots__ = ("_parts", "size")
+
+    def __init__(self, parts: Sequence[bytes | memoryview]) -> None:
+        self._parts, self.size = parts, sum(map(len, parts))
+
+    def chunks(self) -> Iterator[bytes | memoryview]:
+        return iter(self._parts)
+
+    def __bytes__(self) -> bytes:
+        return b"".join(self.chunks())
+
+
+class FileBlob(Blob):
+    """A stretch of a file, which must stay open while this is used."""
+
+    __slots__ = ("_file", "_start")
+
+    def __init__(self, file: BinaryIO, start: int, size: int) -> None:
+        self._file, self._start, self.size = file, start, size
+
+    def chunks(self) -> Iterator[bytes]:
+        for at in range(0, self.size, CHUNK_BYTES):
+            self._file.seek(self._start + at)
+            yield self._file.read(min(CHUNK_BYTES, self.size - at))
+
+    def __bytes__(self) -> bytes:
+        self._file.seek(self._start)
+        return self._file.read(self.size)
 
 
 class StoredChange(msgspec.Struct):
@@ -42,7 +69,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
     A sent body's pieces go ahead in an entry of their own, whose record says only whose they are and when.
     """
 
-    record: Record
+    record: StoredRecord
     edits: str = ""
     change_list: int | None = None
     changes: list[StoredChange] = []
@@ -56,7 +83,7 @@ class Entry(msgspec.Struct, omit_defaults=True):
 
     @property
     def is_a_request(self) -> bool:
-        return "request_id" in self.record
+        return bool(self.record.request_id)
 
     @property
     def blobs(self) -> list[Blob]:
@@ -74,23 +101,12 @@ class Purge(msgspec.Struct, frozen=True):
     caller: str | None = None
     conversation: str | None = None
 
-    def covers(self, record: Record) -> bool:
+    def covers(self, record: StoredRecord) -> bool:
         return (
-            record["time"] <= self.time
-            and self.caller in (None, record["caller"])
-            and self.conversation in (None, record["conversation"])
+            record.time <= self.time
+            and self.caller in (None, record.caller)
+            and self.conversation in (None, record.conversation)
         )
-
-
-def stored_record(text: str) -> Record:
-    """Returns a record from the database as this release would have written it."""
-    record: Record = msgspec.json.decode(text)
-    if "reported_lossy_count" in record:
-        return record
-    if record["mode"] == "report":
-        record |= {"reported_lossy_count": record["lossy_count"], "lossy_count": 0}
-        record["tokens_sent"] = record["tokens_sent"] and record["tokens_in"]
-    return dict.fromkeys(_LATER_FIELDS) | record
 
 
 def stable_id(*parts: object) -> int:

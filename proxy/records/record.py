@@ -19,6 +19,8 @@ MissCause = Literal[
 API_NOT_SERVED = "api_not_served"
 # The note on a request whose secrets were recorded, and sent as they were.
 SECRETS_NOT_MASKED = "secrets_not_masked"
+# The note on a request whose overflow was relayed on purpose.
+OVERFLOW_PASSED = "the overflow was relayed, so that the agent writes a summary"
 
 
 def was_made(rule: str, mode: str, notes: Container[str]) -> bool:
@@ -69,7 +71,10 @@ class SentBody(NamedTuple):
     whole: str | None = None
 
 
-class RequestRecord(Struct):
+class RecordFields(Struct):
+    """What the log and the store both say of a request. Stored records must still decode, so a new field,
+    here or in a nested struct, needs a default."""
+
     request_id: str
     # Seconds since the epoch.
     time: float
@@ -113,11 +118,14 @@ class RequestRecord(Struct):
     duration_ms: float = 0
     attempts: list[Attempt] = []
     would_try: Rehearsal | None = None
-    changes: tuple[Change, ...] = ()
     ladder: LadderReport | None = None
     usage: Usage | None = None
     cache_miss: CacheMiss | None = None
     # What went wrong on our side, or why a request was forwarded as it came.
     notes: list[str] = []
+
+
+class RequestRecord(RecordFields):
+    changes: tuple[Change, ...] = ()
     # For the store alone, whose thread may wait for it.
     sent_body: Future[SentBody] | None = None

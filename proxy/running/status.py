@@ -1,22 +1,27 @@
 """Picks the conversation that a status line is about, and says what it has lost."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from fairlead.proxy.audit.entries import Record
+from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.audit.wording import counted, short
 from fairlead.proxy.config.foreign import dig
 
-# What each of the ladder's rules is called, in the order in which the line names them.
-_LOSSES = {
-    "clear-outputs": "output{s} cleared",
-    "trim-outputs": "output{s} trimmed",
-    "clear-attachments": "attachment{s} cleared",
-    "drop-turns": "turn{s} or step{s} dropped",
+# What a rule edits, by a word in its name.
+_NOUNS = {
+    "output|result": "output",
+    "attachment": "attachment",
+    "image|gif|text-only": "image",
+    "pdf": "PDF",
+    "input|arguments": "tool input",
+    "reasoning|thinking|signature": "reasoning block",
+    "drop-steps": "step",
+    "drop-turns": "turn",
 }
 _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
-_COUNTING = re.compile(r"(count[-_]?tokens|input_tokens)$", re.IGNORECASE)
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,48 +42,45 @@ class Asker:
         return cls(str(dig(told, "session_id") or ""), model, tokens)
 
 
-def current_request(records: Sequence[Record], asker: Asker) -> Record | None:
+def current_request(records: Sequence[StoredRecord], asker: Asker) -> StoredRecord | None:
     """The newest accepted request of the asker's conversation. `records` has the newest first.
 
     A session also holds subagents and side requests, which the count and the model tell from the main one.
     """
-    accepted = [
-        each for each in records if 0 < (each["status"] or 0) < 400 and not _COUNTING.search(each["path"])
+    accepted = [record for record in records if record.accepted and asker.session in ("", record.session)]
+    same_count = [
+        record
+        for record in accepted
+        if record.usage and record.usage.input_tokens == (asker.input_tokens or -1)
     ]
-    if asker.session:
-        # A record from before sessions were recorded may belong to any.
-        accepted = [each for each in accepted if each.get("session", asker.session) == asker.session]
-    counted = [each for each in accepted if dig(each, "usage", "input_tokens") == (asker.input_tokens or -1)]
-    likeliest = counted or [each for each in accepted if each["model"] == asker.model] or accepted
-    return next((each for each in accepted if each["conversation"] == likeliest[0]["conversation"]), None)
+    likeliest = same_count or [record for record in accepted if record.model == asker.model] or accepted
+    return next((record for record in accepted if record.conversation == likeliest[0].conversation), None)
 
 
-def facts_of(record: Record | None) -> dict[str, Any]:
+def facts_of(record: StoredRecord | None) -> dict[str, Any]:
     """What `status --json` prints. In report mode nothing was really lost."""
     if record is None:
         return {"conversation": None, "lost": 0, "line": ""}
-    lost = record["lossy_count"] if record["mode"] != "report" else 0
-    ladder = record["ladder"] if lost else None
-    named = ("conversation", "request_id", "time", "model")
-    return {name: record[name] for name in named} | {
-        "tokens_before": ladder["tokens_before"] if ladder else None,
-        "tokens_after": ladder["tokens_after"] if ladder else None,
+    lost = 0 if record.reported else record.lossy_count
+    ladder = record.ladder if lost else None
+    return {name: getattr(record, name) for name in ("conversation", "request_id", "time", "model")} | {
+        "tokens_before": ladder and ladder.tokens_before,
+        "tokens_after": ladder and ladder.tokens_after,
         "lost": lost,
-        "rules": record["rules"],
-        "line": _line(ladder, lost, record["rules"]) if lost else "",
+        "rules": record.rules,
+        "line": _line(record) if lost else "",
     }
 
 
-def _line(ladder: dict[str, Any] | None, lost: int, rules: dict[str, int]) -> str:
-    facts = [f"{_short(ladder['tokens_before'])} → {_short(ladder['tokens_after'])} tokens"] if ladder else []
-    counts = {words: rules[rule] for rule, words in _LOSSES.items() if rule in rules}
-    if (others := lost - sum(counts.values())) > 0:
-        counts["other " * bool(counts) + "part{s} altered"] = others
-    facts += [f"{count} {words.format(s='s' * (count != 1))}" for words, count in counts.items()]
-    return "fairlead: " + ", ".join(facts)
-
-
-def _short(tokens: int) -> str:
-    if tokens >= 999_500:
-        return f"{tokens / 1e6:.2f}M"
-    return str(tokens) if tokens < 1000 else f"{tokens / 1000:.{1 if tokens < 9950 else 0}f}k"
+def _line(record: StoredRecord) -> str:
+    ladder = record.ladder
+    facts = [f"{short(ladder.tokens_before)} → {short(ladder.tokens_after)} tokens"] if ladder else []
+    losses = Counter[tuple[str, str]]()
+    for edit, count in record.losses.items():
+        rule, _, action = edit.partition(":")
+        noun = next((noun for words, noun in _NOUNS.items() if re.search(words, rule)), None)
+        if action == "repaired":
+            action = {"image": "scaled down or converted", "PDF": "reduced"}.get(noun or "", "rewritten")
+        losses[(noun, action) if noun else ("part", f"{action} by {rule}")] += count
+    facts += [f"{counted(count, noun)} {verb}" for (noun, verb), count in losses.most_common()]
+    return "fairlead: " + (", ".join(facts) or counted(record.lossy_count, "lossy change"))

@@ -2,9 +2,14 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import starmap
 from typing import TYPE_CHECKING
 
-from fairlead.proxy.records.record import API_NOT_SERVED, SECRETS_NOT_MASKED
+from fairlead.proxy.audit.prices import add_costs
+from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars
+from fairlead.proxy.audit.writing.packer import stored_form
+from fairlead.proxy.records.record import API_NOT_SERVED, OVERFLOW_PASSED, SECRETS_NOT_MASKED
 from fairlead.proxy.running.untranslated import ADVICE, not_translated
 
 if TYPE_CHECKING:
@@ -21,6 +26,10 @@ class Summary:
     # Refused at first and accepted in the end, and refused for good.
     recovered: int = 0
     failed: int = 0
+    # Overflows that were relayed on purpose, which are no errors.
+    passed: int = 0
+    # The requests that missed the cache, by cause. They are priced at the end, away from the event loop.
+    misses: dict[str, list[StoredRecord]] = field(default_factory=dict)
     # A change that every later request repeats counts once.
     rules: Counter[str] = field(default_factory=Counter)
     lossy: Counter[str] = field(default_factory=Counter)
@@ -43,16 +52,23 @@ class Summary:
         self.requests += 1
         self.changed += bool(record.changes)
         self.recovered += accepted and len(record.attempts) > 1
-        self.failed += not accepted and record.outcome != "client_left"
+        if OVERFLOW_PASSED in record.notes:
+            self.passed += 1
+        elif not accepted and record.outcome != "client_left":
+            self.failed += 1
+        if record.cache_miss:
+            self.misses.setdefault(record.cache_miss.cause, []).append(stored_form(record, tally))
         self.sent_secrets |= SECRETS_NOT_MASKED in record.notes
         self.rules.update(change.rule for change in tally.new)
         self.lossy.update(change.rule for change in tally.new if change.lossy)
 
     def lines(self, reporting: bool) -> list[str]:
         verb = "would have been changed" if reporting else "changed"
-        facts = [f"{self.requests} request{'s' * (self.requests != 1)}", f"{self.changed or 'none'} {verb}"]
+        facts = [counted(self.requests, "request"), f"{self.changed or 'none'} {verb}"]
         if self.recovered:
             facts.append(f"{self.recovered} recovered after a refusal")
+        if self.passed:
+            facts.append(f"{counted(self.passed, 'overflow')} passed on for the agent to summarise")
         if self.failed:
             facts.append(f"{self.failed} answered with an error")
         lines = [", ".join(facts) + "."]
@@ -60,10 +76,23 @@ class Summary:
             lost = self.lossy[rule]
             loss = "lossless" if not lost else "lossy" if lost == count else f"{lost} lossy"
             lines.append(f"{count:>5}  {rule} ({loss})")
-        if (more := len(self.rules) - _RULES_SHOWN) > 0:
-            lines.append(f"       and {more} more")
+        if len(self.rules) > _RULES_SHOWN:
+            lines.append(f"       and {len(self.rules) - _RULES_SHOWN} more")
+        for _, text in sorted(starmap(_misses_in_words, self.misses.items()), reverse=True):
+            lines += text
         if self.sent_secrets:
             lines.append("The secrets were only reported, so the provider got them.")
         for dialect in sorted(self.missing - self.served):
             lines += [not_translated(dialect), f"If so, {ADVICE}."]
         return [*lines, self.unreachable] if self.unreachable else lines
+
+
+def _misses_in_words(cause: str, records: list[StoredRecord]) -> tuple[float, list[str]]:
+    """Returns what the cache misses of one cause cost, and the lines that tell of them."""
+    for record in records:
+        add_costs(record)
+    cost = sum(record.cache_miss_usd or 0 for record in records)
+    tokens = sum(record.cache_miss.tokens for record in records if record.cache_miss)
+    figures = f"{tokens:,} tokens" + (f", about {dollars(cost)}" if cost else "")
+    meaning, advice = MISS_ADVICE[cause]
+    return cost, [f"{counted(len(records), 'cache miss')} ({cause}): {figures}. {meaning}", f"  {advice}"]

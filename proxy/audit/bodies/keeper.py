@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 import msgspec
 import xxhash
 
-from fairlead.proxy.audit.blobs import Blob
 from fairlead.proxy.audit.bodies.layouts import Hunk, Patch, Whole
-from fairlead.proxy.audit.entries import Entry, storable
+from fairlead.proxy.audit.entries import Blob, Entry, storable
+from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.record import RequestRecord, SentBody
@@ -111,7 +111,9 @@ class BodyKeeper:
         self._novelty.remember("bodies", record, after, weight)
 
         conversation = record.conversation and storable(record.conversation)
-        entry = Entry({"time": record.time, "caller": storable(record.caller), "conversation": conversation})
+        entry = Entry(
+            StoredRecord(time=record.time, caller=storable(record.caller), conversation=conversation)
+        )
         copy = sum(map(len, (edited.new | whole.new).values())) <= _COPIED_BYTES
         for blobs, pieces in ((entry.edited, edited.new), (entry.whole, whole.new)):
             blobs.update({name: Blob([bytes(data) if copy else data]) for name, data in pieces.items()})

@@ -11,7 +11,18 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Column, Connection, Engine, Select, Table, create_engine, event, make_url
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    Engine,
+    Select,
+    Table,
+    bindparam,
+    create_engine,
+    event,
+    make_url,
+)
 from sqlalchemy.dialects.sqlite import Insert
 from sqlalchemy.exc import ArgumentError
 
@@ -117,6 +128,13 @@ def upsert(connection: Connection, table: Table) -> Insert:
     return insert(table)  # type: ignore[return-value]
 
 
+def keep_greater(column: str) -> str:
+    """Returns an assignment for `on_conflict`. SQLite and PostgreSQL name the greater of two differently."""
+    return (
+        f"{column} = CASE WHEN excluded.{column} > old.{column} THEN excluded.{column} ELSE old.{column} END"
+    )
+
+
 def among(
     connection: Connection, query: "Select[*tuple[Any, ...]]", column: Column[Any], values: Iterable[Any]
 ) -> list[Any]:
@@ -126,6 +144,16 @@ def among(
     while some := list(islice(remaining, _MAX_PARAMETERS)):
         rows += connection.execute(query.where(column.in_(some))).all()
     return rows
+
+
+def delete_rows(
+    connection: Connection, table: Table, keys: Iterable[Sequence[Any]], *conditions: Any
+) -> None:
+    """Deletes the rows with these primary keys, if they meet the conditions."""
+    names = table.primary_key.columns.keys()
+    if rows := [dict(zip(names, key, strict=True)) for key in keys]:
+        same_key = [table.c[name] == bindparam(name) for name in names]
+        connection.execute(table.delete().where(*same_key, *conditions), rows)
 
 
 def insert_rows(
@@ -139,7 +167,7 @@ def insert_rows(
     if not rows:
         return
     names, mark = list(rows[0]), "?" if connection.dialect.name == "sqlite" else "%s"
-    columns, key = ('"' + '", "'.join(each) + '"' for each in (names, table.primary_key.columns.keys()))
+    columns, key = ('"' + '", "'.join(group) + '"' for group in (names, table.primary_key.columns.keys()))
     sql = f"INSERT INTO {table.name} AS old ({columns}) VALUES ({', '.join([mark] * len(names))})"
     sql += f" ON CONFLICT ({key}) {on_conflict}" if on_conflict else ""
     connection.exec_driver_sql(sql, list(map(itemgetter(*names), rows)))

@@ -15,11 +15,8 @@ from sqlalchemy import (
     MetaData,
     Table,
     Text,
-    false,
     text,
 )
-
-from fairlead.proxy.audit.counters import DAILY, GROUPS
 
 metadata = MetaData()
 
@@ -66,14 +63,11 @@ facets = Table(
     Column("caller", Text, nullable=False),
     Column("route", Text, nullable=False),
     Column("model", Text, nullable=False),
-    Column("failed", Boolean, nullable=False),
-    Column("lossy", Boolean, nullable=False),
     # " rule:action rule:action ", or "".
     Column("edits", Text, nullable=False),
     Column("team", Text),
-    Column("shrunk", Boolean, nullable=False, server_default=false()),
-    Column("recovered", Boolean, nullable=False, server_default=false()),
-    Column("recoverable", Boolean, nullable=False, server_default=false()),
+    # " changed lossy miss:idle ". It is "" only during a migration, for requests that must be counted again.
+    Column("kinds", Text, nullable=False, server_default=""),
     Index("facets_by_caller", "caller"),
 )
 
@@ -118,31 +112,24 @@ change_lists = Table(
     Index("change_lists_by_seen", "seen"),
 )
 
-originals = Table(
-    "originals",
+# In place of a conversation: an original is stored once for all of its caller's conversations.
+ORIGINALS = "*"
+
+# Originals, and the pieces of sent bodies: messages, fields, and the layouts that put them together.
+contents = Table(
+    "contents",
     metadata,
     Column("hash", Key, primary_key=True),
     Column("caller", Text, primary_key=True),
-    Column("seen", Double, nullable=False),
-    Column("size", BigInteger, nullable=False),
-    Column("body", LargeBinary, nullable=False),
-    Index("originals_by_seen", "seen", "size"),
-)
-
-# The messages and fields of sent bodies, and the layouts that put them together. See `bodies/layouts.py`.
-pieces = Table(
-    "pieces",
-    metadata,
-    Column("caller", Text, primary_key=True),
     Column("conversation", Text, primary_key=True),
-    Column("hash", Text, primary_key=True),
     Column("seen", Double, nullable=False),
-    # It took the place of an original, and is kept as long as one.
+    # It is an original or took the place of one. The rest is kept only for `sent_bodies_days`.
     Column("edited", Boolean, nullable=False),
     Column("size", BigInteger, nullable=False),
     Column("body", LargeBinary, nullable=False),
-    Index("pieces_by_seen", "seen", "size", "edited"),
+    Index("contents_by_seen", "seen", "size", "edited"),
 )
+IS_ORIGINAL = contents.c.conversation == ORIGINALS
 
 reads = Table(
     "reads",
@@ -155,25 +142,35 @@ reads = Table(
     Index("reads_by_time", "time"),
 )
 
-# Counters by the hour and by the day, for each caller, for each team and for all of them.
+# What `totals` adds up, in the order in which a breakdown lists it.
+SUMS = (
+    *("requests", "changed_requests", "shrunk_requests", "recovered_requests", "recoverable_requests"),
+    *("failed_requests", "tokens_cut"),
+    *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
+    *("cost_usd", "unpriced_requests", "shrink_saving_usd"),
+    *("cache_misses", "cache_miss_tokens", "cache_miss_usd"),
+    *("changes", "rescued_requests", "lossy_requests"),
+    *("reported_requests", "reported_lossy_requests", "reported_tokens_cut"),
+)
+# What it keeps the greatest of.
+PEAKS = ("tokens_out_of_view", "last_time")
+
+# The one rollup. See `writing/totals.py`.
 totals = Table(
     "totals",
     metadata,
-    Column("caller", Text, primary_key=True),
+    # "everyone", "caller" or "conversation". A column that the grain does not tell apart is "".
+    Column("grain", Text, primary_key=True),
+    # An hour or a day.
     Column("seconds", Integer, primary_key=True),
+    # "" for all requests, and else "rule" or "miss", for those with the rule or the cause in `name`.
+    Column("topic", Text, primary_key=True),
     Column("start", BigInteger, primary_key=True),
-    Column("name", Text, primary_key=True),
-    Column("value", BigInteger, nullable=False),
-    sqlite_with_rowid=False,
-)
-
-# The main counters again, for each day and each combination that occurred on it.
-daily = Table(
-    "daily",
-    metadata,
-    Column("day", BigInteger, primary_key=True),
-    *(Column(name, Text, primary_key=True) for name in GROUPS),
-    *(Column(name, BigInteger, nullable=False) for name in DAILY),
+    *(
+        Column(name, Text, primary_key=True)
+        for name in ("name", "caller", "conversation", "team", "model", "route")
+    ),
+    *(Column(name, Double if name.endswith("_usd") else BigInteger, nullable=False) for name in SUMS + PEAKS),
     sqlite_with_rowid=False,
 )
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -18,9 +19,12 @@ _PICTURES = frozenset(f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp",
 _BASE64_KEYS = frozenset({"data", "bytes", "blob", "base64", "file_data", "image", "result"})
 _TYPE_KEYS = ("media_type", "mediaType", "mime_type", "mimeType", "mime")
 _WORDS = re.compile(
-    rb'(?:^|"(?:text|content|output|thinking|arguments|result)":\s*)"((?:[^"\\]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4}){1,400})'
+    rb'(?:^|"(?:text|content|output|thinking|arguments|result)":\s*)"((?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++)'
 )
+_STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
 _EXCERPT_CHARS = 140
+# A shorter start of a text may be in what was sent by chance.
+_CHANCE_CHARS = 40
 _MAX_DEPTH = 40
 _MAX_FILES = 24
 _MAX_PIECES = 20_000
@@ -54,12 +58,25 @@ def contents_of(body: bytes, max_chars: int = 3000) -> Contents:
     return Contents(text[:max_chars], len(text) > max_chars or len(pieces) == _MAX_PIECES, files)
 
 
-def excerpt_of(start: bytes) -> str:
-    """Returns the first words in the start of an original, or "" if it has none."""
-    if not (found := _WORDS.search(start)):
-        return ""
-    words = " ".join(json.loads(f'"{found[1].decode(errors="ignore")}"', strict=False).split())
-    return words if len(words) <= _EXCERPT_CHARS else words[:_EXCERPT_CHARS] + "…"
+def all_words(body: bytes) -> str:
+    """Returns every string in some JSON, with single spaces."""
+    return " ".join(map(_plain, _STRING.findall(body)))
+
+
+def excerpt_of(start: bytes, sent: str) -> str:
+    """Returns the first words in the start of an original that are not in `sent`, or "" if there are none."""
+    for found in _WORDS.finditer(start):
+        words = _plain(found[1])
+        # The length of the longest start of these words that the model still gets.
+        kept = bisect_left(range(len(words)), True, key=lambda end: words[: end + 1] not in sent)
+        if kept < len(words):
+            gone = words if kept < _CHANCE_CHARS else "…" + words[kept:]
+            return gone if len(gone) <= _EXCERPT_CHARS else gone[:_EXCERPT_CHARS] + "…"
+    return ""
+
+
+def _plain(escaped: bytes) -> str:
+    return " ".join(json.loads(f'"{escaped.decode(errors="ignore")}"', strict=False).split())
 
 
 def _outline(value: Json, parent: Json, key: str, depth: int, files: list[File]) -> Iterator[str]:

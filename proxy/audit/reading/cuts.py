@@ -6,15 +6,13 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
-from fairlead.budget.rungs import DROP_TURNS
-from fairlead.proxy.audit.counters import HOUR
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.tables import changes, facets, originals, requests
-from fairlead.proxy.audit.entries import Record
-from fairlead.proxy.audit.reading.originals import StoredOriginal, checked_ref, read_originals
+from fairlead.proxy.audit.db.tables import IS_ORIGINAL, changes, contents, facets, requests
+from fairlead.proxy.audit.reading.originals import StoredOriginal, has_ref, read_originals
+from fairlead.proxy.audit.reading.places import DROPS
 from fairlead.proxy.audit.reading.requests import one
+from fairlead.proxy.audit.stored import HOUR, ListedChange
 
-_c, _o, _r = changes.c, originals.c, requests.c
 # A conversation's newest request may be a subagent's, or of a branch that the user has left.
 _REQUESTS_TRIED = 20
 _MOST_TURN_BYTES = 16 << 20
@@ -33,17 +31,22 @@ def find_conversation(
     A caller of None stands for everyone. Where several lost the same original, `likeliest` wins.
     """
     if ref:
-        ref = checked_ref(ref)
         # The times let the database use an index: a change is seen whenever its original is.
-        held = (_c.seen.between(_o.seen - HOUR, _o.seen + HOUR)) & (_c.caller == _o.caller)
-        joined = originals.join(changes, held & (_c.original_hash == _o.hash))
-        query = select(_c.caller, _c.conversation).select_from(joined)
-        query = query.where(_o.hash >= ref, _o.hash < ref + "g", _c.conversation.is_not(None))
-        query, owner = query.order_by(_c.seen.desc()), _o.caller
+        held = (changes.c.seen.between(contents.c.seen - HOUR, contents.c.seen + HOUR)) & (
+            changes.c.caller == contents.c.caller
+        )
+        joined = contents.join(changes, held & (changes.c.original_hash == contents.c.hash))
+        query = select(changes.c.caller, changes.c.conversation).select_from(joined)
+        query = query.where(has_ref(ref), changes.c.conversation.is_not(None))
+        query, owner = query.order_by(changes.c.seen.desc()), contents.c.caller
     else:
-        query = select(facets.c.caller, _r.conversation).join(facets, facets.c.id == _r.facet)
-        query = query.where(facets.c.lossy, _r.conversation.is_not(None))
-        query, owner = query.order_by(_r.time.desc()).limit(1), facets.c.caller
+        query = select(facets.c.caller, requests.c.conversation).join(facets, facets.c.id == requests.c.facet)
+        query = query.where(
+            facets.c.kinds.contains(" lossy "),
+            ~facets.c.kinds.contains(" reported "),
+            requests.c.conversation.is_not(None),
+        )
+        query, owner = query.order_by(requests.c.time.desc()).limit(1), facets.c.caller
     with database.read() as connection:
         rows = connection.execute(query if None in callers else query.where(owner.in_(callers)))
         found = [Conversation(*row) for row in rows]
@@ -60,28 +63,34 @@ def with_later_turns(
     if not original.body.startswith(b"["):
         return original.body
     later = _dropped_after(database, original, likeliest)
-    totals = accumulate(change["bytes_before"] for change in later)
+    totals = accumulate(change.bytes_before for change in later)
     hashes = [
-        each["original_hash"] for each, total in zip(later, totals, strict=True) if total <= _MOST_TURN_BYTES
+        change.original_hash or ""
+        for change, total in zip(later, totals, strict=True)
+        if total <= _MOST_TURN_BYTES
     ]
     kept = read_originals(database, set(hashes), caller=original.caller, reader=reader)
     lists = [original.body, *(kept[digest] for digest in hashes if digest in kept)]
-    return b"[%b]" % b",".join(each[1:-1] for each in lists)
+    return b"[%b]" % b",".join(items[1:-1] for items in lists)
 
 
 def _dropped_after(
     database: Database, original: StoredOriginal, likeliest: Conversation | None
-) -> list[Record]:
+) -> list[ListedChange]:
     if not (conversation := find_conversation(database, [original.caller], original.hash, likeliest)):
         return []
-    query = select(_r.request_id).where(_r.conversation == conversation.id).order_by(_r.time.desc())
+    query = (
+        select(requests.c.request_id)
+        .where(requests.c.conversation == conversation.id)
+        .order_by(requests.c.time.desc())
+    )
     with database.read() as connection:
         request_ids = connection.scalars(query.limit(_REQUESTS_TRIED)).all()
     for request_id in request_ids:
-        record = one(database, request_id, original.caller) or {}
-        drops = [change for change in record.get("changes", ()) if change["rule"] == DROP_TURNS]
-        drops.sort(key=lambda change: (len(change["path"]), change["path"]))
-        if original.hash in (hashes := [change["original_hash"] for change in drops]):
+        record = one(database, request_id, original.caller)
+        drops = [change for change in (record.changes if record else []) if change.rule in DROPS]
+        drops.sort(key=lambda change: (len(change.path), change.path))
+        if original.hash in (hashes := [change.original_hash for change in drops]):
             return drops[hashes.index(original.hash) + 1 :]
     return []
 
@@ -93,13 +102,18 @@ def cut_originals(
 
     Whoever shows any of them must call `log_reads`.
     """
-    its_requests = select(_r.request_id).where(_r.conversation == conversation.id)
+    its_requests = select(requests.c.request_id).where(requests.c.conversation == conversation.id)
     query = (
-        select(_o.hash, _o.size)
-        .join(changes, (_c.original_hash == _o.hash) & (_c.caller == _o.caller))
-        .where(_c.request_id.in_(its_requests), _c.caller == conversation.caller, _c.lossy)
-        .group_by(_o.hash, _o.size)
-        .order_by(func.max(_c.time).desc(), _o.hash)
+        select(contents.c.hash, contents.c.size)
+        .join(changes, (changes.c.original_hash == contents.c.hash) & (changes.c.caller == contents.c.caller))
+        .where(
+            IS_ORIGINAL,
+            changes.c.request_id.in_(its_requests),
+            changes.c.caller == conversation.caller,
+            changes.c.lossy,
+        )
+        .group_by(contents.c.hash, contents.c.size)
+        .order_by(func.max(changes.c.time).desc(), contents.c.hash)
     )
     with database.read() as connection:
         rows = connection.execute(query).all()
@@ -111,5 +125,9 @@ def cut_originals(
 def _bodies(database: Database, caller: str, hashes: list[str]) -> Iterator[tuple[str, bytes]]:
     with database.read() as connection:
         for digest in hashes:
-            if body := connection.scalar(select(_o.body).where(_o.hash == digest, _o.caller == caller)):
+            if body := connection.scalar(
+                select(contents.c.body).where(
+                    IS_ORIGINAL, contents.c.hash == digest, contents.c.caller == caller
+                )
+            ):
                 yield digest, body

@@ -3,20 +3,27 @@
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, fields
-from datetime import datetime
+from dataclasses import dataclass, fields, replace
+from datetime import date, datetime, timedelta
 from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Table, select
 
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.tables import facets, requests
+from fairlead.proxy.audit.db.tables import facets, keys, requests, totals
 from fairlead.proxy.audit.entries import storable
+from fairlead.proxy.audit.stored import DAY, KINDS
 from fairlead.proxy.config.errors import UserError, did_you_mean
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.records.record import MissCause
 from fairlead.sanitizers.model.changes import Action
 
-ACTIONS: tuple[str, ...] = get_args(Action)
-ONLY = ("changed", "lossy", "failed", "recovered", "shrunk", "recoverable")
+CHOICES: dict[str, Collection[str]] = {
+    "action": get_args(Action),
+    "only": KINDS,
+    "cause": get_args(MissCause),
+}
+_DAYS_AGO = {"today": 0, "yesterday": 1}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LATEST_TIME = 32_000_000_000
 
@@ -35,19 +42,13 @@ class Filters:
     action: str | None = None
     only: str | None = None
     team: str | None = None
+    # Of a cache miss.
+    cause: str | None = None
 
     @property
     def is_counted(self) -> bool:
-        """The totals answer a filter that has no more than a time, and one caller or one team."""
-        return self in (
-            Filters(self.since, self.until, caller=self.caller),
-            Filters(self.since, self.until, team=self.team),
-        )
-
-    @property
-    def is_counted_by_day(self) -> bool:
-        """The daily totals answer a filter on times, callers, teams, routes and models."""
-        return not (self.conversation or self.rule or self.action or self.only)
+        """Whether the totals can answer it, as they do for times, callers, teams, routes and models."""
+        return not (self.conversation or self.rule or self.action or self.only or self.cause)
 
     @classmethod
     def parse(cls, given: Mapping[str, Any]) -> "Filters":
@@ -57,30 +58,83 @@ class Filters:
             for field in fields(cls)
             if (text := (given.get(field.name) or "").strip())
         }
-        for name, choices in (("action", ACTIONS), ("only", ONLY)):
-            if name in values:
-                values[name] = checked_choice(name, values[name], choices)
+        for name in values.keys() & CHOICES:
+            values[name] = checked_choice(name, values[name], CHOICES[name])
         for name in values.keys() & {"since", "until"}:
             values[name] = _time(name, values[name])
+        if values.get("since", -1) >= values.get("until", _LATEST_TIME):
+            raise UserError(
+                f"since must be before until, but {given['since']!r} is not before {given['until']!r}"
+            )
         return cls(**values)
 
 
 NAMES = tuple(field.name for field in fields(Filters))
+EVERYTHING = Filters()
 
 
-def checked_filters(database: Database, given: Mapping[str, Any]) -> Filters:
-    """Parses the filters. A rule must be one of this release's, or one that the store has seen."""
+def checked_filters(
+    database: Database, settings: Settings, given: Mapping[str, Any], within: Filters = EVERYTHING
+) -> Filters:
+    """Parses the filters, and refuses a name that does not exist, since it would pass for an empty result.
+
+    `within` is all that the asker may see. No name from outside it is confirmed or suggested.
+    """
     filters = Filters.parse(given)
+    configured = {"caller": [], "team": [], "route": ["default", *settings.routes]}
+    if within == EVERYTHING:
+        configured["team"] += settings.teams
+    for name, others in configured.items():
+        value = getattr(filters, name)
+        if value and value != getattr(within, name):
+            check_known(database, name, value, within, others)
     if filters.rule:
-        from fairlead.proxy.audit.meanings import meanings
-
-        with database.read() as connection:
-            stored = select(facets.c.id).where(*facet_conditions(Filters(rule=filters.rule))).limit(1)
-            if connection.scalar(stored) is None and filters.rule not in (known := meanings()):
-                raise UserError(
-                    f"rule must name a rule, not {filters.rule[:80]!r}.{did_you_mean(filters.rule, known)}"
-                )
+        _check_rule(database, filters.rule)
+    if start := filters.conversation:
+        whole_id = conversation_id(database, replace(within, conversation=start))
+        if whole_id is None:
+            raise UserError(f"there is no conversation whose id starts with {start[:80]!r}")
+        filters = replace(filters, conversation=whole_id)
     return filters
+
+
+def check_known(
+    database: Database, name: str, value: str, within: Filters = EVERYTHING, others: Iterable[str] = ()
+) -> None:
+    """Refuses a caller, team or route that no record, no key and none of the `others` has."""
+    rows = totals.c.grain == "caller", totals.c.seconds == DAY, totals.c.topic == ""
+    query = select(totals.c[name]).where(*rows, *group_conditions(within, totals))
+    with database.read() as connection:
+        if connection.scalar(query.where(totals.c[name] == value).limit(1)):
+            return
+        known = {*others, *connection.scalars(query.distinct())}
+        if within == EVERYTHING and name != "route":
+            known.update(connection.scalars(select(keys.c.name if name == "caller" else keys.c.team)))
+    if value not in known:
+        raise UserError(f"there is no {name} {value[:80]!r}.{did_you_mean(value, filter(None, known))}")
+
+
+def _check_rule(database: Database, rule: str) -> None:
+    """A rule must be one of this release's, or one that the store has seen."""
+    from fairlead.proxy.audit.wording import rule_meanings
+
+    with database.read() as connection:
+        stored = connection.scalar(select(facets.c.id).where(*facet_conditions(Filters(rule=rule))).limit(1))
+    if stored is None and rule not in rule_meanings():
+        raise UserError(f"rule must name a rule, not {rule[:80]!r}.{did_you_mean(rule, rule_meanings())}")
+
+
+def conversation_id(database: Database, filters: Filters) -> str | None:
+    """Returns the whole id of the conversation whose start the filters give, if a request matches them."""
+    start, column = filters.conversation or "", requests.c.conversation
+    # `+ 0` keeps the planner off the facet index.
+    allowed = (requests.c.facet + 0).in_(select(facets.c.id).where(*facet_conditions(filters)))
+    query = select(column).where(column < start + "zzzz", allowed).order_by(column).limit(1)
+    with database.read() as connection:
+        first: str | None = connection.scalar(query.where(column >= start))
+        if first not in (None, start) and connection.scalar(query.where(column > first)):
+            raise UserError(f"several conversations start with {start!r}: give more of the id")
+    return first
 
 
 def checked_choice(name: str, value: str, choices: Collection[str]) -> str:
@@ -101,7 +155,9 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
 def _time(name: str, text: str) -> float:
     if text.lower() == "now":
         return time.time()
-    if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text):
+    if text.lower() in _DAYS_AGO:
+        return time.mktime((date.today() - timedelta(_DAYS_AGO[text.lower()])).timetuple())
+    if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.lower()):
         return max(time.time() - float(ago[1]) * _UNITS[ago[2]], 0)
     try:
         moment = (
@@ -114,31 +170,30 @@ def _time(name: str, text: str) -> float:
     except (ValueError, OverflowError, OSError):
         pass
     raise UserError(
-        f"{name} must be a time such as now, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z, not {text!r}"
+        f"{name} must be a time such as today, yesterday, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z, "
+        f"not {text!r}"
     )
 
 
 def group_conditions(filters: Filters, table: Table) -> list[ColumnElement[bool]]:
     """Returns the conditions on the caller, the team, the route and the model."""
-    f = table.c
-    found = [
-        f[name] == value
-        for name in ("caller", "team", "route")
-        if (value := getattr(filters, name)) is not None
-    ]
+    exact = {name: getattr(filters, name) for name in ("caller", "team", "route")}
+    found = [table.c[name] == value for name, value in exact.items() if value is not None]
     if filters.model:
-        found.append(f.model.like(_literal(filters.model).replace("*", "%"), escape="\\"))
+        found.append(table.c.model.like(_literal(filters.model).replace("*", "%"), escape="\\"))
     return found
 
 
 def facet_conditions(filters: Filters) -> list[ColumnElement[bool]]:
-    f, found = facets.c, group_conditions(filters, facets)
+    found = group_conditions(filters, facets)
     if filters.rule or filters.action:
         rule = f" {_literal(filters.rule)}" if filters.rule else ""
         action = f"{filters.action} " if filters.action else ""
-        found.append(f.edits.like(f"%{rule}:{action}%", escape="\\"))
+        found.append(facets.c.edits.like(f"%{rule}:{action}%", escape="\\"))
     if filters.only:
-        found.append(f.edits != "" if filters.only == "changed" else f[filters.only])
+        found.append(facets.c.kinds.contains(f" {filters.only} "))
+    if filters.cause:
+        found.append(facets.c.kinds.contains(f" miss:{filters.cause} "))
     return found
 
 
@@ -157,7 +212,7 @@ def conditions(filters: Filters) -> list[ColumnElement[bool]]:
     """Returns all of the filters, as conditions on the requests table."""
     found = request_conditions(filters)
     if wanted := facet_conditions(filters):
-        # Adding nothing steers the planner to the conversation's index, which is far narrower.
+        # `+ 0` keeps the planner off the facet index, since the conversation's is far narrower.
         facet = requests.c.facet + 0 if filters.conversation else requests.c.facet
         found.append(facet.in_(select(facets.c.id).where(*wanted)))
     return found

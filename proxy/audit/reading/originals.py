@@ -5,17 +5,15 @@ import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import LargeBinary, func, select
+from sqlalchemy import ColumnElement, LargeBinary, exists, func, select
 
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import among
-from fairlead.proxy.audit.db.tables import originals, reads
+from fairlead.proxy.audit.db.tables import IS_ORIGINAL, contents, facets, reads
 from fairlead.proxy.audit.entries import storable
-from fairlead.proxy.audit.reading.filters import Filters
+from fairlead.proxy.audit.reading.filters import Filters, request_conditions
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.model.changes import REF_LENGTH
-
-_o = originals.c
 
 
 class StoredOriginal(NamedTuple):
@@ -31,14 +29,23 @@ def checked_ref(ref: str) -> str:
     return ref
 
 
-def read_original(database: Database, ref: str, *, caller: str | None, reader: str) -> StoredOriginal | None:
-    """`ref` is a hash or the start of one. A `caller` of None searches everyone's originals."""
+def has_ref(ref: str) -> ColumnElement[bool]:
+    """Returns the condition that a row of `contents` is an original whose hash starts so."""
     ref = checked_ref(ref)
-    query = select(_o.hash, _o.caller).where(_o.hash >= ref, _o.hash < ref + "g").order_by(_o.caller)
+    return IS_ORIGINAL & (contents.c.hash >= ref) & (contents.c.hash < ref + "g")
+
+
+def read_original(
+    database: Database, ref: str, *, caller: str | None, reader: str, team: str | None = None
+) -> StoredOriginal | None:
+    """`ref` is a hash or the start of one. `caller` and `team` narrow the search."""
+    query = select(contents.c.hash, contents.c.caller).where(has_ref(ref)).order_by(contents.c.caller)
+    if caller is not None:
+        query = query.where(contents.c.caller == storable(caller))
+    if team is not None:
+        query = query.where(exists().where(facets.c.caller == contents.c.caller, facets.c.team == team))
     with database.read() as connection:
-        matches = connection.execute(
-            query if caller is None else query.where(_o.caller == storable(caller))
-        ).all()
+        matches = connection.execute(query).all()
     if len({match.hash for match in matches}) > 1:
         raise UserError(f"several originals start with {ref}: give more of the hash")
     if not matches:
@@ -49,23 +56,13 @@ def read_original(database: Database, ref: str, *, caller: str | None, reader: s
 
 
 def read_originals(
-    database: Database, hashes: Collection[str], *, caller: str, reader: str
+    database: Database, hashes: Collection[str], *, caller: str, reader: str, max_bytes: int | None = None
 ) -> dict[str, bytes]:
-    """Returns those of the caller's originals that are still kept, by their whole hashes."""
+    """Returns those of the caller's originals that are still kept, or the first `max_bytes` of each."""
+    body = func.substr(contents.c.body, 1, max_bytes, type_=LargeBinary) if max_bytes else contents.c.body
+    query = select(contents.c.hash, body).where(IS_ORIGINAL, contents.c.caller == caller)
     with database.read() as connection:
-        query = select(_o.hash, _o.body).where(_o.caller == caller)
-        found = dict(map(tuple, among(connection, query, _o.hash, hashes)))
-    log_reads(database, found, caller=caller, reader=reader)
-    return found
-
-
-def read_starts(
-    database: Database, hashes: Collection[str], length: int, *, caller: str, reader: str
-) -> dict[str, bytes]:
-    """Returns the first bytes of each of the caller's originals that is still kept."""
-    query = select(_o.hash, func.substr(_o.body, 1, length, type_=LargeBinary)).where(_o.caller == caller)
-    with database.read() as connection:
-        found = dict(map(tuple, among(connection, query, _o.hash, hashes)))
+        found = dict(map(tuple, among(connection, query, contents.c.hash, hashes)))
     log_reads(database, found, caller=caller, reader=reader)
     return found
 
@@ -79,11 +76,10 @@ def log_reads(database: Database, hashes: Collection[str], *, caller: str, reade
 
 def recent_reads(database: Database, filters: Filters, limit: int) -> list[dict[str, Any]]:
     """The newest come first. Of the filters, only the times and the caller apply."""
-    r = reads.c
-    query = select(r.time, r.reader, r.caller, r.hash).where(r.time >= (filters.since or 0))
-    if filters.until is not None:
-        query = query.where(r.time < filters.until)
+    query = select(*reads.c["time", "reader", "caller", "hash"]).where(*request_conditions(filters, reads))
     if filters.caller is not None:
-        query = query.where(r.caller == filters.caller)
+        query = query.where(reads.c.caller == filters.caller)
     with database.read() as connection:
-        return list(map(dict, connection.execute(query.order_by(r.time.desc()).limit(limit)).mappings()))
+        return list(
+            map(dict, connection.execute(query.order_by(reads.c.time.desc()).limit(limit)).mappings())
+        )

@@ -7,14 +7,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from fairlead.proxy.audit.bodies.layouts import Hunk
-from fairlead.proxy.audit.entries import Record
 from fairlead.proxy.audit.reading.sent import Differences
+from fairlead.proxy.audit.stored import ListedChange
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.masking.placeholders import RULE as SECRET
 
 _HISTORY_KEYS = frozenset(api.dialect.history_key for api in APIS.values())
 _IN_PLACE = frozenset({"repaired", "cleared", "trimmed"})
-_DROP = "drop-turns"
+DROPS = ("drop-steps", "drop-turns")
 
 
 class Result(NamedTuple):
@@ -28,7 +28,7 @@ class Result(NamedTuple):
 class Place:
     path: str
     # Its changes, in the order in which they were made.
-    steps: list[Record]
+    steps: list[ListedChange]
     # None if that is not kept, or if its message went as it came.
     result: Result | None = None
     # It was changed, and then went with a dropped turn.
@@ -36,30 +36,34 @@ class Place:
 
     @property
     def action(self) -> str:
-        return "dropped" if self.went_with_its_turn else str(self.telling["action"])
+        return "dropped" if self.went_with_its_turn else self.telling.action
 
     @property
-    def telling(self) -> Record:
+    def telling(self) -> ListedChange:
         """The last step that lost something says most about how it ended, or else the very last does."""
-        return next((step for step in reversed(self.steps) if step["lossy"]), self.steps[-1])
+        return next((step for step in reversed(self.steps) if step.lossy), self.steps[-1])
 
     @property
-    def last_steps(self) -> list[Record]:
+    def last_steps(self) -> list[ListedChange]:
         """The last step describes the result, unless the text held several secrets."""
-        return self.steps if self.steps[-1]["rule"] == SECRET else self.steps[-1:]
+        return self.steps if self.steps[-1].rule == SECRET else self.steps[-1:]
 
     @property
     def lossy(self) -> bool:
-        return self.went_with_its_turn or bool(self.telling["lossy"])
+        return self.went_with_its_turn or self.telling.lossy
 
     @property
     def new(self) -> bool:
-        return any(step["new"] for step in self.steps)
+        return any(step.new for step in self.steps)
 
     @property
-    def original(self) -> Record | None:
+    def original(self) -> ListedChange | None:
         """Returns the first step that has what the agent sent here."""
-        return next((step for step in self.steps if step["original_hash"]), None)
+        return next((step for step in self.steps if step.original_hash), None)
+
+    @property
+    def original_hash(self) -> str | None:
+        return self.original.original_hash if self.original else None
 
     @property
     def message(self) -> int | None:
@@ -68,15 +72,15 @@ class Place:
         return int(index) if key in _HISTORY_KEYS and index.isascii() and index.isdigit() else None
 
 
-def places_of(changes: Sequence[Record], differences: Differences | None) -> list[Place]:
+def places_of(changes: Sequence[ListedChange], differences: Differences | None) -> list[Place]:
     """The places come in the order of the conversation, with the request's other fields first."""
     by_place: dict[tuple[str, object], Place] = {}
     for number, change in enumerate(changes):
         # These only name a neighbour, or the first of many messages.
-        is_apart = change["action"] == "inserted" or change["rule"] == _DROP
-        by_place.setdefault(
-            (change["path"], is_apart and number + 1), Place(change["path"], [])
-        ).steps.append(change)
+        is_apart = change.action == "inserted" or change.rule in DROPS
+        by_place.setdefault((change.path, is_apart and number + 1), Place(change.path, [])).steps.append(
+            change
+        )
     places = sorted(by_place.values(), key=_position)
     if differences:
         _find_results(places, differences)
@@ -96,14 +100,16 @@ def results_without_a_place(places: Sequence[Place], differences: Differences | 
 
 
 def _position(place: Place) -> tuple[bool, list[tuple[int, str]]]:
-    return place.message is not None, [(len(each) * each.isdigit(), each) for each in place.path.split(".")]
+    return place.message is not None, [
+        (len(key) if key.isdigit() else 0, key) for key in place.path.split(".")
+    ]
 
 
 def _find_results(places: list[Place], differences: Differences) -> None:
     dropped = {index for start, end in differences.patch.dropped for index in range(start, end)}
     actions: defaultdict[int | None, set[str]] = defaultdict(set)
     for place in places:
-        actions[place.message].update(step["action"] for step in place.steps)
+        actions[place.message].update(step.action for step in place.steps)
     in_place = {index for index, found in actions.items() if found <= _IN_PLACE and index not in dropped}
     hunks = [part for hunk in differences.hunks for part in _parts(hunk, in_place, dropped)]
     starts, fields = [hunk.start for hunk in hunks], _field_results(differences)
@@ -112,10 +118,10 @@ def _find_results(places: list[Place], differences: Differences) -> None:
         if (index := place.message) is None:
             place.result = fields.get(place.path.partition(".")[0]) or fields.get("")
             continue
-        place.went_with_its_turn = index in dropped and place.steps[0]["rule"] != _DROP
+        place.went_with_its_turn = index in dropped and place.steps[0].rule not in DROPS
         at = bisect_right(starts, index) - 1
         near = [at] if at >= 0 and index < hunks[at].end else []
-        if not near and place.steps[0]["action"] == "inserted":
+        if not near and place.steps[0].action == "inserted":
             around = range(max(at, 0), min(at + 2, len(hunks)))
             near = [
                 n for n in reversed(around) if hunks[n].start - 1 <= index <= hunks[n].end and hunks[n].sent

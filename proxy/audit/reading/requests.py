@@ -6,23 +6,21 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
+import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import among
 from fairlead.proxy.audit.db.tables import change_lists, changes, facets, requests
-from fairlead.proxy.audit.entries import Record, storable, stored_record, unpack_ids
+from fairlead.proxy.audit.entries import storable, unpack_ids
 from fairlead.proxy.audit.reading.filters import Filters, conditions, facet_conditions, request_conditions
+from fairlead.proxy.audit.stored import FullRecord, ListedChange, ListedRecord
 from fairlead.proxy.config.errors import UserError
 
-_r, _c = requests.c, changes.c
-_ROW = select(_r.seq, _r.time, _r.request_id, _r.record)
-_NEWEST_FIRST = (_r.time.desc(), _r.seq.desc())
-_CHANGE_FIELDS = (
-    *("rule", "action", "lossy", "path", "reason"),
-    *("bytes_before", "bytes_after", "original_hash", "replacement_hash"),
-)
-_CHANGE = select(_c.id, _c.request_id, *(_c[name] for name in _CHANGE_FIELDS))
+_ROW = select(requests.c.seq, requests.c.time, requests.c.request_id, requests.c.record)
+_NEWEST_FIRST = (requests.c.time.desc(), requests.c.seq.desc())
+# The id, and then the fields of a `ListedChange` up to its first request.
+_CHANGE = select(changes.c.id, *changes.c[*ListedChange.__struct_fields__[:-2]], changes.c.request_id)
 _ROWS_AT_ONCE = 1000
 _GLANCE = 1000
 # On PostgreSQL a row may appear this long after one with a higher number.
@@ -30,7 +28,7 @@ _LATE_SECONDS = 30
 
 
 class Page(NamedTuple):
-    records: list[Record]
+    records: list[ListedRecord]
     # Pass it as `before` to get the next page. None on the last.
     cursor: str | None
 
@@ -44,14 +42,20 @@ def newest(database: Database, filters: Filters, limit: int, before: str | None 
 
 def _newest(connection: Connection, filters: Filters, limit: int, before: str | None) -> Sequence[Any]:
     def rows(page: Any) -> Sequence[Any]:
-        chosen = _r.seq.in_(page.limit(limit).correlate(None))
+        chosen = requests.c.seq.in_(page.limit(limit).correlate(None))
         return connection.execute(_ROW.where(chosen).order_by(*_NEWEST_FIRST)).all()
 
     wanted, span = facet_conditions(filters), [*request_conditions(filters), *_before(before, requests)]
     if filters.conversation or not wanted:
-        return rows(select(_r.seq).where(*conditions(filters), *span).order_by(*_NEWEST_FIRST))
+        return rows(select(requests.c.seq).where(*conditions(filters), *span).order_by(*_NEWEST_FIRST))
     # A broad filter spans many facets, but fills its page from the latest requests.
-    latest = select(_r.seq, _r.time, _r.facet).where(*span).order_by(*_NEWEST_FIRST).limit(_GLANCE).subquery()
+    latest = (
+        select(requests.c.seq, requests.c.time, requests.c.facet)
+        .where(*span)
+        .order_by(*_NEWEST_FIRST)
+        .limit(_GLANCE)
+        .subquery()
+    )
     matching = select(latest.c.seq).join(facets, facets.c.id == latest.c.facet).where(*wanted)
     found = rows(matching.order_by(latest.c.time.desc(), latest.c.seq.desc()))
     return found if len(found) == limit else rows(_by_facet(connection, filters, limit, before))
@@ -59,10 +63,10 @@ def _newest(connection: Connection, filters: Filters, limit: int, before: str | 
 
 def _by_facet(connection: Connection, filters: Filters, limit: int, before: str | None) -> Any:
     def of_facet(facet: Any, count: int) -> Any:
-        each = requests.alias()
-        query = select(each.c.seq, each.c.time).where(each.c.facet == facet)
-        query = query.where(*request_conditions(filters, each), *_before(before, each))
-        return query.order_by(each.c.time.desc(), each.c.seq.desc()).limit(count).correlate_except(each)
+        own = requests.alias()
+        query = select(own.c.seq, own.c.time).where(own.c.facet == facet)
+        query = query.where(*request_conditions(filters, own), *_before(before, own))
+        return query.order_by(own.c.time.desc(), own.c.seq.desc()).limit(count).correlate_except(own)
 
     # The newest n requests lie in the n facets whose own newest request is the latest.
     head, latest = requests.alias(), of_facet(facets.c.id, 1)
@@ -73,8 +77,8 @@ def _by_facet(connection: Connection, filters: Filters, limit: int, before: str 
     top = top.order_by(head.c.time.desc(), head.c.seq.desc()).limit(limit)
     if connection.dialect.name == "sqlite":
         # SQLite leaves each facet's index as soon as its rows are too old for the page.
-        page = select(_r.seq).where(
-            _r.facet.in_(top), *request_conditions(filters), *_before(before, requests)
+        page = select(requests.c.seq).where(
+            requests.c.facet.in_(top), *request_conditions(filters), *_before(before, requests)
         )
         page = page.order_by(*_NEWEST_FIRST)
     else:
@@ -97,35 +101,39 @@ def _before(cursor: str | None, table: Any) -> list[ColumnElement[bool]]:
     return [table.c.time <= moment, (table.c.time < moment) | (table.c.seq < seq)]
 
 
-def count(database: Database, filters: Filters) -> int:
+def count(database: Database, filters: Filters, most: int | None = None) -> int:
+    """Stops counting at `most`."""
+    matching = select(requests.c.seq).where(*conditions(filters)).limit(most).subquery()
     with database.read() as connection:
-        return connection.scalar(select(func.count()).select_from(requests).where(*conditions(filters))) or 0
+        return connection.scalar(select(func.count()).select_from(matching)) or 0
 
 
-def oldest_first(database: Database, filters: Filters) -> Iterator[Record]:
+def oldest_first(database: Database, filters: Filters) -> Iterator[FullRecord]:
     """Yields every match, with its new changes, in constant memory."""
-    query = _ROW.where(*conditions(filters)).order_by(_r.time, _r.seq)
+    query = _ROW.where(*conditions(filters)).order_by(requests.c.time, requests.c.seq)
     with database.read() as streaming, database.read() as connection:
         for rows in streaming.execution_options(yield_per=_ROWS_AT_ONCE).execute(query).partitions():
             yield from _with_new_changes(connection, rows)
 
 
-def follow(database: Database, filters: Filters, first: int) -> Iterator[list[Record]]:
+def follow(database: Database, filters: Filters, first: int) -> Iterator[list[FullRecord]]:
     """Yields the last few matches, and then on each call those that have been stored since."""
     floors: deque[tuple[float, int]] = deque()
     shown: set[str] | None = None
     while True:
         with database.read() as connection:
-            top = connection.scalar(select(func.max(_r.seq))) or 0
+            top = connection.scalar(select(func.max(requests.c.seq))) or 0
             floors.append((time.monotonic(), top))
             floor = min(seq for _, seq in floors)
             if shown is None:
                 rows = _newest(connection, filters, first, None)[::-1]
                 shown = {row.request_id for row in rows}
             else:
-                recent = select(_r.request_id).where(_r.seq > floor, *conditions(filters))
+                recent = select(requests.c.request_id).where(requests.c.seq > floor, *conditions(filters))
                 ids = set(connection.scalars(recent))
-                rows = sorted(among(connection, _ROW, _r.request_id, ids - shown), key=lambda row: row.time)
+                rows = sorted(
+                    among(connection, _ROW, requests.c.request_id, ids - shown), key=lambda row: row.time
+                )
                 shown = ids
             records = _with_new_changes(connection, rows)
         while floors[0][0] < time.monotonic() - _LATE_SECONDS and len(floors) > 1:
@@ -139,26 +147,27 @@ def one(
     caller: str | None = None,
     team: str | None = None,
     with_changes: bool = True,
-) -> Record | None:
+) -> FullRecord | None:
     """Finds the request whose id starts with this. `caller` and `team` narrow the search."""
     start = storable(request_id)
-    query = _ROW.add_columns(_r.change_list).where(_r.request_id >= start, _r.request_id < start + "~")
+    query = _ROW.add_columns(requests.c.change_list).where(
+        requests.c.request_id >= start, requests.c.request_id < start + "~"
+    )
     if wanted := facet_conditions(Filters(caller=caller, team=team)):
-        query = query.where(select(facets.c.id).where(facets.c.id == _r.facet, *wanted).exists())
+        query = query.where(select(facets.c.id).where(facets.c.id == requests.c.facet, *wanted).exists())
     with database.read() as connection:
-        rows = connection.execute(query.order_by(_r.request_id).limit(2)).all()
+        rows = connection.execute(query.order_by(requests.c.request_id).limit(2)).all()
         if not rows:
             return None
         if len(rows) > 1 and rows[0].request_id != start:
             raise UserError(f"several requests start with {request_id!r}: give more of the id")
         row = rows[0]
-        record: Record = stored_record(row.record)
+        record = msgspec.json.decode(row.record, type=FullRecord)
         if not with_changes:
             return record
         ids = _members(connection, _members(connection, [row.change_list] if row.change_list else []))
-        stored = {change.id: change for change in among(connection, _CHANGE, _c.id, ids)}
-    listed = [_change(stored[key], row.request_id) for key in ids if key in stored]
-    return record | {"new_count": sum(change["new"] for change in listed), "changes": listed}
+        stored = {change.id: change for change in among(connection, _CHANGE, changes.c.id, ids)}
+    return _with_changes(record, [stored[key] for key in ids if key in stored])
 
 
 def _members(connection: Connection, list_ids: Sequence[int]) -> list[int]:
@@ -167,24 +176,26 @@ def _members(connection: Connection, list_ids: Sequence[int]) -> list[int]:
     return [member for key in list_ids for member in unpack_ids(members.get(key, b""))]
 
 
-def _change(row: Any, request_id: str) -> dict[str, Any]:
-    change = dict(zip(_CHANGE_FIELDS, row[2:], strict=True))
-    change["new"], change["first_request_id"] = row[1] == request_id, row[1]
-    return change
+def _with_changes(record: FullRecord, rows: Sequence[Any]) -> FullRecord:
+    record.changes = [ListedChange(*row[1:], new=row[-1] == record.request_id) for row in rows]  # type: ignore[misc]
+    record.new_count = sum(change.new for change in record.changes)
+    return record
 
 
-def _records(connection: Connection, rows: Sequence[Any]) -> list[Record]:
-    query = select(_c.request_id, func.count()).group_by(_c.request_id)
-    new = dict(map(tuple, among(connection, query, _c.request_id, [row.request_id for row in rows])))
-    return [stored_record(row.record) | {"new_count": new.get(row.request_id, 0)} for row in rows]
+def _records(connection: Connection, rows: Sequence[Any]) -> list[ListedRecord]:
+    query = select(changes.c.request_id, func.count()).group_by(changes.c.request_id)
+    new = dict(map(tuple, among(connection, query, changes.c.request_id, [row.request_id for row in rows])))
+    records = [msgspec.json.decode(row.record, type=ListedRecord) for row in rows]
+    for record in records:
+        record.new_count = new.get(record.request_id, 0)
+    return records
 
 
-def _with_new_changes(connection: Connection, rows: Sequence[Any]) -> list[Record]:
+def _with_new_changes(connection: Connection, rows: Sequence[Any]) -> list[FullRecord]:
     new = defaultdict(list)
-    query = _CHANGE.order_by(func.length(_c.path), _c.path)
-    for change in among(connection, query, _c.request_id, [row.request_id for row in rows]):
-        new[change.request_id].append(_change(change, change.request_id))
+    query = _CHANGE.order_by(func.length(changes.c.path), changes.c.path)
+    for change in among(connection, query, changes.c.request_id, [row.request_id for row in rows]):
+        new[change.request_id].append(change)
     return [
-        stored_record(row.record) | {"new_count": len(new[row.request_id]), "changes": new[row.request_id]}
-        for row in rows
+        _with_changes(msgspec.json.decode(row.record, type=FullRecord), new[row.request_id]) for row in rows
     ]

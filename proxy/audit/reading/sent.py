@@ -8,15 +8,13 @@ import msgspec
 from sqlalchemy import Column, select
 
 from fairlead.proxy.audit.bodies.layouts import Hunk, Patch, Stretch, Whole
-from fairlead.proxy.audit.counters import DAY
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import among
-from fairlead.proxy.audit.db.tables import pieces, requests
-from fairlead.proxy.audit.entries import Record, storable
+from fairlead.proxy.audit.db.tables import contents, requests
+from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.originals import log_reads
+from fairlead.proxy.audit.stored import DAY, StoredRecord
 from fairlead.sanitizers.jsonio import encode
-
-_p = pieces.c
 
 
 class NotKept(Exception):
@@ -31,20 +29,18 @@ class Differences(NamedTuple):
 class Sent:
     """One request's sent body, as far as the store has it."""
 
-    def __init__(self, database: Database, record: Record, reader: str) -> None:
+    def __init__(self, database: Database, record: StoredRecord, reader: str) -> None:
         self._database, self._record, self._reader = database, record, reader
         # The hashes whose reads have been recorded.
         self.read: list[str] = []
-        query = select(requests.c.patch, requests.c.whole).where(
-            requests.c.request_id == record["request_id"]
-        )
+        query = select(requests.c.patch, requests.c.whole).where(requests.c.request_id == record.request_id)
         with database.read() as connection:
             row = connection.execute(query).first()
         self._patch: str = (row and row.patch) or ""
         self._whole: str = (row and row.whole) or ""
 
     def is_whole(self, days: float) -> bool:
-        return bool(self._whole) and self._record["time"] > time.time() - days * DAY
+        return bool(self._whole) and self._record.time > time.time() - days * DAY
 
     def body(self, days: float) -> bytes:
         """Returns it byte for byte. `days` is how long bodies are kept. Raises `NotKept`."""
@@ -69,9 +65,10 @@ class Sent:
 
     def json_patch(self) -> bytes:
         """Returns the RFC 6902 patch that makes the sent body of the agent's. Raises `NotKept`."""
-        if (found := self.differences()) is None:
+        found = self.differences()
+        if found is None:
             record = self._record
-            if record["mode"] != "report" and record["rules"].keys() - {"secret"}:
+            if not record.reported and record.rules.keys() - {"secret"}:
                 raise NotKept
             return b"[]"
         patch, hunks = found
@@ -79,10 +76,11 @@ class Sent:
         values = dict(zip(names, map(msgspec.Raw, self._all(names)), strict=True))
         self._log([self._patch])
         steps = [_step(path, values[name] if name else None) for path, name in patch.fields]
-        steps += [_step(patch.history or (), [])] * patch.starts_history
+        history = patch.history or ()
+        if patch.starts_history:
+            steps.append(_step(history, []))
         # From the end, so that every index is that of the agent's request.
         for hunk in reversed(hunks):
-            history = patch.history or ()
             steps += [_step((*history, str(index)), None) for index in range(hunk.start, hunk.end)[::-1]]
             steps += [
                 _step((*history, str(at)), values[name]) for at, name in enumerate(hunk.sent, hunk.start)
@@ -90,28 +88,31 @@ class Sent:
         return encode(steps)
 
     def sizes(self, names: Collection[str]) -> dict[str, int]:
-        return self._column(_p.size, names)
+        return self._column(contents.c.size, names)
 
     def pieces(self, names: Collection[str]) -> dict[str, bytes]:
         """Returns the messages and fields that took another's place, as far as they are still kept."""
-        found: dict[str, bytes] = self._column(_p.body, names, _p.edited)
+        found: dict[str, bytes] = self._column(contents.c.body, names, contents.c.edited)
         self._log(found)
         return found
 
     def _all(self, names: Sequence[str]) -> list[bytes]:
-        found = self._column(_p.body, set(names))
+        found = self._column(contents.c.body, set(names))
         if found.keys() != set(names):
             raise NotKept
         return [found[name] for name in names]
 
     def _column(self, column: Column[Any], names: Collection[str], *conditions: Any) -> dict[str, Any]:
-        own = _p.caller == self._record["caller"], _p.conversation == (self._record["conversation"] or "")
-        query = select(_p.hash, column).where(*own, *conditions)
+        own = (
+            contents.c.caller == self._record.caller,
+            contents.c.conversation == (self._record.conversation or ""),
+        )
+        query = select(contents.c.hash, column).where(*own, *conditions)
         with self._database.read() as connection:
-            return dict(map(tuple, among(connection, query, _p.hash, map(storable, names))))
+            return dict(map(tuple, among(connection, query, contents.c.hash, map(storable, names))))
 
     def _log(self, names: Collection[str]) -> None:
-        log_reads(self._database, names, caller=self._record["caller"], reader=self._reader)
+        log_reads(self._database, names, caller=self._record.caller, reader=self._reader)
         self.read += names
 
 

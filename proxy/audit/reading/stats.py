@@ -1,119 +1,229 @@
-"""Totals over a span of time. Whole hours come from the counters, the rest from the records."""
+"""Totals over a span of time: overall, by group and by conversation. docs/audit.md explains the figures.
+
+Whole hours come from the `totals` table. Where that cannot answer, the matching records are first added up
+in a temporary table of the same shape, so each figure has one query.
+"""
 
 import math
 import time
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-import msgspec
-from sqlalchemy import ColumnElement, Connection, and_, func, select
-
-from fairlead.proxy.audit.counters import (
-    DAY,
-    EVERYONE,
-    HOUR,
-    RULE_CHANGES,
-    RULE_REQUESTS,
-    counters,
-    hour_of,
-    whole_team,
+from sqlalchemy import (
+    BigInteger,
+    Column,
+    ColumnElement,
+    Connection,
+    MetaData,
+    Select,
+    Subquery,
+    Table,
+    cast,
+    func,
+    or_,
+    select,
+    union_all,
 )
+from sqlalchemy.schema import CreateTable
+
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.tables import requests, totals
-from fairlead.proxy.audit.reading.filters import Filters, conditions
+from fairlead.proxy.audit.db.tables import PEAKS, SUMS, totals
+from fairlead.proxy.audit.reading.filters import Filters, checked_choice, conditions, group_conditions
 from fairlead.proxy.audit.reading.secrets import secrets_found
+from fairlead.proxy.audit.stored import DAY, HOUR
+from fairlead.proxy.audit.wording import MISS_ADVICE
+from fairlead.proxy.audit.writing.totals import add_stored
 
-_TOTALS = (
-    *("requests", "changed_requests", "shrunk_requests", "recovered_requests", "reported_requests"),
-    *("failed_requests", "recoverable_requests", "changes", "tokens_cut"),
-    *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens"),
-)
+BY = ("caller", "team", "model", "route", "day", "conversation")
+# The kinds of conversation that are counted, and the sum that makes a conversation one of them.
+CONVERSATION_KINDS = {
+    "rescued": "rescued_requests",
+    "lossy": "lossy_requests",
+    "reported_lossy": "reported_lossy_requests",
+}
 _SERIES = ("requests", "changed_requests", "failed_requests")
 _STEPS = (HOUR, 6 * HOUR, DAY)
 _MAX_POINTS = 100
 _NEVER = 10**6 * DAY
+_TEMPORARY = Table(
+    "uncounted_totals",
+    MetaData(),
+    *(Column(column.name, column.type, primary_key=column.primary_key) for column in totals.c),
+    prefixes=["TEMPORARY"],
+)
 
-# A point's index in the series (None for a sum over the whole span), a counter's name, and its value.
-_Count = tuple[int | None, str, int]
-_t = totals.c
+Figures = dict[str, Any]
 
 
-def stats(database: Database, filters: Filters) -> dict[str, Any]:
-    sums: Counter[str] = Counter()
+class _Totals:
+    """The rows of totals that match some filters."""
+
+    def __init__(self, connection: Connection, filters: Filters) -> None:
+        self._connection, self._filters = connection, filters
+        self._first = math.ceil((filters.since or 0) / HOUR) * HOUR
+        self._end = _NEVER if filters.until is None else int(filters.until // HOUR) * HOUR
+        self._uncounted = []
+        if not filters.is_counted or self._end <= self._first:
+            self._uncounted, self._end = [filters], self._first
+        else:
+            if filters.since not in (None, self._first):
+                self._uncounted.append(replace(filters, until=self._first))
+            if filters.until not in (None, self._end):
+                self._uncounted.append(replace(filters, since=self._end))
+        if self._uncounted:
+            connection.execute(CreateTable(_TEMPORARY))
+        for part in self._uncounted:
+            add_stored(connection, conditions(part), _TEMPORARY)
+
+    def rows(self, names: Sequence[str], grain: str = "", topic: str = "", hourly: bool = False) -> Subquery:
+        """Returns these columns. Whole days take one row each, unless the rows must be `hourly`."""
+        grain = grain or ("everyone" if self._filters.caller is None else "caller")
+        first, end = self._first, self._end
+        first_day = end if hourly else min(math.ceil(first / DAY) * DAY, end)
+        end_day = max(end - end % DAY, first_day)
+        parts = [
+            (totals, HOUR, first, first_day),
+            (totals, DAY, first_day, end_day),
+            (totals, HOUR, end_day, end),
+        ]
+        if self._uncounted:
+            parts.append((_TEMPORARY, HOUR, 0, _NEVER))
+        queries = [
+            select(*table.c[*names])
+            .where(table.c.grain == grain, table.c.seconds == seconds, table.c.topic == topic)
+            .where(table.c.start >= start, table.c.start < stop, *group_conditions(self._filters, table))
+            for table, seconds, start, stop in parts
+            if start < stop
+        ]
+        return union_all(*queries).subquery()
+
+    def grouped(self, keys: Sequence[str], figures: Sequence[str], **which: Any) -> Select[Any]:
+        rows = self.rows([*keys, *figures], **which)
+        groups = [rows.c[key] for key in keys]
+        return select(*groups, *(_total(rows.c[name]) for name in figures)).group_by(*groups)
+
+    def fetch(self, query: Select[Any]) -> list[Figures]:
+        return [
+            {name: round(value, 6) if isinstance(value, float) else value for name, value in row.items()}
+            for row in self._connection.execute(query).mappings()
+        ]
+
+
+@contextmanager
+def _totals_of(database: Database, filters: Filters) -> Iterator[_Totals]:
     with database.read() as connection:
-        times = _times(connection, filters)
-        series = [{"time": moment} | dict.fromkeys(_SERIES, 0) for moment in times]
-        for index, name, value in _counts(connection, filters, times):
-            # Another replica's clock may be ahead of ours.
-            (sums if index is None else series[min(max(index, 0), len(series) - 1)])[name] += int(value)
+        if database.file:
+            # The rollback at the end drops the temporary table, as it does on PostgreSQL.
+            connection.exec_driver_sql("BEGIN")
+        yield _Totals(connection, filters)
 
-    rules: list[dict[str, Any]] = [
-        {"rule": rule, "changes": sums[RULE_CHANGES + rule], "requests": count}
-        for name, count in sums.items()
-        if (rule := name.removeprefix(RULE_REQUESTS)) != name
-    ]
-    sums["changes"] = sum(rule["changes"] for rule in rules)
+
+def _total(column: ColumnElement[Any]) -> ColumnElement[Any]:
+    combine = func.max if column.name in PEAKS else func.sum
+    return cast(func.coalesce(combine(column), 0), column.type).label(column.name)
+
+
+def stats(database: Database, filters: Filters) -> Figures:
+    with _totals_of(database, filters) as source:
+        [sums] = source.fetch(source.grouped([], SUMS))
+        [conversations] = source.fetch(_conversation_counts(source))
+        rules = source.fetch(source.grouped(["name"], ["changes", "requests"], topic="rule"))
+        misses = source.fetch(
+            source.grouped(["name"], ["requests", "cache_miss_tokens", "cache_miss_usd"], topic="miss")
+        )
+        step, series = _series(source, filters)
+    rules.sort(key=lambda row: (-row["changes"], -row["requests"], row["name"]))
+    misses.sort(key=lambda row: (-row["cache_miss_usd"], -row["cache_miss_tokens"], row["name"]))
     return {
         "since": filters.since,
         "until": filters.until,
-        **{name: sums[name] for name in _TOTALS},
+        **conversations,
+        **sums,
+        "cost_basis": "an estimate at list prices",
         "cache_hit_rate": sums["cache_read_tokens"] / sums["input_tokens"] if sums["input_tokens"] else None,
-        "rules": sorted(rules, key=lambda rule: (-rule["changes"], -rule["requests"], rule["rule"])),
+        "cache_miss_causes": [
+            {
+                "cause": row["name"],
+                "requests": row["requests"],
+                "tokens": row["cache_miss_tokens"],
+                "cost_usd": row["cache_miss_usd"],
+                "advice": MISS_ADVICE[row["name"]].advice,
+            }
+            for row in misses
+        ],
+        "rules": [{"rule": row.pop("name"), **row} for row in rules],
         "secrets": secrets_found(database, filters),
-        "step_seconds": times.step,
+        "step_seconds": step,
         "series": series,
     }
 
 
-def _times(connection: Connection, filters: Filters) -> range:
-    """Returns the time at which each point of the series starts."""
-    now, since = time.time(), filters.since
-    if since is None:
-        since = connection.scalar(select(func.min(_t.start)).where(_span(filters, HOUR, 0, _NEVER))) or now
-    start = hour_of(since)
+def _conversation_counts(source: _Totals) -> Select[Any]:
+    figures = [*CONVERSATION_KINDS.values(), "tokens_out_of_view"]
+    rows = source.rows(["caller", "conversation", *figures], "conversation")
+    # Most conversations are of none of the kinds, and need not be sorted into groups.
+    notable = or_(*(rows.c[name] > 0 for name in CONVERSATION_KINDS.values()))
+    groups = select(*(_total(rows.c[name]) for name in figures)).where(notable)
+    found = groups.group_by(rows.c.caller, rows.c.conversation).subquery().c
+    counts: dict[str, Any] = {
+        f"{kind}_conversations": func.count().filter(found[name] > 0)
+        for kind, name in CONVERSATION_KINDS.items()
+    }
+    for prefix in ("", "reported_"):
+        tokens = func.sum(found.tokens_out_of_view).filter(found[f"{prefix}lossy_requests"] > 0)
+        counts[f"{prefix}tokens_out_of_view"] = cast(func.coalesce(tokens, 0), BigInteger)
+    return select(*(count.label(name) for name, count in counts.items()))
+
+
+def _series(source: _Totals, filters: Filters) -> tuple[int, list[Figures]]:
+    """Returns the seconds that each point stands for, and the points."""
+    hours = source.fetch(source.grouped(["start"], _SERIES, hourly=True))
+    now = time.time()
+    since = min((hour["start"] for hour in hours), default=now) if filters.since is None else filters.since
+    start = int(since // HOUR) * HOUR
     length = max(math.ceil(min(filters.until or now, now)) - start, 1)
-    days = math.ceil(length / _MAX_POINTS / DAY)
-    return range(start, start + length, next((s for s in _STEPS if length / s <= _MAX_POINTS), days * DAY))
+    several_days = math.ceil(length / _MAX_POINTS / DAY) * DAY
+    step = next((step for step in _STEPS if length / step <= _MAX_POINTS), several_days)
+    points = [{"time": moment} | dict.fromkeys(_SERIES, 0) for moment in range(start, start + length, step)]
+    for hour in hours:
+        # Another replica's clock may be ahead of ours.
+        point = points[min((hour["start"] - start) // step, len(points) - 1)]
+        for name in _SERIES:
+            point[name] += hour[name]
+    return step, points
 
 
-def _counts(connection: Connection, filters: Filters, times: range) -> Iterator[_Count]:
-    first = math.ceil((filters.since or 0) / HOUR) * HOUR
-    end = _NEVER if filters.until is None else hour_of(filters.until)
-    if not filters.is_counted or end <= first:
-        yield from _from_records(connection, filters, times)
-        return
-    yield from _from_totals(connection, filters, first, end, times)
-    if filters.since not in (None, first):
-        yield from _from_records(connection, replace(filters, until=first), times)
-    if filters.until not in (None, end):
-        yield from _from_records(connection, replace(filters, since=end), times)
+def breakdown(database: Database, filters: Filters, by: str, limit: int | None = None) -> list[Figures]:
+    """Days are UTC's, oldest first. Other groups come with the most costly first."""
+    by = checked_choice("by", by, BY)
+    if by == "conversation":
+        return conversations(database, filters, limit=limit)[0]
+    with _totals_of(database, filters) as source:
+        if by == "day":
+            rows = source.rows(["start", *SUMS])
+            query = select((rows.c.start // DAY).label("day"), *(_total(rows.c[name]) for name in SUMS))
+            days = source.fetch(query.group_by("day").order_by("day"))
+            return [row | {"day": time.strftime("%Y-%m-%d", time.gmtime(row["day"] * DAY))} for row in days]
+        query = source.grouped([by], SUMS, grain="caller" if by == "caller" else "")
+        return [row | {by: row[by] or None} for row in source.fetch(_by_cost(query))]
 
 
-def _from_totals(
-    connection: Connection, filters: Filters, first: int, end: int, times: range
-) -> Iterator[_Count]:
-    first_day = min(math.ceil(first / DAY) * DAY, end)
-    end_day = max(end - end % DAY, first_day)
-    for part in ((HOUR, first, first_day), (DAY, first_day, end_day), (HOUR, end_day, end)):
-        query = select(_t.name, func.sum(_t.value)).where(_span(filters, *part)).group_by(_t.name)
-        yield from ((None, name, value) for name, value in connection.execute(query))
-    point = ((_t.start - times.start) // times.step).label("point")
-    hourly = select(point, _t.name, func.sum(_t.value)).where(_span(filters, HOUR, first, end))
-    yield from connection.execute(hourly.where(_t.name.in_(_SERIES)).group_by("point", _t.name)).all()
+def conversations(
+    database: Database, filters: Filters, kind: str | None = None, limit: int | None = None, offset: int = 0
+) -> tuple[list[Figures], int]:
+    """Returns some conversations, the most costly first, and how many there are of that kind."""
+    with _totals_of(database, filters) as source:
+        query = source.grouped(["conversation", "caller"], SUMS + PEAKS, grain="conversation")
+        if kind:
+            query = query.having(query.selected_columns[CONVERSATION_KINDS[kind]] > 0)
+        query = query.add_columns(func.count().over().label("count"))
+        rows = source.fetch(_by_cost(query).limit(limit).offset(offset))
+    counts = [row.pop("count") for row in rows]
+    return rows, max(counts, default=0)
 
 
-def _span(filters: Filters, seconds: int, start: int, stop: int) -> ColumnElement[bool]:
-    whose = filters.caller or (whole_team(filters.team) if filters.team else EVERYONE)
-    return and_(_t.caller == whose, _t.seconds == seconds, _t.start >= start, _t.start < stop)
-
-
-def _from_records(connection: Connection, filters: Filters, times: range) -> Iterator[_Count]:
-    query = select(requests.c.record, requests.c.counted).where(*conditions(filters))
-    for text, counted in connection.execute(query.execution_options(yield_per=1000)):
-        record = msgspec.json.decode(text)
-        for name, value in counters(record, msgspec.json.decode(counted or "{}")):
-            yield None, name, value
-            if name in _SERIES:
-                yield int(record["time"] - times.start) // times.step, name, value
+def _by_cost(query: Select[Any]) -> Select[Any]:
+    columns = query.selected_columns
+    return query.order_by(columns.cost_usd.desc(), columns.requests.desc(), columns[0])

@@ -7,28 +7,30 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
+import msgspec
 import structlog
 from aiohttp import web
 
-from fairlead.proxy.audit.counters import DAILY, DAY, HOUR
-from fairlead.proxy.audit.entries import Record
+from fairlead.proxy.audit.db.tables import SUMS
 from fairlead.proxy.audit.events import recent_events
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.breakdown import BY, breakdown
 from fairlead.proxy.audit.reading.contents import contents_of
-from fairlead.proxy.audit.reading.conversations import conversation_page
-from fairlead.proxy.audit.reading.filters import Filters, checked_choice, checked_filters
+from fairlead.proxy.audit.reading.conversations import ConversationPage, conversation_page
+from fairlead.proxy.audit.reading.filters import Filters, checked_choice, checked_filters, conversation_id
 from fairlead.proxy.audit.reading.originals import StoredOriginal, read_original
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
-from fairlead.proxy.audit.reading.stats import stats
-from fairlead.proxy.audit.reading.teams import owner_in_team
+from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
 from fairlead.proxy.audit.spreadsheet import write_csv
+from fairlead.proxy.audit.stored import DAY, HOUR, FullRecord
 from fairlead.proxy.audit.web.visit import NotFound, Visit
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.jsonio import encode
 
 # Even if a browser is made to open one, nothing in it runs.
 _INERT = {"Content-Security-Policy": "default-src 'none'; sandbox; frame-ancestors 'none'"}
+# Counting a million requests would take longer than all else on a page.
+MOST_COUNTED = 10_000
+_MOST_GROUPS = 1000
 
 log = structlog.get_logger()
 
@@ -37,13 +39,20 @@ def as_json(value: Any, status: int = 200) -> web.Response:
     return web.Response(body=encode(value), status=status, content_type="application/json")
 
 
+def filters_of(visit: Visit) -> Filters:
+    """Returns the query's filters, checked and bound to what the viewer may see."""
+    assert visit.viewer
+    within = Filters(caller=visit.viewer.caller, team=visit.viewer.team)
+    return checked_filters(visit.database, visit.settings, visit.scoped, within)
+
+
 def totals(visit: Visit) -> web.Response:
     """Takes only what the counters answer, since reading a million records would slow the proxy."""
-    asked, by = Filters.parse(visit.scoped), visit.query.get("by", "").strip().lower()
+    asked, by = filters_of(visit), visit.query.get("by", "").strip().lower()
     as_csv = checked_choice("format", visit.query.get("format") or "json", ("json", "csv")) == "csv"
-    if not asked.is_counted_by_day or ((asked.model or asked.route) and not by):
+    if not asked.is_counted:
         raise UserError(
-            "stats take since, until, caller and team, and with `by` also model and route. "
+            "stats take since, until, caller, team, model and route. "
             "`fairlead audit stats` takes every filter"
         )
     if as_csv and not by:
@@ -53,10 +62,11 @@ def totals(visit: Visit) -> web.Response:
     asked = replace(asked, since=since, until=asked.until and math.ceil(asked.until / unit) * unit)
     if not by:
         return as_json(stats(visit.database, asked))
-    groups = breakdown(visit.database, asked, by)
+    groups = breakdown(visit.database, asked, by, _MOST_GROUPS)
     if not as_csv:
         return as_json({"since": asked.since, "until": asked.until, "by": by, "groups": groups})
-    write_csv(file := io.BytesIO(), (by, *DAILY), groups)
+    file = io.BytesIO()
+    write_csv(file, (by, *SUMS), groups)
     return _download(file.getvalue(), f"fairlead-by-{by}.csv", "text/csv")
 
 
@@ -65,11 +75,12 @@ def request(visit: Visit, request_id: str) -> web.Response:
 
 
 def request_list(visit: Visit) -> web.Response:
-    limit = visit.number("limit", 50, 1, 1000)
-    page = requests.newest(
-        visit.database, checked_filters(visit.database, visit.scoped), limit, visit.query.get("before")
+    filters, limit = filters_of(visit), visit.number("limit", 50, 1, 1000)
+    page = requests.newest(visit.database, filters, limit, visit.query.get("before"))
+    count = requests.count(visit.database, filters, MOST_COUNTED + 1)
+    return as_json(
+        {"requests": page.records, "next": page.cursor, "count": count if count <= MOST_COUNTED else None}
     )
-    return as_json({"requests": page.records, "next": page.cursor})
 
 
 def event_list(visit: Visit) -> web.Response:
@@ -82,7 +93,10 @@ def event_list(visit: Visit) -> web.Response:
 
 def conversation(visit: Visit, name: str) -> web.Response:
     page = find_conversation(visit, name)
-    return as_json({"requests": page.records, "next": page.cursor})
+    records = [
+        msgspec.structs.asdict(record) | {"shrink": record.request_id in page.cuts} for record in page.records
+    ]
+    return as_json({"requests": records, "next": page.cursor})
 
 
 def original(visit: Visit, ref: str) -> web.Response:
@@ -105,8 +119,8 @@ def sent_body(visit: Visit, request_id: str, form: str) -> web.Response:
         raise NotFound(
             f"this was not kept (see {setting}), held a secret, has expired or was purged"
         ) from None
-    log_reads(visit, record["caller"], sent.read)
-    return _download(body, f"{record['request_id']}-{form}.json", "application/json")
+    log_reads(visit, record.caller, sent.read)
+    return _download(body, f"{record.request_id}-{form}.json", "application/json")
 
 
 def piece(visit: Visit, request_id: str, name: str) -> web.Response:
@@ -126,24 +140,28 @@ def _file_in(body: bytes, digest: str, number: str) -> web.Response:
     return _download(file.data, f"{digest[:12]}-{number}{mimetypes.guess_extension(file.mime) or '.bin'}")
 
 
-def find_request(visit: Visit, request_id: str, with_changes: bool = True) -> Record:
+def find_request(visit: Visit, request_id: str, with_changes: bool = True) -> FullRecord:
     if (record := requests.one(visit.database, request_id, visit.caller, visit.team, with_changes)) is None:
         raise NotFound("there is no such request. A record appears about a second after its reply has ended")
     return record
 
 
-def find_piece(visit: Visit, request_id: str, name: str) -> tuple[Record, bytes]:
+def find_piece(visit: Visit, request_id: str, name: str) -> tuple[FullRecord, bytes]:
     record = find_request(visit, request_id, with_changes=False)
     if not (found := Sent(visit.database, record, visit.reader).pieces([name])):
         raise NotFound("this part of the sent body was never kept, has expired or was purged")
-    log_reads(visit, record["caller"], found)
+    log_reads(visit, record.caller, found)
     return record, found[name]
 
 
-def find_conversation(visit: Visit, name: str) -> requests.Page:
+def find_conversation(visit: Visit, name: str) -> ConversationPage:
+    """`name` is the conversation's id, or the start of it."""
     filters = Filters.parse({"caller": visit.caller, "team": visit.team, "conversation": name})
-    page = conversation_page(visit.database, filters, visit.query.get("before"))
-    if not page.records:
+    whole_id = filters.conversation and conversation_id(visit.database, filters)
+    page = whole_id and conversation_page(
+        visit.database, replace(filters, conversation=whole_id), visit.query.get("before")
+    )
+    if not (page and page.records):
         raise NotFound("there is no such conversation")
     return page
 
@@ -154,9 +172,7 @@ def log_reads(visit: Visit, caller: str, hashes: Iterable[str]) -> None:
 
 
 def find_original(visit: Visit, ref: str) -> StoredOriginal:
-    owner, found = visit.caller, None
-    if not visit.team or (owner := owner_in_team(visit.database, ref, visit.team, owner)):
-        found = read_original(visit.database, ref, caller=owner, reader=visit.reader)
+    found = read_original(visit.database, ref, caller=visit.caller, team=visit.team, reader=visit.reader)
     if found is None:
         raise NotFound("there is no such original: it was never kept, has expired or was purged")
     log_reads(visit, found.caller, [found.hash])

@@ -2,11 +2,12 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
+from itertools import accumulate
 from typing import Any
 
-from fairlead.proxy.audit.counters import DAY, HOUR
-from fairlead.proxy.audit.entries import Record
+from fairlead.budget.report import LadderReport, RungReport
+from fairlead.proxy.audit.stored import DAY, HOUR, StoredRecord
 
 Chart = dict[str, Any]
 
@@ -34,51 +35,52 @@ def traffic(series: Sequence[dict[str, int]], step: int) -> Chart:
     return {"grid": grid, "ticks": ticks, "bars": bars, "width": slot * 0.76, "step": step}
 
 
-def growth(records: Sequence[Record]) -> Chart | None:
+def growth(records: Sequence[StoredRecord], cuts: Container[str]) -> Chart | None:
     """The records come oldest first. They are evenly spaced, so a night's pause squeezes nothing."""
-    sized = [record for record in records if record["tokens_in"] is not None]
+    sized = [record for record in records if record.tokens_in is not None]
     if not sized:
         return None
-    top, grid = _scale(max(max(record["tokens_in"], record["budget"] or 0) for record in sized))
+    top, grid = _scale(max(max(record.tokens_in or 0, record.budget or 0) for record in sized))
     xs = [100 * n / (len(sized) - 1) for n in range(len(sized))] if len(sized) > 1 else [50.0]
 
     def y(tokens: int | None) -> float:
         return 100 - 100 * (tokens or 0) / top
 
     def line(name: str) -> str:
-        points = [(x, record[name]) for x, record in zip(xs, sized, strict=True) if record[name] is not None]
+        points = [(x, getattr(record, name)) for x, record in zip(xs, sized, strict=True)]
+        points = [point for point in points if point[1] is not None]
         if len(points) == 1:
             points = [(0, points[0][1]), (100, points[0][1])]
         return " ".join(f"{x:.2f},{y(tokens):.2f}" for x, tokens in points)
 
-    shape = "%H:%M:%S" if sized[-1]["time"] - sized[0]["time"] < DAY / 2 else "%b %d %H:%M"
+    shape = "%H:%M:%S" if sized[-1].time - sized[0].time < DAY / 2 else "%b %d %H:%M"
     labelled = sorted({round(share * (len(sized) - 1)) for share in (0.06, 0.28, 0.5, 0.72, 0.94)})
     return {
         "grid": grid,
         "ticks": [
-            (min(max(xs[n], 3), 97), time.strftime(shape, time.localtime(sized[n]["time"]))) for n in labelled
+            (min(max(xs[n], 3), 97), time.strftime(shape, time.localtime(sized[n].time))) for n in labelled
         ],
         "received": line("tokens_in"),
         "sent": line("tokens_sent"),
         "budget": line("budget"),
-        "shrinks": [(x, y(r["tokens_sent"]), r) for x, r in zip(xs, sized, strict=True) if r["shrink"]],
+        "shrinks": [
+            (x, y(record.tokens_sent), record)
+            for x, record in zip(xs, sized, strict=True)
+            if record.request_id in cuts
+        ],
     }
 
 
-def rungs(ladder: Record | None) -> list[Chart]:
-    """Divides the request as it came into what was kept and what each rung saved."""
+def rungs(ladder: LadderReport | None) -> list[tuple[RungReport, float, float]]:
+    """Divides the request as it came into what was kept and what each rung saved, with each x and width."""
     if not ladder:
         return []
-    used = [rung for rung in ladder["rungs"] if rung["count"]]
+    kept = RungReport("", 0, ladder.tokens_after, ladder.bytes_after)
+    parts = [kept, *(report for report in ladder.rungs if report.count)]
     # A request that was over a limit on bytes may have lost few tokens.
-    unit = "tokens" if ladder["budget"] else "bytes"
-    kept = {"rung": None, "tokens_saved": ladder["tokens_after"], "bytes_saved": ladder["bytes_after"]}
-    parts = [(part, max(part[f"{unit}_saved"], 0)) for part in [kept, *used]]
-    whole, x, segments = sum(amount for _, amount in parts) or 1, 0.0, []
-    for part, amount in parts:
-        segments.append(part | {"x": x, "width": 100 * amount / whole})
-        x += 100 * amount / whole
-    return segments
+    amounts = [max(part.tokens_saved if ladder.budget else part.bytes_saved, 0) for part in parts]
+    widths = [100 * amount / (sum(amounts) or 1) for amount in amounts]
+    return list(zip(parts, accumulate(widths, initial=0.0), widths, strict=False))
 
 
 def _scale(highest: int) -> tuple[int, list[tuple[float, int]]]:

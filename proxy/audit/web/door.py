@@ -37,6 +37,7 @@ class Door:
     def __init__(self, settings: Settings, database: Database, visitors: Visitors | None) -> None:
         self._database, self._visitors = database, visitors
         self._slots = asyncio.Semaphore(_LOOKUPS_AT_ONCE)
+        self._store_id = ""
         try:
             self._token = admin_token(settings)
         except UserError as error:
@@ -61,7 +62,7 @@ class Door:
         return viewer, False
 
     async def in_session(self, request: web.Request) -> Viewer | None:
-        if not (cookie := request.cookies.get(COOKIE, "")):
+        if not (cookie := await self._cookie_of(request)):
             return None
         if not (proof := await self._stored(lambda store: store.proof_of(cookie))):
             return None
@@ -84,12 +85,20 @@ class Door:
         return cookie if await self._stored(lambda store: store.start(cookie, login, details, link)) else None
 
     async def log_out(self, request: web.Request) -> None:
-        if cookie := request.cookies.get(COOKIE):
+        if cookie := await self._cookie_of(request):
             viewer = await self.in_session(request)
             await self._stored(lambda store: store.end(cookie, viewer.name if viewer else None))
 
     def address_of(self, request: web.Request) -> str | None:
         return self._visitors.address_of(request) if self._visitors else request.remote
+
+    async def cookie_name(self) -> str:
+        """A browser sends a host's cookies to all its ports, so each store has a name of its own."""
+        self._store_id = self._store_id or await self._stored(lambda store: store.store_id())
+        return f"{COOKIE}_{self._store_id}"
+
+    async def _cookie_of(self, request: web.Request) -> str | None:
+        return request.cookies.get(await self.cookie_name()) if request.cookies else None
 
     def _is_token(self, offered: str) -> bool:
         return bool(self._token) and same(offered, self._token)

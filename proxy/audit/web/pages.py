@@ -1,69 +1,129 @@
-"""The pages."""
+"""The pages, but for that of one request."""
 
 import time
-from dataclasses import fields, replace
-from datetime import date, datetime, timedelta
+from dataclasses import replace
+from datetime import date, timedelta
 from typing import Any
 
 from aiohttp import web
 
-from fairlead.proxy.audit.counters import HOUR, hour_of, was_seen
-from fairlead.proxy.audit.entries import Record
-from fairlead.proxy.audit.meanings import meanings
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.contents import contents_of, excerpt_of
-from fairlead.proxy.audit.reading.filters import ACTIONS, ONLY, Filters, checked_choice, checked_filters
-from fairlead.proxy.audit.reading.originals import read_starts
-from fairlead.proxy.audit.reading.places import places_of
-from fairlead.proxy.audit.reading.sent import Sent
-from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.reading.contents import contents_of
+from fairlead.proxy.audit.reading.filters import CHOICES, NAMES, Filters, checked_choice
+from fairlead.proxy.audit.reading.stats import CONVERSATION_KINDS, breakdown, conversations, stats
+from fairlead.proxy.audit.stored import HOUR
+from fairlead.proxy.audit.story import timeline_of
 from fairlead.proxy.audit.web import api, charts
-from fairlead.proxy.audit.web.addresses import addresses
 from fairlead.proxy.audit.web.render import render
+from fairlead.proxy.audit.web.request_page import out_of_view
 from fairlead.proxy.audit.web.visit import Visit
+from fairlead.proxy.audit.wording import rule_meanings
+from fairlead.proxy.config.routes import provider_of
 
-_SPANS = {"24h": 1, "7d": 7, "30d": 30, "90d": 90}
-_REQUESTS_A_PAGE = 50
-_LOSSES_A_PAGE = 50
-_EXCERPT_BYTES = 2000
+# How many days ago each span starts, at midnight.
+_SPANS = {"today": 0, "yesterday": 1, "24h": None, "7d": 6, "30d": 29, "90d": 89}
+_ROWS_A_PAGE = 50
 _WHOLE_CHARS = 1_000_000
+# What clients of each provider read: a key, and addresses with what follows the route in them.
+_VARIABLES = {
+    "anthropic": ("ANTHROPIC_API_KEY", {"ANTHROPIC_BASE_URL": ""}),
+    "openai": ("OPENAI_API_KEY", {"OPENAI_BASE_URL": "/v1"}),
+    "gemini": ("GEMINI_API_KEY", {"GOOGLE_GEMINI_BASE_URL": ""}),
+    "azure": ("AZURE_OPENAI_API_KEY", {"AZURE_OPENAI_ENDPOINT": ""}),
+    "bedrock": (
+        "AWS_BEARER_TOKEN_BEDROCK",
+        {"ANTHROPIC_BEDROCK_BASE_URL": "", "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": ""},
+    ),
+    "vertex": ("GOOGLE_API_KEY", {"ANTHROPIC_VERTEX_BASE_URL": "/v1", "GOOGLE_VERTEX_BASE_URL": ""}),
+}
+_CLIENTS = {
+    "anthropic": "Claude Code and Anthropic's SDKs",
+    "openai": "OpenAI's SDKs",
+    "gemini": "Gemini CLI and Google's SDKs",
+}
 
 
 def overview(visit: Visit) -> web.Response:
-    span, totals = _totals(visit)
-    everything = Filters.parse({"caller": visit.caller, "team": visit.team})
+    filters, span = _spanned(visit)
+    ever = replace(filters, since=None, until=None)
     is_narrowed = visit.query.get("caller") or visit.query.get("team")
-    if not is_narrowed and not requests.newest(visit.database, everything, 1).records:
-        return render(visit, "welcome", addresses=addresses(visit.settings, visit.origin))
-    latest = requests.newest(visit.database, replace(everything, only="changed"), 6).records
-    chart = charts.traffic(totals["series"], totals["step_seconds"])
-    return render(visit, "overview", span=span, spans=_SPANS, totals=totals, chart=chart, latest=latest)
+    if not is_narrowed and not requests.newest(visit.database, ever, 1).records:
+        return render(visit, "welcome", addresses=_addresses(visit))
+    totals = stats(visit.database, filters)
+    teams = [] if filters.caller or filters.team else breakdown(visit.database, filters, "team")
+    return render(
+        visit,
+        "overview",
+        **span,
+        totals=totals,
+        teams=teams if any(row["team"] for row in teams) else [],
+        chart=charts.traffic(totals["series"], totals["step_seconds"]),
+        latest=requests.newest(visit.database, replace(ever, only="changed"), 6).records,
+    )
 
 
 def rules(visit: Visit) -> web.Response:
-    (span, totals), known = _totals(visit), meanings()
+    filters, span = _spanned(visit)
+    totals, known = stats(visit.database, filters), rule_meanings()
     unused = sorted(known.keys() - {rule["rule"] for rule in totals["rules"]})
-    return render(visit, "rules", span=span, spans=_SPANS, totals=totals, meanings=known, unused=unused)
+    return render(visit, "rules", **span, totals=totals, meanings=known, unused=unused)
 
 
-def _totals(visit: Visit) -> tuple[str, dict[str, Any]]:
+def conversation_list(visit: Visit) -> web.Response:
+    filters, span = _spanned(visit)
+    kind = visit.query.get("only") and checked_choice("only", visit.query["only"], CONVERSATION_KINDS)
+    first = visit.number("from", 1, 1, 10**8) - 1
+    rows, count = conversations(visit.database, filters, kind, _ROWS_A_PAGE, first)
+    return render(
+        visit, "conversations", **span, kind=kind, rows=rows, count=count, first=first, step=_ROWS_A_PAGE
+    )
+
+
+def _spanned(visit: Visit) -> tuple[Filters, dict[str, Any]]:
+    """Returns the filters of a page that covers a span of time, and what its template needs for links."""
+
+    def midnight(days_ago: int) -> float:
+        return time.mktime((date.today() - timedelta(days_ago)).timetuple())
+
     span = checked_choice("span", visit.query.get("span") or "24h", _SPANS)
-    whose = Filters.parse({"caller": visit.caller, "team": visit.team})
-    return span, stats(visit.database, replace(whose, since=_start_of(_SPANS[span])))
+    days_ago = _SPANS[span]
+    since = (time.time() // HOUR - 23) * HOUR if days_ago is None else midnight(days_ago)
+    filters = replace(api.filters_of(visit), since=since, until=midnight(0) if span == "yesterday" else None)
+    return filters, {"span": span, "spans": _SPANS, "whose": {"caller": visit.caller, "team": visit.team}}
 
 
-def _start_of(days: int) -> int:
-    if days == 1:
-        return hour_of(time.time()) - 23 * HOUR
-    midnight = datetime.combine(date.today() - timedelta(days - 1), datetime.min.time())
-    return hour_of(midnight.timestamp())
+def _addresses(visit: Visit) -> list[tuple[str, dict[str, str], bool]]:
+    """Returns for each way in a title, the variables to set, and whether it holds the provider's key."""
+    ways = []
+    for name, route in visit.settings.routes.items():
+        provider = provider_of(route)
+        spoken = [str(provider)] if provider in _VARIABLES else ["openai", "anthropic"]
+        holds_key = bool(route.api_key_env or route.api_key_file or route.aws_sign)
+        ways.append((f"The route {name}", f"{visit.origin}/{name}", spoken, holds_key))
+    if visit.settings.default_route:
+        ways += [(title, visit.origin, [provider], False) for provider, title in _CLIENTS.items()]
+    found = []
+    for title, base, providers, holds_key in ways:
+        variables: dict[str, str] = {}
+        for key_variable, endings in map(_VARIABLES.__getitem__, providers):
+            variables |= {name: base + ending for name, ending in endings.items()}
+            if holds_key:
+                variables[key_variable] = "flk_..."
+        found.append((title, variables, holds_key))
+    return found
 
 
 def request_list(visit: Visit) -> web.Response:
-    filters = checked_filters(visit.database, visit.scoped)
-    page = requests.newest(visit.database, filters, _REQUESTS_A_PAGE, visit.query.get("before"))
-    given = {field.name: visit.query.get(field.name, "") for field in fields(Filters)}
-    return render(visit, "requests", page=page, given=given, actions=ACTIONS, only=ONLY)
+    filters = api.filters_of(visit)
+    page = requests.newest(visit.database, filters, _ROWS_A_PAGE, visit.query.get("before"))
+    count = requests.count(visit.database, filters, api.MOST_COUNTED + 1)
+    return filter_form(visit, page=page, count=count, most=api.MOST_COUNTED)
+
+
+def filter_form(visit: Visit, status: int = 200, **values: Any) -> web.Response:
+    """The form keeps what was typed, above the requests or above a `message` that says what is wrong."""
+    given = {name: visit.query.get(name, "") for name in NAMES}
+    return render(visit, "requests", status, given=given, choices=CHOICES, **values)
 
 
 def piece(visit: Visit, request_id: str, name: str) -> web.Response:
@@ -81,37 +141,19 @@ def original(visit: Visit, ref: str) -> web.Response:
 
 def conversation(visit: Visit, name: str) -> web.Response:
     page = api.find_conversation(visit, name)
-    seen = list(filter(was_seen, page.records))
-    shrinks = [record for record in seen if record["shrink"]]
+    answered = [record for record in page.records if record.answered]
+    timeline = [
+        (record, kind, line)
+        for record in reversed(page.records)
+        for kind, line in timeline_of(record, record.request_id in page.cuts)
+    ]
     return render(
         visit,
         "conversation",
-        name=name,
+        name=page.records[0].conversation,
         page=page,
-        last=seen[0] if seen else None,
-        shrinks=shrinks,
-        chart=charts.growth(seen[::-1]),
-        unseen=_out_of_view(visit, seen[0]) if seen and not visit.query.get("before") else None,
+        last=answered[0] if answered else None,
+        timeline=timeline,
+        chart=charts.growth(answered[::-1], page.cuts),
+        unseen=out_of_view(visit, answered[0]) if answered and not visit.query.get("before") else None,
     )
-
-
-def _out_of_view(visit: Visit, last: Record) -> dict[str, Any]:
-    """Lists what the newest request that a model answered had lost, in the conversation's order."""
-    places, caller = [], last["caller"]
-    if last["lossy_count"]:
-        record = api.find_request(visit, last["request_id"])
-        found = places_of(record["changes"], Sent(visit.database, record, visit.reader).differences())
-        places = [place for place in found if place.lossy and not place.went_with_its_turn]
-    first = visit.number("from", 1, 1, 10**6) - 1
-    shown = places[first : first + _LOSSES_A_PAGE]
-    hashes = {place.original["original_hash"] for place in shown if place.original}
-    starts = read_starts(visit.database, hashes, _EXCERPT_BYTES, caller=caller, reader=visit.reader)
-    api.log_reads(visit, caller, starts)
-    excerpts = {digest: excerpt_of(start) for digest, start in starts.items()}
-    return {
-        "count": len(places),
-        "first": first,
-        "step": _LOSSES_A_PAGE,
-        "places": shown,
-        "excerpts": excerpts,
-    }

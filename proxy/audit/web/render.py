@@ -9,8 +9,7 @@ from urllib.parse import quote, urlencode
 import jinja2
 from aiohttp import web
 
-from fairlead.proxy.audit.counters import has_failed, tokens_cut, was_recovered, was_shrunk
-from fairlead.proxy.audit.notes import how_forwarded, note_in_words
+from fairlead.proxy.audit import wording
 from fairlead.proxy.audit.web.access import ROOT
 from fairlead.proxy.audit.web.visit import Visit
 from fairlead.proxy.records.readable import duration, size
@@ -23,14 +22,6 @@ def _link(*segments: str, **query: Any) -> str:
     return f"{ROOT}/{path}" + (f"?{given}" if given else "")
 
 
-def _short(count: float) -> str:
-    for unit in ("", "k", "M", "B"):
-        if count < 999.5:
-            return f"{count:.3g}{unit}"
-        count /= 1000
-    return f"{count:,.0f}T"
-
-
 _templates = jinja2.Environment(
     loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
     autoescape=True,
@@ -40,22 +31,18 @@ _templates = jinja2.Environment(
     lstrip_blocks=True,
 )
 _templates.globals.update(
-    link=_link,
-    has_failed=has_failed,
-    how_forwarded=how_forwarded,
-    tokens_cut=tokens_cut,
-    was_made=was_made,
-    was_recovered=was_recovered,
-    was_shrunk=was_shrunk,
+    link=_link, how_forwarded=wording.how_forwarded, was_made=was_made, misses=wording.MISS_ADVICE
 )
 _templates.filters.update(
-    in_words=note_in_words,
+    in_words=wording.note_in_words,
+    counted=wording.counted,
+    dollars=wording.dollars,
     size=size,
     duration=duration,
-    short=_short,
+    short=wording.short,
     number=lambda count: "–" if count is None else f"{count:,}",
     percent=lambda share: f"{share:.2f}%",
-    iso=lambda moment: datetime.fromtimestamp(moment).astimezone().isoformat(timespec="minutes"),
+    iso=lambda moment: moment and datetime.fromtimestamp(moment).astimezone().isoformat(timespec="minutes"),
     when=lambda moment, shape="%b %d, %H:%M:%S": time.strftime(shape, time.localtime(moment)),
 )
 

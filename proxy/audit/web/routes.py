@@ -60,6 +60,8 @@ def _find_view(path: list[str]) -> tuple[Callable[..., web.Response], Sequence[s
             return pages.overview, (), ("span",)
         case ["rules"]:
             return pages.rules, (), ("span",)
+        case ["conversations"]:
+            return pages.conversation_list, (), ("span", "only", "from")
         case ["requests"]:
             return pages.request_list, (), (*NAMES, "before")
         case ["requests", request_id] if request_id:
@@ -96,4 +98,6 @@ def _find_view(path: list[str]) -> tuple[Callable[..., web.Response], Sequence[s
 def _failure(visit: Visit, status: int, message: str) -> web.Response:
     if visit.path.startswith("api/"):
         return api.as_json({"error": {"message": message}}, status)
+    if status == 400 and visit.path.removesuffix("/") == "requests":
+        return pages.filter_form(visit, status, message=message)
     return render(visit, "login" if status == 401 else "error", status=status, message=message)

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import upsert
-from fairlead.proxy.audit.db.tables import sessions
+from fairlead.proxy.audit.db.tables import sessions, settings
 from fairlead.proxy.audit.events import add_event, has_event
 from fairlead.proxy.audit.web.access import SESSION_SECONDS, Login
 
@@ -38,6 +38,10 @@ class SessionStore:
             connection.execute(sessions.insert().values(row))
             add_event(connection, login.viewer.name, "logged_in", details=details)
         return True
+
+    def store_id(self) -> str:
+        with self._database.read() as connection:
+            return str(connection.scalar(select(settings.c.value).where(settings.c.name == "store_id")))
 
     def proof_of(self, cookie: str) -> dict[str, Any] | None:
         live = (sessions.c.digest == _digest(cookie), sessions.c.expires_at > time.time())

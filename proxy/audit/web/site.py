@@ -13,7 +13,7 @@ from aiohttp import web
 from fairlead.proxy.audit.background import detached
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.web.access import ROOT, SESSION_SECONDS, Viewer, Visitors
-from fairlead.proxy.audit.web.door import COOKIE, Door
+from fairlead.proxy.audit.web.door import Door
 from fairlead.proxy.audit.web.visit import Visit
 from fairlead.proxy.config.settings import Settings
 
@@ -43,11 +43,8 @@ class Site:
     ) -> None:
         # A reload may replace them.
         self.settings: Callable[[], Settings] = lambda: settings
-        self._database, self._door, self._is_a_proxy = (
-            database,
-            Door(settings, database, visitors),
-            is_a_proxy,
-        )
+        self._database, self._is_a_proxy = database, is_a_proxy
+        self._door = Door(settings, database, visitors)
         self._slots = asyncio.Semaphore(_VIEWS_AT_ONCE)
 
     def mount(self, app: web.Application) -> None:
@@ -78,7 +75,7 @@ class Site:
         if (request.method, rest) == ("POST", "logout"):
             await self._door.log_out(request)
             response = _redirect(f"{ROOT}/")
-            response.del_cookie(COOKIE, path=ROOT)
+            response.del_cookie(await self._door.cookie_name(), path=ROOT)
             return response
         if (request.method, rest) == ("POST", "login"):
             form = dict(parse_qsl((await request.read()).decode(errors="replace")))
@@ -96,7 +93,7 @@ class Site:
         if cookie := await self._door.log_in(request, offered.strip()):
             secure = _scheme(request) == "https"
             response.set_cookie(
-                COOKIE,
+                await self._door.cookie_name(),
                 cookie,
                 path=ROOT,
                 max_age=SESSION_SECONDS,

@@ -12,9 +12,8 @@ from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database, RowRefused
 from fairlead.proxy.audit.entries import Entry
 from fairlead.proxy.audit.writing.inserts import insert_entries
-from fairlead.proxy.audit.writing.losses import Losses
 from fairlead.proxy.audit.writing.retention import tidy
-from fairlead.proxy.audit.writing.spool import Spool, entries_in, entries_of
+from fairlead.proxy.audit.writing.spool import Losses, Spool, entries_in, entries_of
 from fairlead.proxy.config.settings import Settings
 
 _TIDY_SECONDS = 300

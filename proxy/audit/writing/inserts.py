@@ -5,151 +5,202 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, bindparam, func, literal_column, select
 
-from fairlead.proxy.audit.counters import has_failed, was_recovered, was_shrunk
-from fairlead.proxy.audit.db import tables
-from fairlead.proxy.audit.db.engines import among, insert_rows
-from fairlead.proxy.audit.entries import Entry, Purge, stable_id
-from fairlead.proxy.audit.writing.contents import TOUCH, insert_contents
-from fairlead.proxy.audit.writing.totals import add_to_totals
+from fairlead.proxy.audit.db.engines import among, insert_rows, keep_greater
+from fairlead.proxy.audit.db.tables import (
+    ORIGINALS,
+    change_lists,
+    changes,
+    contents,
+    facets,
+    purges,
+    requests,
+)
+from fairlead.proxy.audit.entries import CHUNK_BYTES, Blob, Entry, Purge, stable_id
+from fairlead.proxy.audit.prices import add_costs
+from fairlead.proxy.audit.stored import KINDS, StoredRecord
+from fairlead.proxy.audit.writing.totals import add_to_totals, decode_counted
 from fairlead.sanitizers.jsonio import to_text
 
 Row = dict[str, Any]
+_TOUCH = f"DO UPDATE SET {keep_greater('seen')}"
+_TOUCH_CONTENT = f"""{_TOUCH}, edited = old.edited OR excluded.edited
+    WHERE excluded.seen > old.seen OR (excluded.edited AND NOT old.edited)"""
 # Another worker may have delivered a later request of the conversation first.
-_FIRST_AND_LAST = """DO UPDATE SET
+_TOUCH_CHANGE = f"""{_TOUCH},
     request_id = CASE WHEN excluded.time < old.time THEN excluded.request_id ELSE old.request_id END,
-    time = CASE WHEN excluded.time < old.time THEN excluded.time ELSE old.time END,
-    seen = CASE WHEN excluded.seen > old.seen THEN excluded.seen ELSE old.seen END"""
+    time = CASE WHEN excluded.time < old.time THEN excluded.time ELSE old.time END"""
 
 
 def insert_entries(connection: Connection, entries: Sequence[Entry]) -> None:
     """Call it in a write transaction. Rows go in the order of their keys, so replicas don't deadlock."""
-    if not (entries := _wanted(connection, entries)):
-        return
-    counted = _insert_changes(connection, entries)
+    entries = _wanted(connection, entries)
+    new_changes = _insert_changes(connection, entries)
     _insert_lists(connection, entries)
     _insert_contents(connection, entries)
-    if not (entries := [entry for entry in entries if entry.is_a_request]):
-        return
-    _insert_requests(connection, entries, counted)
-    add_to_totals(connection, ((e.record, counted.get(e.record["request_id"], {})) for e in entries))
+    entries = [entry for entry in entries if entry.is_a_request]
+    columns = _classify(connection, [(entry.record, entry.edits) for entry in entries])
+    rows, counted = [], []
+    for entry, row in zip(entries, columns, strict=True):
+        record = entry.record
+        new = new_changes.get(record.request_id, {})
+        counted.append((record, new))
+        rows.append(
+            row
+            | {
+                "request_id": record.request_id,
+                "time": record.time,
+                "conversation": record.conversation,
+                "change_list": entry.change_list,
+                "counted": to_text(new) if new else None,
+                "patch": entry.patch,
+                "whole": entry.whole_body,
+            }
+        )
+    insert_rows(connection, requests, rows)
+    add_to_totals(connection, counted)
+
+
+def count_again(connection: Connection) -> None:
+    """Updates the requests whose facets a migration left without kinds, and adds them to the totals."""
+    stale = facets.c.kinds == ""
+    query = select(requests.c.seq, requests.c.record, requests.c.counted, facets.c.edits)
+    # `+ 0` keeps the planner off the facet index.
+    query = query.join(facets, facets.c.id == requests.c.facet + 0).where(stale).order_by(requests.c.seq)
+    last = -1
+    while rows := connection.execute(query.where(requests.c.seq > last).limit(5000)).all():
+        counted = list(map(decode_counted, rows))
+        columns = _classify(
+            connection, [(pair[0], row.edits) for pair, row in zip(counted, rows, strict=True)]
+        )
+        connection.execute(
+            requests.update().where(requests.c.seq == bindparam("old")),
+            [values | {"old": row.seq} for values, row in zip(columns, rows, strict=True)],
+        )
+        add_to_totals(connection, counted)
+        last = rows[-1].seq
+    connection.execute(facets.delete().where(stale))
+
+
+def _classify(connection: Connection, records: Sequence[tuple[StoredRecord, str]]) -> list[Row]:
+    """Completes each record, which comes with its edits, and returns its `record` and `facet` columns."""
+    facet_rows: dict[int, Row] = {}
+    columns = []
+    for record, edits in records:
+        if record.reported:
+            record.reported_lossy_count += record.lossy_count
+            record.lossy_count = 0
+            record.tokens_sent = record.tokens_sent and record.tokens_in
+        add_costs(record)
+        kinds = [name for name, holds in KINDS.items() if holds(record)]
+        if record.cache_miss:
+            kinds.append(f"miss:{record.cache_miss.cause}")
+        facet = {
+            "caller": record.caller,
+            "route": record.route,
+            "model": record.model or "",
+            "team": record.team,
+            "edits": edits,
+            "kinds": f" {' '.join(kinds)} ",
+        }
+        facet_id = stable_id(facet)
+        facet_rows[facet_id] = facet | {"id": facet_id}
+        columns.append({"facet": facet_id, "record": to_text(record)})
+    insert_rows(connection, facets, _in_order(facet_rows), "DO NOTHING")
+    return columns
 
 
 def _wanted(connection: Connection, entries: Sequence[Entry]) -> list[Entry]:
-    by_id = {entry.record["request_id"]: entry for entry in entries if entry.is_a_request}
-    ids = tables.requests.c.request_id
+    """Leaves out the entries that are stored already, and those that a purge covers."""
+    by_id = {entry.record.request_id: entry for entry in entries if entry.is_a_request}
+    ids = requests.c.request_id
     for (stored,) in among(connection, select(ids), ids, by_id):
         del by_id[stored]
     wanted = [*by_id.values(), *(entry for entry in entries if not entry.is_a_request)]
     if not wanted:
         return []
-    wanted.sort(key=lambda entry: entry.record["time"])
-    p = tables.purges.c
-    later = select(p.time, p.caller, p.conversation).where(p.time >= wanted[0].record["time"])
-    purges = [Purge(*row) for row in connection.execute(later)]
-    return [entry for entry in wanted if not any(purge.covers(entry.record) for purge in purges)]
+    wanted.sort(key=lambda entry: entry.record.time)
+    query = select(purges.c.time, purges.c.caller, purges.c.conversation)
+    later = [Purge(*row) for row in connection.execute(query.where(purges.c.time >= wanted[0].record.time))]
+    return [entry for entry in wanted if not any(purge.covers(entry.record) for purge in later)]
+
+
+def _owner(record: StoredRecord) -> Row:
+    return {"caller": record.caller, "conversation": record.conversation, "seen": record.time}
 
 
 def _insert_changes(connection: Connection, entries: Sequence[Entry]) -> Mapping[str, Mapping[str, int]]:
     """Returns, by request and rule, how many changes the store did not have."""
     rows: dict[int, Row] = {}
     for entry in entries:
-        first = {name: entry.record.get(name) for name in ("caller", "conversation", "request_id", "time")}
+        first = {"request_id": entry.record.request_id, "time": entry.record.time}
         for change in entry.changes:
             row = rows.setdefault(change.id, msgspec.structs.asdict(change) | first)
-            row["seen"] = entry.record["time"]
-    if not rows:
-        return {}
-
-    old = tables.changes.c
-    known = {row.id for row in among(connection, select(old.id), old.id, rows)}
+            row |= _owner(entry.record)
+    known = {row.id for row in among(connection, select(changes.c.id), changes.c.id, rows)}
     counted: defaultdict[str, Counter[str]] = defaultdict(Counter)
     for key in rows.keys() - known:
         counted[rows[key]["request_id"]][rows[key]["rule"]] += 1
-
-    insert_rows(connection, tables.changes, _in_order(rows), _FIRST_AND_LAST)
+    insert_rows(connection, changes, _in_order(rows), _TOUCH_CHANGE)
     return counted
 
 
 def _insert_lists(connection: Connection, entries: Sequence[Entry]) -> None:
-    lists: dict[int, Row] = {}
-    for entry in entries:
-        for key, members in entry.lists.items():
-            owner = {name: entry.record[name] for name in ("caller", "conversation")}
-            lists[key] = owner | {"id": key, "seen": entry.record["time"], "members": members}
-    insert_rows(connection, tables.change_lists, _in_order(lists), TOUCH)
+    rows = {
+        key: _owner(entry.record) | {"id": key, "members": members}
+        for entry in entries
+        for key, members in entry.lists.items()
+    }
+    insert_rows(connection, change_lists, _in_order(rows), _TOUCH)
 
 
 def _insert_contents(connection: Connection, entries: Sequence[Entry]) -> None:
-    originals: dict[tuple[str, ...], Row] = {}
-    pieces: dict[tuple[str, ...], Row] = {}
+    """Only a few megabytes are in memory at once. Content that is there already is marked as seen."""
+    rows: dict[tuple[str, ...], Row] = {}
     for entry in entries:
-        caller, conversation = entry.record["caller"], entry.record["conversation"] or ""
-        owner = {"caller": caller, "seen": entry.record["time"]}
-        for digest, body in entry.originals.items():
-            originals[digest, caller] = owner | {"hash": digest, "body": body}
-        for digest, body in (entry.whole | entry.edited).items():
-            key = caller, conversation, digest
-            edited = digest in entry.edited or (key in pieces and pieces[key]["edited"])
-            pieces[key] = owner | {
-                "conversation": conversation,
-                "hash": digest,
-                "edited": edited,
-                "body": body,
-            }
-    insert_contents(connection, tables.originals, originals)
-    insert_contents(connection, tables.pieces, pieces)
+        own = entry.record.conversation or ""
+        groups = (entry.originals, ORIGINALS, True), (entry.whole, own, False), (entry.edited, own, True)
+        for blobs, conversation, edited in groups:
+            for digest, blob in blobs.items():
+                row = rows.setdefault((digest, entry.record.caller, conversation), {"edited": False})
+                row |= _owner(entry.record)
+                row |= {"hash": digest, "conversation": conversation, "size": blob.size, "body": blob}
+                row["edited"] |= edited
+    batch, room = list[Row](), CHUNK_BYTES
+    for row in _in_order(rows):
+        if row["size"] > room:
+            insert_rows(connection, contents, batch, _TOUCH_CONTENT)
+            batch, room = [], CHUNK_BYTES
+        if row["size"] > CHUNK_BYTES:
+            _insert_large(connection, row | {"body": b""}, row["body"])
+        else:
+            batch.append(row | {"body": bytes(row["body"])})
+            room -= row["size"]
+    insert_rows(connection, contents, batch, _TOUCH_CONTENT)
 
 
-def _insert_requests(
-    connection: Connection, entries: Sequence[Entry], counted: Mapping[str, Mapping[str, int]]
-) -> None:
-    facet_ids: dict[tuple[object, ...], int] = {}
-    rows = []
-    for entry in entries:
-        record = entry.record
-        facet = (
-            *(record[name] or "" for name in ("caller", "route", "model")),
-            has_failed(record),
-            record["lossy_count"] > 0 and record["mode"] != "report",
-            entry.edits,
-            record.get("team"),
-            was_shrunk(record),
-            was_recovered(record),
-            bool(record.get("would_try")),
-        )
-        if facet not in facet_ids:
-            facet_ids[facet] = stable_id(*facet)
-        new = counted.get(record["request_id"])
-        rows.append(
-            {
-                "request_id": record["request_id"],
-                "time": record["time"],
-                "facet": facet_ids[facet],
-                "conversation": record["conversation"],
-                "change_list": entry.change_list,
-                "counted": to_text(new) if new else None,
-                "record": to_text(record),
-                "patch": entry.patch,
-                "whole": entry.whole_body,
-            }
-        )
-    names = (
-        "caller",
-        "route",
-        "model",
-        "failed",
-        "lossy",
-        "edits",
-        "team",
-        "shrunk",
-        "recovered",
-        "recoverable",
-    )
-    facets = {key: dict(zip(names, facet, strict=True), id=key) for facet, key in facet_ids.items()}
-    insert_rows(connection, tables.facets, _in_order(facets), "DO NOTHING")
-    insert_rows(connection, tables.requests, rows)
+def _insert_large(connection: Connection, row: Row, blob: Blob) -> None:
+    insert_rows(connection, contents, [row], _TOUCH_CONTENT)
+    this = [column == row[column.name] for column in contents.primary_key]
+    if connection.scalar(select(func.length(contents.c.body)).where(*this)):
+        return
+    fill = contents.update().where(*this)
+    if connection.dialect.name == "sqlite":
+        connection.execute(fill.values(body=func.zeroblob(blob.size)))
+        rowid = connection.scalar(contents.select().with_only_columns(literal_column("rowid")).where(*this))
+        driver: Any = connection.connection.driver_connection
+        with driver.blobopen(contents.name, "body", rowid) as target:
+            for chunk in blob.chunks():
+                target.write(chunk)
+        return
+    # Appending to the value would write all of it again for each chunk.
+    connection.exec_driver_sql("CREATE TEMPORARY TABLE fairlead_upload (n integer, chunk bytea)")
+    for number, chunk in enumerate(blob.chunks()):
+        connection.exec_driver_sql("INSERT INTO fairlead_upload VALUES (%s, %b)", (number, bytes(chunk)))
+    joined = "(SELECT string_agg(chunk, ''::bytea ORDER BY n) FROM fairlead_upload)"
+    connection.execute(fill.values(body=literal_column(joined)))
+    connection.exec_driver_sql("DROP TABLE fairlead_upload")
 
 
 def _in_order(rows: Mapping[Any, Row]) -> list[Row]:

@@ -9,9 +9,12 @@ import re
 from array import array
 from collections import Counter
 from collections.abc import Iterator
+from typing import Any
 
-from fairlead.proxy.audit.blobs import Blob
-from fairlead.proxy.audit.entries import Entry, Record, StoredChange, pack_ids, stable_id, storable
+import msgspec
+
+from fairlead.proxy.audit.entries import Blob, Entry, StoredChange, pack_ids, stable_id, storable
+from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.records.novelty import Tally
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.recorder import plain_fields
@@ -21,33 +24,31 @@ from fairlead.sanitizers.model.changes import Change
 # One byte in 32 matches, so that is a group's usual size.
 _GROUP_START = re.compile(rb"[\x00-\x07]")
 _MAX_REPLACEMENT_CHARS = 20_000
-_TEXT_FIELDS = (
-    "method",
-    "path",
-    "route",
-    "caller",
-    "team",
-    "model",
-    "conversation",
-    "session",
-    "provider_request_id",
-)
+
+
+def stored_form(record: RequestRecord, tally: Tally) -> StoredRecord:
+    """Returns the record with its changes as counts."""
+    rules, losses = Counter[str](), Counter[str]()
+    for (rule, action, lossy), count in tally.kinds.items():
+        rules[rule] += count
+        if lossy:
+            losses[f"{rule}:{action}"] = count
+    counts = {
+        "change_count": len(record.changes),
+        "lossy_count": losses.total(),
+        "rules": rules,
+        "losses": losses,
+    }
+    return msgspec.convert(_all_storable(plain_fields(record)) | counts, StoredRecord)
 
 
 def pack(record: RequestRecord, tally: Tally, with_originals: bool) -> Entry:
-    entry, rules = Entry(_storable_fields(record)), Counter[str]()
-    for (rule, _, _), count in tally.kinds.items():
-        rules[rule] += count
-    lossy_count = sum(count for (_, _, lossy), count in tally.kinds.items() if lossy)
-    lost, reported = (0, lossy_count) if record.mode == "report" else (lossy_count, 0)
-    entry.record.update(
-        change_count=len(record.changes), lossy_count=lost, reported_lossy_count=reported, rules=dict(rules)
-    )
+    entry = Entry(stored_form(record, tally))
     if record.sent_body:
         entry.patch, entry.whole_body = record.sent_body.result()
     if record.changes:
         # Conversations share no row, so each id is mixed with that of the owner.
-        owner = stable_id(entry.record["caller"], entry.record["conversation"])
+        owner = stable_id(entry.record.caller, entry.record.conversation)
         entry.edits = f" {' '.join(sorted({f'{rule}:{action}' for rule, action, _ in tally.kinds}))} "
         entry.change_list = _list_id(owner, tally.ids.tobytes()) ^ 1
         for change in tally.new:
@@ -63,7 +64,7 @@ def _add_lists(entry: Entry, list_id: int, tally: Tally, owner: int) -> None:
         members = tally.ids[group]
         group_ids.append(group_id := _list_id(owner, members.tobytes()))
         if members.tobytes() not in stored:
-            entry.lists[group_id] = pack_ids([owner ^ each for each in members])
+            entry.lists[group_id] = pack_ids([owner ^ change_id for change_id in members])
     entry.lists[list_id] = pack_ids(group_ids)
 
 
@@ -103,14 +104,9 @@ def _add_change(entry: Entry, change: Change, owner: int, with_originals: bool) 
     entry.changes.append(row)
 
 
-def _storable_fields(record: RequestRecord) -> Record:
-    fields = plain_fields(record)
-    for name in _TEXT_FIELDS:
-        fields[name] = fields[name] and storable(fields[name])
-    fields["notes"] = list(map(storable, record.notes))
-    for attempt in fields["attempts"]:
-        attempt["lessons"] = list(map(storable, attempt["lessons"]))
-    if would_try := record.would_try:
-        first, *later = (list(map(storable, each)) for each in (would_try.lessons, *would_try.then))
-        fields["would_try"] = fields["would_try"] | {"lessons": first, "then": later}
-    return fields
+def _all_storable(value: Any) -> Any:
+    if isinstance(value, str):
+        return storable(value)
+    if isinstance(value, dict):
+        return {name: inner and _all_storable(inner) for name, inner in value.items()}
+    return list(map(_all_storable, value)) if isinstance(value, list) else value

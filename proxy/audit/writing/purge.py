@@ -5,17 +5,17 @@ from collections import Counter
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, bindparam, or_, select
+from sqlalchemy import ColumnElement, Connection, Table, select
 
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.engines import among
+from fairlead.proxy.audit.db.engines import among, delete_rows
 from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.events import add_event
 from fairlead.proxy.audit.lessons.table import forget_lessons
 from fairlead.proxy.audit.reading.filters import Filters, conditions
 from fairlead.proxy.audit.writing.retention import UNUSED_FACET
-from fairlead.proxy.audit.writing.totals import add_to_totals
+from fairlead.proxy.audit.writing.totals import add_stored, add_to_totals, decode_counted
 
 _ROWS_AT_ONCE = 2000
 
@@ -28,9 +28,7 @@ def purge_database(
         raise ValueError("a purge needs a caller or a conversation, or else `everything`")
     removed: Counter[str] = Counter(requests=0)
     with database.write() as connection:
-        if connection.dialect.name == "postgresql":
-            # Wait for the deliveries that have looked for purges already, and found none.
-            connection.exec_driver_sql("LOCK TABLE purges")
+        _wait_for_deliveries(connection)
         connection.execute(tables.purges.insert().values(msgspec.structs.asdict(purge)))
         whose = {"caller": purge.caller, "conversation": purge.conversation}
         add_event(connection, actor, "purged", purge.conversation or purge.caller or "everything", whose)
@@ -40,11 +38,16 @@ def purge_database(
         removed["originals"], removed["shared_originals_kept"] = _remove_originals(connection, purge)
         changes = tables.changes.delete().where(*_owned(tables.changes, purge))
         removed["changes"] = connection.execute(changes).rowcount
-        for table in (tables.change_lists, tables.pieces):
+        for table in (tables.change_lists, tables.contents):
             connection.execute(table.delete().where(*_owned(table, purge)))
         connection.execute(tables.facets.delete().where(UNUSED_FACET))
         removed["lessons"] = forget_lessons(connection, *_owned(tables.lessons, purge))
     with database.write() as connection:
+        if everything:
+            # The totals that teams have kept of earlier purges go too.
+            _wait_for_deliveries(connection)
+            connection.execute(tables.totals.delete())
+            add_stored(connection, [])
         # This one covers nothing. It tells proxies that what they stored meanwhile has gone as well.
         connection.execute(tables.purges.insert().values(time=time.time(), caller="", conversation=""))
     if database.file:
@@ -54,41 +57,60 @@ def purge_database(
     return dict(removed)
 
 
+def _wait_for_deliveries(connection: Connection) -> None:
+    """Waits for those that have looked for purges already. On SQLite, a write has waited for them."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql("LOCK TABLE purges")
+
+
 def _owned(table: Table, purge: Purge) -> list[ColumnElement[bool]]:
     owner = {"caller": purge.caller, "conversation": purge.conversation}
     return [table.c[name] == value for name, value in owner.items() if value is not None]
 
 
 def _remove_some_requests(database: Database, purge: Purge) -> int:
-    r = tables.requests.c
+    request = tables.requests.c
     covered = conditions(Filters(caller=purge.caller, conversation=purge.conversation))
-    some = select(r.seq, r.record, r.counted).where(*covered, r.time <= purge.time).limit(_ROWS_AT_ONCE)
+    query = select(request.seq, request.record, request.counted).where(*covered, request.time <= purge.time)
     with database.write() as connection:
-        if rows := connection.execute(some.with_for_update()).all():
-            decode = msgspec.json.decode
-            add_to_totals(connection, ((decode(row.record), decode(row.counted or "{}")) for row in rows), -1)
-            connection.execute(tables.requests.delete().where(r.seq.in_([row.seq for row in rows])))
+        rows = connection.execute(query.limit(_ROWS_AT_ONCE).with_for_update()).all()
+        counted = list(map(decode_counted, rows))
+        add_to_totals(connection, counted, -1)
+        if purge.conversation is None:
+            # A team's past totals stay, without the name of whoever has left.
+            nameless = [
+                (msgspec.structs.replace(record, caller="", conversation=None), new_by_rule)
+                for record, new_by_rule in counted
+                if record.team
+            ]
+            add_to_totals(connection, nameless)
+        connection.execute(tables.requests.delete().where(request.seq.in_([row.seq for row in rows])))
     return len(rows)
 
 
 def _remove_originals(connection: Connection, purge: Purge) -> tuple[int, int]:
     """Returns how many went, and how many stay because another conversation of their caller holds them."""
-    o, c = tables.originals.c, tables.changes.c
+    contents, change = tables.contents, tables.changes.c
     if purge.conversation is None:
         return connection.execute(
-            tables.originals.delete().where(*_owned(tables.originals, purge))
+            contents.delete().where(tables.IS_ORIGINAL, *_owned(contents, purge))
         ).rowcount, 0
 
-    def held(*where: Any) -> set[tuple[str, str]]:
-        rows = connection.execute(select(c.caller, c.original_hash, c.replacement_hash).where(*where))
-        return {(digest, caller) for caller, *digests in rows for digest in digests if digest}
+    def held(*where: Any) -> set[tuple[str, ...]]:
+        rows = connection.execute(
+            select(change.caller, change.original_hash, change.replacement_hash).where(*where)
+        )
+        return {
+            (digest, caller, tables.ORIGINALS) for caller, *digests in rows for digest in digests if digest
+        }
 
     ours = held(*_owned(tables.changes, purge))
-    ours &= set(map(tuple, among(connection, select(o.hash, o.caller), o.hash, {key[0] for key in ours})))
-    elsewhere = or_(c.conversation != purge.conversation, c.conversation.is_(None))
-    doomed = ours - held(c.caller.in_({key[1] for key in ours}), elsewhere)
-    if doomed:
-        each = (o.hash == bindparam("digest")) & (o.caller == bindparam("owner"))
-        rows = [{"digest": digest, "owner": caller} for digest, caller in sorted(doomed)]
-        connection.execute(tables.originals.delete().where(each), rows)
+    ours &= set(
+        map(
+            tuple, among(connection, select(*contents.primary_key), contents.c.hash, {key[0] for key in ours})
+        )
+    )
+    elsewhere = change.conversation.is_distinct_from(purge.conversation)
+    doomed = ours - held(change.caller.in_({key[1] for key in ours}), elsewhere)
+    delete_rows(connection, contents, sorted(doomed))
     return len(doomed), len(ours - doomed)

@@ -1,12 +1,11 @@
 """Deletes what is too old or over the size cap, in small transactions."""
 
-from collections import defaultdict
+from sqlalchemy import ColumnElement, Table, exists, func, select, tuple_
 
-from sqlalchemy import ColumnElement, Table, bindparam, exists, func, select, tuple_
-
-from fairlead.proxy.audit.counters import DAY, EVERYONE
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database
+from fairlead.proxy.audit.db.engines import delete_rows
+from fairlead.proxy.audit.stored import DAY
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.lessons.book import LIFETIME_SECONDS
 from fairlead.proxy.records.novelty import RESEND_SECONDS
@@ -16,19 +15,24 @@ UNUSED_FACET = ~exists().where(tables.requests.c.facet == tables.facets.c.id)
 
 
 def tidy(database: Database, settings: Settings, now: float) -> bool:
-    """Do some of the work. Returns True if more is left."""
+    """Does some of the work. Returns True if more is left."""
     # By whole days, as the totals are.
     oldest = int(now / DAY - settings.records_days) * DAY
     unneeded = oldest - RESEND_SECONDS
     expired = max(now - settings.originals_days * DAY, unneeded)
     # A request may count on pieces that were last marked as needed an hour before it.
-    unsent, p = max(now - settings.sent_bodies_days * DAY - RESEND_SECONDS, unneeded), tables.pieces.c
+    unsent = max(now - settings.sent_bodies_days * DAY - RESEND_SECONDS, unneeded)
+    content = tables.contents.c
     deleted = [
-        _delete_some(database, tables.pieces, (p.seen < unsent) & (~p.edited | (p.seen < expired))),
+        _delete_some(
+            database,
+            tables.contents,
+            (content.seen < expired) & (tables.IS_ORIGINAL | (content.seen < unsent)),
+        ),
+        _delete_some(database, tables.contents, (content.seen < unsent) & ~content.edited),
         _delete_some(database, tables.requests, tables.requests.c.time < oldest),
         _delete_some(database, tables.changes, tables.changes.c.seen < unneeded),
         _delete_some(database, tables.change_lists, tables.change_lists.c.seen < unneeded),
-        _delete_some(database, tables.originals, tables.originals.c.seen < expired),
         _delete_some(database, tables.reads, tables.reads.c.time < oldest),
         _delete_some(database, tables.sessions, tables.sessions.c.expires_at < now - DAY),
         _delete_some(database, tables.purges, tables.purges.c.time < oldest),
@@ -37,12 +41,12 @@ def tidy(database: Database, settings: Settings, now: float) -> bool:
     if _ROWS_AT_ONCE in deleted:
         return True
     with database.write() as connection:
-        t = tables.totals.c
-        if connection.scalar(
-            select(exists().where(t.caller == EVERYONE, t.seconds == DAY, t.start < oldest))
-        ):
-            connection.execute(tables.totals.delete().where(t.start < oldest))
-            connection.execute(tables.daily.delete().where(tables.daily.c.day < oldest))
+        totals = tables.totals.c
+        old_day = exists().where(
+            totals.grain == "everyone", totals.seconds == DAY, totals.topic == "", totals.start < oldest
+        )
+        if connection.scalar(select(old_day)):
+            connection.execute(tables.totals.delete().where(totals.start < oldest))
             connection.execute(tables.facets.delete().where(UNUSED_FACET))
     return _cap_contents(database, settings.originals_max_bytes)
 
@@ -55,27 +59,16 @@ def _delete_some(database: Database, table: Table, condition: ColumnElement[bool
 
 def _cap_contents(database: Database, max_bytes: int) -> bool:
     """Originals and the pieces of sent bodies share the cap, and those unused for longest go."""
-    both = tables.originals, tables.pieces
+    table, key = tables.contents, tables.contents.primary_key
     with database.write() as connection:
-        excess = sum(connection.scalar(select(func.sum(each.c.size))) or 0 for each in both) - max_bytes
-        if excess <= 0:
-            return False
-        oldest = [
-            (row, table)
-            for table in both
-            for row in connection.execute(
-                select(*table.primary_key, table.c.seen, table.c.size)
-                .order_by(table.c.seen)
-                .limit(_ROWS_AT_ONCE)
-            )
-        ]
-        doomed = defaultdict(list)
-        for row, table in sorted(oldest, key=lambda each: each[0].seen)[:_ROWS_AT_ONCE]:
-            doomed[table].append(row._asdict())
-            if (excess := excess - row.size) <= 0:
+        excess = (connection.scalar(select(func.sum(table.c.size))) or 0) - max_bytes
+        doomed = []
+        for *row_key, size in connection.execute(
+            select(*key, table.c.size).order_by(table.c.seen).limit(_ROWS_AT_ONCE)
+        ).all():
+            if excess <= 0:
                 break
-        for table, rows in doomed.items():
-            connection.execute(
-                table.delete().where(*(key == bindparam(key.name) for key in table.primary_key)), rows
-            )
+            doomed.append(row_key)
+            excess -= size
+        delete_rows(connection, table, doomed)
     return bool(excess > 0)

@@ -9,7 +9,9 @@ An entry with much content is a sealed file of its own: a line with the sizes, a
 import binascii
 import contextlib
 import os
+import threading
 import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from itertools import chain
@@ -18,9 +20,9 @@ from pathlib import Path
 from typing import BinaryIO
 
 import msgspec
+import structlog
 
-from fairlead.proxy.audit.blobs import Blob, FileBlob
-from fairlead.proxy.audit.entries import Entry, Purge
+from fairlead.proxy.audit.entries import Blob, Entry, FileBlob, Purge
 from fairlead.proxy.records.private import private_dir, write_private
 
 SEAL_BYTES = 4 << 20
@@ -28,10 +30,41 @@ SEAL_BYTES = 4 << 20
 BULK_BYTES = 256 << 10
 _APPEND_WAIT_SECONDS = 5
 _ABANDONED_SECONDS = 600
+_REPORT_SECONDS = 10
 _LINES, _BULK = ".jsonl", ".bulk"
 _encode = msgspec.json.Encoder(enc_hook=bytes).encode
 _encode_sizes = msgspec.json.Encoder(enc_hook=attrgetter("size")).encode
 _decode = msgspec.json.Decoder(Entry, dec_hook=lambda _, text: Blob([binascii.a2b_base64(text)])).decode
+
+
+log = structlog.get_logger()
+
+
+class Losses:
+    """Counts what never reached the store."""
+
+    def __init__(self) -> None:
+        self.records = 0
+        self.originals = 0
+        self._unreported: dict[str, Counter[str]] = {}
+        self._report_at = 0.0
+        self._lock = threading.Lock()
+
+    def add(self, cause: str, records: int = 0, originals: int = 0) -> None:
+        if records or originals:
+            with self._lock:
+                self.records += records
+                self.originals += originals
+                self._unreported.setdefault(cause, Counter()).update(records=records, originals=originals)
+
+    def report(self, now: bool = False) -> None:
+        """Log one line for each cause, but not too often."""
+        if self._unreported and (now or time.monotonic() >= self._report_at):
+            with self._lock:
+                unreported, self._unreported = self._unreported, {}
+            self._report_at = time.monotonic() + _REPORT_SECONDS
+            for cause, counts in unreported.items():
+                log.error("audit_lost", cause=cause, **counts)
 
 
 def line_of(entry: Entry) -> bytes:
@@ -52,7 +85,8 @@ def _bulk_entry(file: BinaryIO) -> tuple[list[Entry], int]:
 
     def next_blob(_: type, size: int) -> Blob:
         nonlocal end
-        return FileBlob(file, (end := end + size) - size, size)
+        end += size
+        return FileBlob(file, end - size, size)
 
     try:
         entry = msgspec.json.decode(line, type=Entry, dec_hook=next_blob)
@@ -65,7 +99,9 @@ def entries_in(data: bytes | bytearray) -> tuple[list[Entry], int]:
     """The entries, and the number of damaged lines. A line may be very long, so none is copied."""
     entries, damaged, start = [], 0, 0
     while start < len(data):
-        end = found if (found := data.find(b"\n", start)) >= 0 else len(data)
+        end = data.find(b"\n", start)
+        if end < 0:
+            end = len(data)
         if end > start:
             try:
                 entries.append(_decode(memoryview(data)[start:end]))

@@ -1,50 +1,115 @@
-"""Keeps the counters in step with the records."""
+"""Keeps the `totals` table in step with the records.
+
+Each record is added to an hour and a day, at three grains: everyone, its caller and its conversation.
+Every row also names a team, a model and a route, so a page reads few rows whichever of those it asks for.
+"""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
 from typing import Any
 
-from sqlalchemy import Connection, Table, bindparam
+import msgspec
+from sqlalchemy import ColumnElement, Connection, Table, select
 
-from fairlead.proxy.audit.counters import DAILY, DAY, EVERYONE, GROUPS, HOUR, counters, hour_of, whole_team
-from fairlead.proxy.audit.db import tables
-from fairlead.proxy.audit.db.engines import insert_rows
-from fairlead.proxy.audit.entries import Record
+from fairlead.proxy.audit.db.engines import delete_rows, insert_rows, keep_greater
+from fairlead.proxy.audit.db.tables import PEAKS, SUMS, requests, totals
+from fairlead.proxy.audit.stored import DAY, HOUR, StoredRecord
+from fairlead.sanitizers.apis.api import Usage
+
+# A record, and by rule the changes that it brought to the store.
+Counted = tuple[StoredRecord, Mapping[str, int]]
+Figures = dict[str, Any]
+
+_COLUMNS = totals.c.keys()
+_ADD = "DO UPDATE SET " + ", ".join(
+    [*(f"{name} = old.{name} + excluded.{name}" for name in SUMS), *map(keep_greater, PEAKS)]
+)
 
 
 def add_to_totals(
-    connection: Connection, records: Iterable[tuple[Record, Mapping[str, int]]], sign: int = 1
+    connection: Connection, records: Iterable[Counted], sign: int = 1, table: Table = totals
 ) -> None:
-    """Each record comes with its new changes by rule. A sign of -1 takes them out again."""
-    groups: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
+    """A sign of -1 takes the records out again."""
+    hours: defaultdict[tuple[Any, ...], Figures] = defaultdict(Counter)
     for record, new_by_rule in records:
-        hourly = groups[hour_of(record["time"]), *[record.get(name) or "" for name in GROUPS]]
-        for name, value in counters(record, new_by_rule):
-            hourly[name] += sign * value
-    sums: defaultdict[tuple[str, int, int, str], int] = defaultdict(int)
-    days: defaultdict[tuple[Any, ...], Counter[str]] = defaultdict(Counter)
-    for (hour, caller, team, *others), hourly in groups.items():
-        days[hour - hour % DAY, caller, team, *others].update(hourly)
-        owners = (caller, EVERYONE, whole_team(team)) if team else (caller, EVERYONE)
-        for whose, seconds in product(owners, (HOUR, DAY)):
-            for name, value in hourly.items():
-                sums[whose, seconds, hour - hour % seconds, name] += value
+        hour = int(record.time // HOUR) * HOUR
+        whose = record.caller, record.conversation or "", record.team or "", record.model or "", record.route
+        for topic, name, figures in _topics(record, new_by_rule):
+            _merge(hours[topic, hour, name, *whose], figures)
 
-    rows = [(*key, value) for key, value in sorted(sums.items()) if value]
-    _add(connection, tables.totals, rows, ("value",), sign)
-    daily = [(*key, *[days[key][name] for name in DAILY]) for key in sorted(days)]
-    _add(connection, tables.daily, daily, DAILY, sign)
+    merged: defaultdict[tuple[Any, ...], Figures] = defaultdict(Counter)
+    for (topic, hour, name, caller, conversation, *others), figures in hours.items():
+        grains = [("everyone", "", ""), ("caller", caller, "")]
+        if conversation and not topic:
+            grains.append(("conversation", caller, conversation))
+        for (grain, *owner), seconds in product(grains, (HOUR, DAY)):
+            _merge(merged[grain, seconds, topic, hour - hour % seconds, name, *owner, *others], figures)
 
-
-def _add(
-    connection: Connection, table: Table, values: Sequence[tuple[Any, ...]], counts: Sequence[str], sign: int
-) -> None:
-    """A row goes when the first of its `counts` is down to nothing."""
-    names = table.c.keys()
-    rows = [dict(zip(names, row, strict=True)) for row in values]
-    added = ", ".join(f"{name} = old.{name} + excluded.{name}" for name in counts)
-    insert_rows(connection, table, rows, f"DO UPDATE SET {added}")
+    rows = [
+        dict(zip(_COLUMNS, [*key, *[sign * figures[name] for name in SUMS + PEAKS]], strict=True))
+        for key, figures in sorted(merged.items())
+    ]
+    insert_rows(connection, table, rows, _ADD)
     if sign < 0:
-        each = [column == bindparam(column.name) for column in table.primary_key]
-        connection.execute(table.delete().where(*each, table.c[counts[0]] <= 0), rows)
+        delete_rows(connection, table, merged, table.c.requests <= 0)
+
+
+def add_stored(
+    connection: Connection, conditions: Iterable[ColumnElement[bool]], table: Table = totals
+) -> None:
+    """Adds the stored requests that meet the conditions."""
+    query = select(requests.c.record, requests.c.counted).where(*conditions)
+    for rows in connection.execute(query.execution_options(yield_per=5000)).partitions():
+        add_to_totals(connection, map(decode_counted, rows), table=table)
+
+
+def decode_counted(row: Any) -> Counted:
+    return msgspec.json.decode(row.record, type=StoredRecord), msgspec.json.decode(row.counted or "{}")
+
+
+def _merge(total: Figures, figures: Figures) -> None:
+    for name, value in figures.items():
+        if value:
+            total[name] = max(total[name], value) if name in PEAKS else total[name] + value
+
+
+def _topics(record: StoredRecord, new_by_rule: Mapping[str, int]) -> Iterator[tuple[str, str, Figures]]:
+    figures = _figures(record) | {"changes": sum(new_by_rule.values())}
+    if miss := record.cache_miss:
+        of_miss = {
+            "cache_misses": 1,
+            "cache_miss_tokens": miss.tokens,
+            "cache_miss_usd": record.cache_miss_usd,
+        }
+        figures |= of_miss
+        yield "miss", miss.cause, of_miss | {"requests": 1}
+    yield "", "", figures
+    for rule in record.rules:
+        yield "rule", rule, {"requests": 1, "changes": new_by_rule.get(rule)}
+
+
+def _figures(record: StoredRecord) -> Figures:
+    accepted, usages = record.accepted, record.usages
+    is_billed = usages or (accepted and record.method == "POST" and record.model)
+    reported_cut = record.tokens_over if record.reported else 0
+    return {
+        "requests": 1,
+        "changed_requests": record.change_count > 0,
+        "shrunk_requests": record.shrunk and not record.reported,
+        "recovered_requests": record.recovered,
+        "recoverable_requests": record.would_try is not None,
+        "failed_requests": record.failed,
+        "tokens_cut": record.tokens_cut,
+        **{name: sum([getattr(usage, name) for usage in usages]) for name in Usage.__struct_fields__},
+        "cost_usd": record.cost_usd,
+        "unpriced_requests": bool(is_billed) and record.cost_usd is None,
+        "shrink_saving_usd": record.shrink_saving_usd,
+        "rescued_requests": record.rescued,
+        "lossy_requests": accepted and record.lossy_count > 0,
+        "reported_requests": record.reported and record.change_count > 0,
+        "reported_lossy_requests": record.reported_lossy_count > 0,
+        "reported_tokens_cut": reported_cut,
+        "tokens_out_of_view": record.tokens_over if accepted else reported_cut,
+        "last_time": int(record.time),
+    }

@@ -16,9 +16,8 @@ from fairlead.proxy.audit.background import HEAD_START_SECONDS, detached, wait_f
 from fairlead.proxy.audit.bodies.keeper import BodyKeeper
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.entries import Entry
-from fairlead.proxy.audit.writing.losses import Losses
 from fairlead.proxy.audit.writing.packer import pack
-from fairlead.proxy.audit.writing.spool import BULK_BYTES, SEAL_BYTES, Spool, line_of
+from fairlead.proxy.audit.writing.spool import BULK_BYTES, SEAL_BYTES, Losses, Spool, line_of
 from fairlead.proxy.records.novelty import Novelty, Tally
 from fairlead.proxy.records.record import RequestRecord
 
@@ -168,7 +167,8 @@ class Writer:
             entry.originals, entry.edited, entry.whole = {}, {}, {}
             if not entry.is_a_request:
                 return 0
-        lines += (line := line_of(entry))
+        line = line_of(entry)
+        lines += line
         return len(line)
 
     def _append(self, lines: bytearray) -> None:
@@ -211,6 +211,7 @@ class Writer:
         finally:
             self._measure_backlog()
         # After a loss, or in a new file, live conversations lack what later entries count on.
-        if (state := (self._database.generation, self.losses.records, self.losses.originals)) != self._intact:
+        state = self._database.generation, self.losses.records, self.losses.originals
+        if state != self._intact:
             self._intact = state
             self._novelty.distrust(time.time())

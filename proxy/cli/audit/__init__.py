@@ -12,13 +12,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     def command(
         name: str, summary: str, *, filters: bool = False, json: bool = True
     ) -> argparse.ArgumentParser:
-        each = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
+        subparser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
         if filters:
-            _add_filters(each)
+            _add_filters(subparser)
         if json:
-            each.add_argument("--json", action="store_true", help="print JSON")
-        add_config_options(each)
-        return each
+            subparser.add_argument("--json", action="store_true", help="print JSON")
+        add_config_options(subparser)
+        return subparser
 
     _add_limit(command("list", "list requests, newest first", filters=True), 20)
 
@@ -27,8 +27,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     _add_limit(command("tail", "print requests as they are stored", filters=True), 10)
 
-    stats = command("stats", "add up requests, changes, tokens and secrets", filters=True)
-    stats.add_argument("--by", metavar="team|caller|model|route|day", help="a row for each")
+    stats = command("stats", "add up conversations, costs, cache misses and changes", filters=True)
+    stats.add_argument(
+        "--by",
+        metavar="team|caller|model|route|day|conversation",
+        help="a row for each, the most costly first",
+    )
     stats.add_argument("--csv", action="store_true", help="with --by, print CSV")
 
     export = command("export", "write records as JSON lines or CSV, oldest first", filters=True, json=False)
@@ -91,7 +95,9 @@ def run(args: argparse.Namespace) -> int:
 
 def _add_times(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--since", metavar="TIME", help="such as now, 30m, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z"
+        "--since",
+        metavar="TIME",
+        help="such as today, yesterday, 30m, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z",
     )
     parser.add_argument("--until", metavar="TIME", help="before this time")
 
@@ -100,14 +106,17 @@ def _add_filters(parser: argparse.ArgumentParser) -> None:
     _add_times(parser)
     parser.add_argument("--caller", help="a key's name, or a credential's fingerprint")
     parser.add_argument("--team", metavar="NAME")
-    parser.add_argument("--conversation", metavar="ID")
+    parser.add_argument("--conversation", metavar="ID", help="its id, or the start of it")
     parser.add_argument("--route", metavar="NAME")
     parser.add_argument("--model", help="a * stands for any text")
     parser.add_argument("--rule", help="requests that this rule changed")
     parser.add_argument("--action", help="repaired, moved, inserted, cleared, trimmed or dropped")
     parser.add_argument(
-        "--only", metavar="KIND", help="changed, lossy, failed, recovered, shrunk or recoverable"
+        "--only",
+        metavar="KIND",
+        help="changed, lossy, failed, recovered, rescued, shrunk, cache_miss, reported or recoverable",
     )
+    parser.add_argument("--cause", help="cache misses of this cause, such as tools or idle")
 
 
 def _add_limit(parser: argparse.ArgumentParser, default: int) -> None:

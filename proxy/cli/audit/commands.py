@@ -11,19 +11,22 @@ from dataclasses import asdict
 from functools import partial
 from typing import Any
 
-from fairlead.proxy.audit.counters import DAILY
+import msgspec
+
 from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.audit.entries import Purge, Record, storable
+from fairlead.proxy.audit.db.tables import SUMS
+from fairlead.proxy.audit.entries import Purge, storable
 from fairlead.proxy.audit.events import add_event, command_line_actor, local_user, recent_events
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.breakdown import BY, breakdown
 from fairlead.proxy.audit.reading.contents import contents_of
 from fairlead.proxy.audit.reading.filters import Filters, checked_filters
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
-from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
 from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.audit.spreadsheet import write_csv
+from fairlead.proxy.audit.stored import FullRecord
+from fairlead.proxy.audit.wording import counted
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.spool import Spool
 from fairlead.proxy.cli.audit import printing
@@ -53,43 +56,50 @@ def existing_store(settings: Settings) -> Iterator[Database]:
 
 
 def emit(args: Namespace, value: Any, as_text: Callable[[Any], str]) -> None:
-    print(json.dumps(value, indent=2) if args.json else as_text(value))
+    print(json.dumps(msgspec.to_builtins(value), indent=2) if args.json else as_text(value))
 
 
-def _list(args: Namespace, _: Settings, database: Database) -> None:
-    page = requests.newest(database, checked_filters(database, vars(args)), args.limit)
+def _list(args: Namespace, settings: Settings, database: Database) -> None:
+    filters = checked_filters(database, settings, vars(args))
+    page = requests.newest(database, filters, args.limit)
     emit(args, page.records, printing.request_list)
-    if page.cursor and not args.json:
-        print("There are more: raise --limit, or narrow the filters.", file=sys.stderr)
+    if page.records and not args.json:
+        count = counted(requests.count(database, filters), "request")
+        more = f"{args.limit:,} of {count}: raise --limit, or narrow the filters."
+        print(more if page.cursor else f"{count}.", file=sys.stderr)
 
 
 def _show(args: Namespace, _: Settings, database: Database) -> None:
     emit(args, _find(database, args.id), printing.request)
 
 
-def _find(database: Database, request_id: str) -> Record:
+def _find(database: Database, request_id: str) -> FullRecord:
     if (record := requests.one(database, request_id.strip())) is None:
         raise UserError(f"there is no request {request_id!r}. `fairlead audit list` shows the latest.")
     return record
 
 
-def _tail(args: Namespace, _: Settings, database: Database) -> None:
-    for records in requests.follow(database, checked_filters(database, vars(args)), args.limit):
+def _tail(args: Namespace, settings: Settings, database: Database) -> None:
+    for records in requests.follow(database, checked_filters(database, settings, vars(args)), args.limit):
         for record in records:
-            print(json.dumps(record) if args.json else printing.tail_lines(record), flush=True)
+            print(
+                json.dumps(msgspec.to_builtins(record)) if args.json else printing.tail_lines(record),
+                flush=True,
+            )
         time.sleep(_TAIL_SECONDS)
 
 
-def _stats(args: Namespace, _: Settings, database: Database) -> None:
-    filters = checked_filters(database, vars(args))
+def _stats(args: Namespace, settings: Settings, database: Database) -> None:
+    filters = checked_filters(database, settings, vars(args))
     if args.csv and (args.json or not args.by):
         raise UserError(f"--csv needs --by {'|'.join(BY)}, and does not go with --json.")
     if not args.by:
         emit(args, stats(database, filters), printing.stats)
         return
-    groups = breakdown(database, filters, by := args.by.strip().lower())
+    by = args.by.strip().lower()
+    groups = breakdown(database, filters, by)
     if args.csv:
-        write_csv(sys.stdout.buffer, (by, *DAILY), groups)
+        write_csv(sys.stdout.buffer, (by, *SUMS), groups)
     else:
         emit(args, groups, partial(printing.breakdown, by))
 
@@ -116,9 +126,9 @@ def _write(data: bytes, path: str | None) -> None:
             file.write(data)
 
 
-def _export(args: Namespace, _: Settings, database: Database) -> None:
+def _export(args: Namespace, settings: Settings, database: Database) -> None:
     as_csv = args.format == "csv" if args.format else (args.output or "").lower().endswith(".csv")
-    filters = checked_filters(database, vars(args))
+    filters = checked_filters(database, settings, vars(args))
     asked = {name: value for name, value in asdict(filters).items() if value is not None}
     with database.write() as connection:
         add_event(connection, command_line_actor(), "exported", args.output or "stdout", asked)

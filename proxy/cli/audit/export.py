@@ -5,16 +5,16 @@ import os
 import sys
 from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
+import msgspec
 from tqdm import tqdm
 
-from fairlead.proxy.audit.counters import tokens_cut, was_shrunk
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.entries import Record
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.spreadsheet import write_csv
+from fairlead.proxy.audit.stored import FullRecord
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.jsonio import encode
 
@@ -27,6 +27,7 @@ _REQUEST_COLUMNS = (
     *("input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "notes"),
     *("client", "client_version", "trace_id", "provider_request_id", "stream_error"),
     *("received_sha256", "sent_sha256", "would_try", "reported_lossy_count"),
+    *("cost_usd", "cache_miss_cause", "cache_miss_path", "cache_miss_tokens", "cache_miss_usd"),
 )
 _CHANGE_COLUMNS = (
     *_WHOSE,
@@ -44,13 +45,12 @@ def export(database: Database, filters: Filters, path: str | None, *, as_csv: bo
         records = tqdm(
             requests.oldest_first(database, filters), total=total, unit=" requests", disable=not bar
         )
-        rows = _changes(records) if by_change else records
         if not as_csv:
-            file.writelines(encode(row) + b"\n" for row in rows)
+            file.writelines(encode(row) + b"\n" for row in (_changes(records) if by_change else records))
         elif by_change:
-            write_csv(file, _CHANGE_COLUMNS, map(_dated, rows))
+            write_csv(file, _CHANGE_COLUMNS, map(_dated, _changes(records)))
         else:
-            write_csv(file, _REQUEST_COLUMNS, map(_dated, map(_flattened, rows)))
+            write_csv(file, _REQUEST_COLUMNS, map(_dated, map(_flattened, records)))
 
 
 @contextlib.contextmanager
@@ -65,21 +65,25 @@ def output_to(path: str | None) -> Iterator[BinaryIO]:
         raise UserError(f"cannot write {path}: {error.strerror}") from None
 
 
-def _changes(records: Iterable[Record]) -> Iterator[Record]:
+def _changes(records: Iterable[FullRecord]) -> Iterator[dict[str, Any]]:
     for record in records:
-        for change in record["changes"]:
-            yield {name: (record if name in _WHOSE else change)[name] for name in _CHANGE_COLUMNS}
+        for change in record.changes:
+            yield {name: getattr(record if name in _WHOSE else change, name) for name in _CHANGE_COLUMNS}
 
 
-def _flattened(record: Record) -> Record:
-    return (record | (record["usage"] or {})) | {
-        "attempts": len(record["attempts"]),
-        "tokens_cut": tokens_cut(record) if was_shrunk(record) else 0,
-        "would_try": record["would_try"] and record["would_try"]["remedy"],
-        "rules": " ".join(f"{rule}:{count}" for rule, count in record["rules"].items()),
-        "notes": " | ".join(record["notes"]),
+def _flattened(record: FullRecord) -> dict[str, Any]:
+    row: dict[str, Any] = msgspec.to_builtins(record)
+    return {
+        **row,
+        **(row["usage"] or {}),
+        **{f"cache_miss_{name}": value for name, value in (row["cache_miss"] or {}).items()},
+        "attempts": len(record.attempts),
+        "tokens_cut": record.tokens_cut,
+        "would_try": record.would_try and record.would_try.remedy,
+        "rules": " ".join(f"{rule}:{count}" for rule, count in record.rules.items()),
+        "notes": " | ".join(record.notes),
     }
 
 
-def _dated(row: Record) -> Record:
+def _dated(row: dict[str, Any]) -> dict[str, Any]:
     return row | {"time": datetime.fromtimestamp(row["time"], UTC).isoformat(timespec="milliseconds")}

@@ -4,12 +4,14 @@ import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from fairlead.proxy.audit.counters import DAILY
-from fairlead.proxy.audit.entries import Record
-from fairlead.proxy.audit.notes import how_forwarded, note_in_words
-from fairlead.proxy.audit.story import story_of
+import msgspec
+
+from fairlead.proxy.audit.stored import FullRecord, ListedChange, ListedRecord
+from fairlead.proxy.audit.story import miss_in_words, story_of
+from fairlead.proxy.audit.wording import counted, dollars, how_forwarded, note_in_words
 from fairlead.proxy.cli.report import table
-from fairlead.proxy.records.readable import action_in_words, duration, printable, render_text, size
+from fairlead.proxy.records.readable import duration, printable, render_text, size
+from fairlead.proxy.records.record import was_made
 from fairlead.sanitizers.model.changes import REF_LENGTH
 
 
@@ -17,43 +19,47 @@ def when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
-def request_list(records: Sequence[Record]) -> str:
+def request_list(records: Sequence[ListedRecord]) -> str:
     heads = ("TIME", "ID", "STATUS", "MODEL", "CHANGES", "TOKENS", "CALLER", "CONVERSATION")
     rows = [
         (
-            *(when(r["time"]), r["request_id"], _status(r), (r["model"] or r["path"])[:40]),
-            *(_change_counts(r), _tokens(r), r["caller"], r["conversation"] or "-"),
+            *(when(record.time), record.request_id, _status(record), (record.model or record.path)[:40]),
+            *(_change_counts(record), _tokens(record), record.caller, record.conversation or "-"),
         )
-        for r in records
+        for record in records
     ]
     return table(heads, rows) if rows else "No request matches."
 
 
-def tail_lines(record: Record) -> str:
-    repeated = {"": record["change_count"] - record["new_count"]}
-    return render_text("info", record | {"event": "request", "repeated": repeated}, colour=False)
+def tail_lines(record: FullRecord) -> str:
+    repeated = {"": record.change_count - record.new_count}
+    return render_text(
+        "info", msgspec.to_builtins(record) | {"event": "request", "repeated": repeated}, colour=False
+    )
 
 
-def request(record: Record) -> str:
-    usage, ladder, changes = record["usage"], record["ladder"], record["changes"]
+def request(record: FullRecord) -> str:
+    usage, ladder, changes = record.usage, record.ladder, record.changes
     facts = {
-        "request": record["request_id"],
-        "time": when(record["time"]),
-        "path": f"{record['method']} {record['path']}",
-        **{name: record[name] for name in ("route", "model", "caller", "team", "conversation")},
-        "mode": record["mode"] + (f": {how_forwarded(record)}" if record["mode"] == "report" else ""),
+        "request": record.request_id,
+        "time": when(record.time),
+        "path": f"{record.method} {record.path}",
+        **{name: getattr(record, name) for name in ("route", "model", "caller", "team", "conversation")},
+        "mode": record.mode + (f": {how_forwarded(record)}" if record.mode == "report" else ""),
         "status": _status(record),
-        "size": f"{size(record['bytes_in'])} received, {size(record['bytes_sent'])} sent",
-        "tokens": record["tokens_in"] and f"{_tokens(record)}, estimated",
-        "budget": record["budget"] and f"{record['budget']:,}",
-        "usage": usage and _usage(usage),
-        "took": f"{duration(record['duration_ms'])}, {duration(record['added_ms'])} of it in Fairlead",
-        "client": " ".join(filter(None, [record["client"], record["client_version"]])),
-        "provider's id": record["provider_request_id"],
-        "trace": record["trace_id"],
-        "sha256 received": record["received_sha256"],
-        "sha256 sent": record["sent_sha256"],
-        "notes": "; ".join(map(note_in_words, record["notes"])),
+        "size": f"{size(record.bytes_in)} received, {size(record.bytes_sent)} sent",
+        "tokens": record.tokens_in and f"{_tokens(record)}, estimated",
+        "budget": record.budget and f"{record.budget:,}",
+        "usage": usage and _usage(msgspec.structs.asdict(usage)),
+        "cost": record.cost_usd and f"{dollars(record.cost_usd)}, an estimate at list prices",
+        "cache miss": miss_in_words(record),
+        "took": f"{duration(record.duration_ms)}, {duration(record.added_ms)} of it in Fairlead",
+        "client": " ".join(filter(None, [record.client, record.client_version])),
+        "provider's id": record.provider_request_id,
+        "trace": record.trace_id,
+        "sha256 received": record.received_sha256,
+        "sha256 sent": record.sent_sha256,
+        "notes": "; ".join(map(note_in_words, record.notes)),
         "changes": _change_counts(record),
     }
     sections = [_facts(facts)]
@@ -62,81 +68,106 @@ def request(record: Record) -> str:
         sections.append("\n".join(map(printable, told)))
     if ladder:
         rungs = [
-            (r["rung"], f"{r['count']:,}", f"{r['tokens_saved']:,}", size(r["bytes_saved"]))
-            for r in ladder["rungs"]
-            if r["count"]
+            (report.rung, f"{report.count:,}", f"{report.tokens_saved:,}", size(report.bytes_saved))
+            for report in ladder.rungs
+            if report.count
         ]
-        lifted = "\nThe newest turns were cut too." if ladder["lifted"] else ""
+        lifted = "\nThe newest turns were cut too." if ladder.lifted else ""
         sections.append(table(("RUNG", "EDITS", "TOKENS SAVED", "BYTES SAVED"), rungs) + lifted)
     if changes:
         heads = ("SEEN", "WHERE", "RULE", "ACTION", "LOSS", "SIZE", "ORIGINAL", "WHY")
-        sections.append(table(heads, [_change(each, record) for each in changes]))
+        sections.append(table(heads, [_change(change, record) for change in changes]))
         sections.append("`fairlead audit original HASH` prints an original.")
-    if missing := record["change_count"] - len(changes):
+    if missing := record.change_count - len(changes):
         sections.append(f"{missing:,} changes are not in the store: they were purged, or have not arrived.")
     return "\n\n".join(sections)
 
 
 def stats(totals: Mapping[str, Any]) -> str:
-    rate = totals["cache_hit_rate"]
+    rate, unpriced = totals["cache_hit_rate"], totals["unpriced_requests"]
     facts = {
-        "requests": "{requests:,} ({failed_requests:,} failed, {recovered_requests:,} recovered)",
+        "conversations": "{rescued_conversations:,} rescued, {lossy_conversations:,} lost something",
+        "out of view": "{tokens_out_of_view:,} tokens, each conversation counted once",
+        "cost": f"{dollars(totals['cost_usd'])}, an estimate at list prices",
+        "not in the cost": unpriced and f"{counted(unpriced, 'request')} with no usage or no price",
+        "saved by shrinking": totals["shrunk_requests"]
+        and f"{dollars(totals['shrink_saving_usd'])} at cache prices, net of Fairlead's own misses",
+        "requests": "{requests:,} ({failed_requests:,} failed, "
+        "{recovered_requests:,} recovered, {shrunk_requests:,} shrunk)",
         "changed": "{changed_requests:,} requests, by {changes:,} distinct changes",
         "only reported": totals["reported_requests"] and "{reported_requests:,} of those",
+        "would lose": totals["reported_requests"]
+        and "{reported_lossy_conversations:,} conversations, "
+        "with {reported_tokens_out_of_view:,} tokens out of view",
         "recoverable": totals["recoverable_requests"]
         and "{recoverable_requests:,} refusals in report mode, which Fairlead would have taken on",
-        "tokens cut": "{tokens_cut:,}, from {shrunk_requests:,} requests",
         "usage": _usage(totals),
         "cache hit rate": "-" if rate is None else f"{rate:.1%}",
     }
-    text = _facts({name: line and line.format_map(totals) for name, line in facts.items()})
-    rules = [(rule["rule"], f"{rule['changes']:,}", f"{rule['requests']:,}") for rule in totals["rules"]]
     secrets = [
-        (
-            s["kind"],
-            s["caller"],
-            s["team"] or "-",
-            f"{s['secrets']:,}",
-            f"{s['conversations']:,}",
-            when(s["last_time"]),
-            "sent as it was" if s["sent_unmasked"] else "masked",
-        )
-        for s in totals["secrets"]
+        row | {"fate": "sent as it was" if row["sent_unmasked"] else "masked"} for row in totals["secrets"]
     ]
-    tables: dict[tuple[str, ...], Sequence[Sequence[str]]] = {
-        ("RULE", "DISTINCT CHANGES", "REQUESTS"): rules,
-        ("KIND OF SECRET", "CALLER", "TEAM", "DISTINCT SECRETS", "CONVERSATIONS", "LATEST", "FATE"): secrets,
-    }
-    return "\n\n".join([text, *(table(heads, rows) for heads, rows in tables.items() if rows)])
+    sections = [
+        _facts({name: line and line.format_map(totals) for name, line in facts.items()}),
+        _rows(
+            totals["cache_miss_causes"],
+            "cause:CACHE MISS",
+            "requests",
+            "tokens",
+            "cost_usd:COST",
+            "advice:WHAT TO DO",
+        ),
+        _rows(totals["rules"], "rule", "changes:DISTINCT CHANGES", "requests"),
+        _rows(
+            secrets,
+            "kind:KIND OF SECRET",
+            "caller",
+            "team",
+            "secrets:DISTINCT SECRETS",
+            "conversations",
+            "last_time:LATEST",
+            "fate",
+        ),
+    ]
+    return "\n\n".join(filter(None, sections))
 
 
 def breakdown(by: str, groups: Sequence[Mapping[str, Any]]) -> str:
-    heads = [
-        name.removesuffix("_requests").removesuffix("_tokens").replace("_", " ") for name in (by, *DAILY)
+    """The JSON and the CSV have more columns than fit a terminal."""
+    counts = [
+        f"{kind}_requests:{kind}" for kind in ("unpriced", "changed", "rescued", "lossy", "shrunk", "failed")
     ]
-    rows = [(group[by] or "-", *(f"{group[name]:,}" for name in DAILY)) for group in groups]
-    return table(tuple(map(str.upper, heads)), rows) if rows else "No request matches."
+    tokens = [f"{kind}_tokens:{kind}" for kind in ("input", "output", "cache_read")]
+    costs = ["cost_usd:COST", "cache_miss_usd:MISSES", "shrink_saving_usd:SAVED"]
+    return _rows(groups, by, "requests", *costs, *counts, *tokens) or "No request matches."
+
+
+def _rows(rows: Sequence[Mapping[str, Any]], *columns: str) -> str:
+    """Returns a table, or "" if it has no rows. A column is a key, or "key:heading"."""
+    keys = [column.partition(":")[0] for column in columns]
+    heads = [column.rpartition(":")[2].replace("_", " ").upper() for column in columns]
+    return table(heads, [[_cell(key, row[key]) for key in keys] for row in rows]) if rows else ""
+
+
+def _cell(key: str, value: Any) -> str:
+    if key.endswith("_usd"):
+        return dollars(value)
+    if isinstance(value, float) and key.endswith(("time", "_at", "until", "since")):
+        return when(value)
+    if isinstance(value, dict):
+        return ", ".join(f"{name}: {_cell(name, inner)}" for name, inner in value.items())
+    if isinstance(value, list):
+        return " ".join(value)
+    return f"{value:,}" if type(value) is int else "-" if value in (None, "") else str(value)
 
 
 def reads(found: Sequence[Mapping[str, Any]]) -> str:
-    rows = [(when(read["time"]), read["reader"], read["caller"], read["hash"][:REF_LENGTH]) for read in found]
-    return table(("TIME", "READER", "CALLER", "ORIGINAL"), rows) if rows else "No read matches."
+    rows = [{**read, "original": read["hash"][:REF_LENGTH]} for read in found]
+    return _rows(rows, "time", "reader", "caller", "original") or "No read matches."
 
 
 def events(found: Sequence[Mapping[str, Any]]) -> str:
-    rows = [
-        (when(e["time"]), e["actor"], e["action"], e["subject"] or "-", _details(e["details"])) for e in found
-    ]
-    return table(("TIME", "WHO", "WHAT", "SUBJECT", "DETAILS"), rows) if rows else "No event matches."
-
-
-def _details(details: Mapping[str, Any]) -> str:
-    def shown(name: str, value: Any) -> object:
-        if isinstance(value, float) and name.endswith(("_at", "until", "since")):
-            return when(value)
-        return " ".join(value) if isinstance(value, list) else "-" if value is None else value
-
-    return ", ".join(f"{name}: {shown(name, value)}" for name, value in details.items())
+    return _rows(found, "time", "actor:WHO", "action:WHAT", "subject", "details") or "No event matches."
 
 
 def purged(removed: Mapping[str, int]) -> str:
@@ -156,17 +187,20 @@ def _facts(facts: Mapping[str, Any]) -> str:
     return "\n".join(f"{name:{width}}  {printable(value)}" for name, value in facts.items() if value)
 
 
-def _status(record: Record) -> str:
-    return f"{record['status'] or '-'}" + ("" if record["outcome"] == "relayed" else f" {record['outcome']}")
+def _status(record: ListedRecord) -> str:
+    return f"{record.status or '-'}" + ("" if record.outcome == "relayed" else f" {record.outcome}")
 
 
-def _change_counts(record: Record) -> str:
-    counts = {"new": record["new_count"], "repeated": record["change_count"] - record["new_count"]}
-    return ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "-"
+def _change_counts(record: ListedRecord) -> str:
+    counts = {"new": record.new_count, "repeated": record.change_count - record.new_count}
+    text = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "-"
+    return text + (
+        " (lossy)" if record.lossy_count else " (would be lossy)" if record.reported_lossy_count else ""
+    )
 
 
-def _tokens(record: Record) -> str:
-    sizes = dict.fromkeys(count for name in ("tokens_in", "tokens_sent") if (count := record[name]))
+def _tokens(record: ListedRecord) -> str:
+    sizes = dict.fromkeys(filter(None, [record.tokens_in, record.tokens_sent]))
     return " -> ".join(f"{count:,}" for count in sizes) or "-"
 
 
@@ -177,12 +211,12 @@ def _usage(usage: Mapping[str, Any]) -> str:
     ).format_map(usage)
 
 
-def _change(change: Record, record: Record) -> tuple[str, ...]:
+def _change(change: ListedChange, record: ListedRecord) -> tuple[str, ...]:
     return (
-        *("new" if change["new"] else "repeated", change["path"], change["rule"]),
-        action_in_words(change, record),
-        "lossy" if change["lossy"] else "lossless",
-        f"{size(change['bytes_before'])} -> {size(change['bytes_after'])}",
-        (change["original_hash"] or "-")[:REF_LENGTH],
-        change["reason"],
+        *("new" if change.new else "repeated", change.path, change.rule),
+        ("" if was_made(change.rule, record.mode, record.notes) else "would be ") + change.action,
+        "lossy" if change.lossy else "lossless",
+        f"{size(change.bytes_before)} -> {size(change.bytes_after)}",
+        (change.original_hash or "-")[:REF_LENGTH],
+        change.reason,
     )

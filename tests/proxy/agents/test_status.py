@@ -10,7 +10,9 @@ import sys
 
 import pytest
 
+from fairlead.budget.report import LadderReport
 from fairlead.proxy.audit.reading.latest import latest_records
+from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.running.status import Asker, current_request, facts_of
 from tests.serving import wait_for
 from tests.standin.client import post
@@ -81,7 +83,7 @@ async def test_it_takes_the_session_from_claude_code(proxy, status):
 
 def record(conversation, **fields):
     plain = {"session": "one", "status": 200, "path": "/v1/messages", "model": "opus", "usage": None}
-    return plain | {"conversation": conversation} | fields
+    return StoredRecord(**plain | fields, conversation=conversation)
 
 
 def test_other_sessions_side_requests_counts_and_refusals_are_passed_over():
@@ -95,26 +97,24 @@ def test_other_sessions_side_requests_counts_and_refusals_are_passed_over():
     ]
     asker = Asker.from_claude_code({"session_id": "one", "model": {"id": "opus[1m]"}, "context_window": None})
 
-    assert current_request(records, asker)["conversation"] == "main"
+    assert current_request(records, asker).conversation == "main"
     assert current_request(records, Asker("three")) is None
 
 
 def test_the_line_counts_every_loss_and_none_that_was_only_reported():
-    ladder, rules = (
-        {"tokens_before": 1_212_000, "tokens_after": 148_400},
-        {"clear-outputs": 31, "drop-turns": 2},
-    )
-    shrunk = record(
-        "main", request_id="1", time=0, mode="enforce", lossy_count=34, ladder=ladder, rules=rules
-    )
+    def line(losses, **fields):
+        return facts_of(record("main", lossy_count=sum(losses.values()), losses=losses, **fields))["line"]
 
-    line = "fairlead: 1.21M → 148k tokens, 31 outputs cleared, 2 turns or steps dropped, 1 other part altered"
-    assert facts_of(shrunk)["line"] == line
-    assert (
-        facts_of(shrunk | {"ladder": None, "rules": {}, "lossy_count": 1})["line"]
-        == "fairlead: 1 part altered"
+    ladder = LadderReport(150_000, 1_212_000, 148_400, 0, 0, False, ())
+    losses = {"drop-turns:dropped": 2, "refused-block:cleared": 1, "clear-outputs:cleared": 31}
+    assert line(losses, ladder=ladder) == (
+        "fairlead: 1.21M → 148k tokens, 31 outputs cleared, 2 turns dropped, 1 part cleared by refused-block"
     )
-    assert facts_of(shrunk | {"mode": "report"})["line"] == ""
+    assert (
+        line({"convert-image:repaired": 1, "many-images:repaired": 1})
+        == "fairlead: 2 images scaled down or converted"
+    )
+    assert line(losses, ladder=ladder, mode="report") == ""
 
 
 def test_bad_input_and_a_broken_store_are_named(status, user):

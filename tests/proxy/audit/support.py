@@ -4,6 +4,7 @@ import asyncio
 import time
 import uuid
 
+import msgspec
 from sqlalchemy import func, select
 
 from fairlead.proxy.audit.db import tables
@@ -11,6 +12,7 @@ from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import read_original
 from fairlead.proxy.audit.service import Audit
+from fairlead.proxy.audit.stored import FullRecord
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.lru import Lru
 from fairlead.proxy.lessons.book import LessonBook
@@ -42,6 +44,14 @@ def record(*changes, **fields):
     return RequestRecord(**usual | fields, changes=changes)
 
 
+def as_json(value):
+    return msgspec.json.decode(msgspec.json.encode(value))
+
+
+def typed(found):
+    return msgspec.convert(found, FullRecord)
+
+
 async def eventually(condition, seconds=20):
     async with asyncio.timeout(seconds):
         while not (value := condition()):
@@ -67,15 +77,18 @@ class Store:
 
     def ids(self, **filters):
         page = requests.newest(self.database, Filters(**filters), 10_000)
-        return [each["request_id"] for each in page.records]
+        return [found.request_id for found in page.records]
 
     def show(self, request_id):
-        return requests.one(self.database, request_id)
+        return as_json(requests.one(self.database, request_id))
 
     def original(self, change, caller=None):
         found = read_original(self.database, change.original_hash, caller=caller, reader="test")
         return found and found.body
 
     def rows(self, table):
+        """`originals` and `pieces` are the two kinds of row in `contents`."""
+        kind = {"originals": [tables.IS_ORIGINAL], "pieces": [~tables.IS_ORIGINAL]}.get(table, [])
         with self.database.read() as connection:
-            return connection.scalar(select(func.count()).select_from(getattr(tables, table)))
+            source = tables.contents if kind else getattr(tables, table)
+            return connection.scalar(select(func.count()).select_from(source).where(*kind))

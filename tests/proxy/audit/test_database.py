@@ -36,7 +36,7 @@ def test_processes_that_start_together_migrate_once(tmp_path, database_url):
         process.stdin.write(b"\n")
         process.stdin.close()
     assert [process.wait(60) for process in processes] == [0, 0, 0]
-    assert count(Database(tmp_path, database_url), tables.settings) == 1
+    assert count(Database(tmp_path, database_url), tables.settings) == 2
 
 
 def test_a_failed_write_is_rolled_back(tmp_path, database_url):
@@ -47,10 +47,11 @@ def test_a_failed_write_is_rolled_back(tmp_path, database_url):
     assert count(database, tables.purges) == 0
 
 
-def test_a_newer_schema_is_used_as_it_is(tmp_path, database_url):
+def test_a_newer_schema_is_named_and_left_alone(tmp_path, database_url):
     with Database(tmp_path, database_url).write() as connection:
         connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
-    assert count(Database(tmp_path, database_url), tables.requests) == 0
+    with pytest.raises(StoreError, match="a newer release"):
+        count(Database(tmp_path, database_url), tables.requests)
 
 
 def test_sqlite_files_are_private(tmp_path):

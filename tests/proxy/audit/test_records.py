@@ -17,7 +17,7 @@ from fairlead.proxy.audit.reading.stats import stats
 from fairlead.proxy.audit.story import story_of
 from fairlead.proxy.records.private import private_dir
 from tests.histories.long import turns
-from tests.proxy.audit.support import record
+from tests.proxy.audit.support import record, typed
 from tests.proxy.audit.test_sent import A, post, stored
 from tests.standin import Refusal, Seen, media
 from tests.standin.wire import WIRES
@@ -26,7 +26,9 @@ LONG = A.request(turns(A, 12, chars=3000), A.user("Go on."))
 
 
 def told(found):
-    return " ".join(" ".join(filter(None, [line.text, line.quote, *line.rules])) for line in story_of(found))
+    return " ".join(
+        " ".join(filter(None, [line.text, line.quote, *line.rules])) for line in story_of(typed(found))
+    )
 
 
 async def test_a_retry_is_told_in_words(proxy, provider):
@@ -65,11 +67,16 @@ async def test_report_mode_says_what_recovery_would_have_tried_and_sends_nothing
     assert (unasked["would_try"]["remedy"], busy["would_try"]) == ("unasked", None)
     database = proxy.services.audit.database
     assert stats(database, Filters())["recoverable_requests"] == 3
-    assert [requests.count(database, Filters(only=only)) for only in ("recoverable", "lossy", "shrunk")] == [
-        3,
-        0,
-        0,
-    ]
+    counts = [requests.count(database, Filters(only=only)) for only in ("recoverable", "lossy", "shrunk")]
+    assert counts == [3, 1, 1]
+    would = {
+        "reported_lossy_conversations": 1,
+        "lossy_conversations": 0,
+        "rescued_conversations": 0,
+        "tokens_cut": 0,
+    }
+    cut = overflow["ladder"]["tokens_before"] - overflow["ladder"]["tokens_after"]
+    assert stats(database, Filters()).items() >= (would | {"reported_tokens_out_of_view": cut}).items()
 
 
 async def test_report_mode_lists_the_remedies_that_enforce_mode_goes_through(start_proxy, provider):

@@ -8,19 +8,19 @@ import time
 import aiohttp
 import pytest
 
-from fairlead.proxy.audit.counters import DAY, HOUR
 from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.places import places_of
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.stored import DAY, HOUR
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.retention import tidy
 from fairlead.proxy.engine.outcome import BodyEdits
 from tests.histories.faults import ForeignAuthor
 from tests.histories.long import turns
-from tests.proxy.audit.support import change, eventually, record
+from tests.proxy.audit.support import as_json, change, eventually, record, typed
 from tests.proxy.audit.test_web import image_part
 from tests.sanitizers.media.samples import encode, flag
 from tests.standin.wire import WIRES
@@ -55,7 +55,7 @@ async def post(proxy, wire, raw, path=None, **headers):
 
 
 async def stored(proxy, request_id):
-    return await eventually(lambda: requests.one(proxy.services.audit.database, request_id))
+    return as_json(await eventually(lambda: requests.one(proxy.services.audit.database, request_id)))
 
 
 async def test_for_any_history_the_stored_patch_gives_the_body_that_the_provider_got(start_proxy, provider):
@@ -81,7 +81,7 @@ async def test_for_any_history_the_stored_patch_gives_the_body_that_the_provider
         found = await stored(proxy, request_id)
         if not found["attempts"]:
             continue
-        sent = Sent(proxy.services.audit.database, found, "test")
+        sent = Sent(proxy.services.audit.database, typed(found), "test")
         assert patched(raw, sent.json_patch()) == json.loads(got)
         assert sent.body(1) == got
         digests = [hashlib.sha256(body).hexdigest() for body in (raw, got)]
@@ -95,7 +95,7 @@ async def test_for_any_history_the_stored_patch_gives_the_body_that_the_provider
 async def keep(store, sent, edits=None, **fields):
     kept = record(*[change()] * bool(edits), **fields)
     store.writer.bodies.keep(kept, sent, edits)
-    return Sent(store.database, store.show(await store.add(kept)), "test")
+    return Sent(store.database, typed(store.show(await store.add(kept))), "test")
 
 
 def with_second_message(text):
@@ -126,7 +126,7 @@ async def test_a_patch_names_only_what_was_written(start_proxy, provider, indent
     proxy = start_proxy(budget_tokens=2000)
     raw = json.dumps(A.request(turns(A, 300, chars=200)), indent=indent).encode()
     found, got = await stored(proxy, await post(proxy, A, raw)), json.loads(provider.attempts[-1].raw)
-    patch = Sent(proxy.services.audit.database, found, "test").json_patch()
+    patch = Sent(proxy.services.audit.database, typed(found), "test").json_patch()
     assert patched(raw, patch) == got
     assert b"<prompt 299>" not in patch
 
@@ -182,9 +182,9 @@ async def test_each_place_of_a_shrunk_history_leads_to_its_own_message(start_pro
     found = await stored(
         proxy, await post(proxy, wire, wire.request(turns(wire, 30, 2, 1500, 200), wire.user("Go.")))
     )
-    sent = Sent(proxy.services.audit.database, found, "test")
+    sent = Sent(proxy.services.audit.database, typed(found), "test")
     places, got = (
-        places_of(found["changes"], sent.differences()),
+        places_of(typed(found).changes, sent.differences()),
         provider.attempts[-1].body[wire.history_key],
     )
     assert {"dropped", "cleared"} <= {place.action for place in places}
@@ -193,7 +193,7 @@ async def test_each_place_of_a_shrunk_history_leads_to_its_own_message(start_pro
         bodies = list(sent.pieces(place.result.sent).values())
         assert all(json.loads(body) in got for body in bodies)
         if place.action == "cleared":
-            assert len(bodies) == 1 and place.original["original_hash"][:12].encode() in bodies[0]
+            assert len(bodies) == 1 and place.original_hash[:12].encode() in bodies[0]
 
 
 @pytest.mark.parametrize("secrets", ["mask", "report"])
@@ -208,5 +208,5 @@ async def test_a_secret_is_in_no_body_that_is_kept(start_proxy, provider, secret
     assert (row["caller"], row["sent_unmasked"]) == (found["caller"], secrets == "report")
     assert (token.encode() in provider.attempts[-1].raw) == (secrets == "report")
     if secrets == "mask":
-        assert Sent(database, found, "test").body(1) == provider.attempts[-1].raw
+        assert Sent(database, typed(found), "test").body(1) == provider.attempts[-1].raw
     assert not any(token.encode() in file.read_bytes() for file in database.file.parent.glob("fairlead.db*"))

@@ -55,7 +55,7 @@ async def traffic(url):
 
 def stored_ids(database):
     try:
-        return sorted(each["request_id"] for each in requests.oldest_first(database, Filters()))
+        return sorted(each.request_id for each in requests.oldest_first(database, Filters()))
     except StoreError:
         return []
 
@@ -64,8 +64,8 @@ def stored_ids(database):
 async def test_a_repair_is_stored_with_its_original_and_the_providers_usage(proxy, wire, stream):
     request_id, database = await send(proxy.url, wire, stream), proxy.services.audit.database
     record = await eventually(lambda: requests.one(database, request_id))
-    assert record["usage"]["input_tokens"] > 0 and record["usage"]["output_tokens"] > 0
-    original = read_original(database, record["changes"][0]["original_hash"], caller=None, reader="test")
+    assert record.usage.input_tokens > 0 and record.usage.output_tokens > 0
+    original = read_original(database, record.changes[0].original_hash, caller=None, reader="test")
     assert json.loads(original.body) == PART
     on_disk = await asyncio.create_subprocess_exec("grep", "-rq", "made-up", database.file.parent)
     assert await on_disk.wait() == 1
@@ -133,4 +133,4 @@ async def test_tail_and_open_find_a_running_proxy(serve, capsys):
 def test_the_server_starts_without_the_heavy_libraries():
     script = "import sys, fairlead.proxy.runtime.process; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
-    assert {"aiohttp", "sqlalchemy", "alembic", "jinja2"} & set(loaded) == {"aiohttp"}
+    assert {"aiohttp", "sqlalchemy", "alembic", "jinja2", "genai_prices"} & set(loaded) == {"aiohttp"}

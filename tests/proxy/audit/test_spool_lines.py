@@ -1,20 +1,25 @@
 import random
 
-from fairlead.proxy.audit.blobs import Blob
-from fairlead.proxy.audit.entries import Entry, Purge
+from fairlead.proxy.audit.entries import Blob, Entry, Purge
+from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.audit.writing.spool import Spool, entries_in, entries_of, line_of
 
 
 def entry_of(*sizes, caller="ann"):
     blobs = [Blob([b"[", memoryview(random.Random(size).randbytes(size)), b"\n"]) for size in sizes]
-    record = {"request_id": "a", "time": 1, "caller": caller, "conversation": None}
+    record = StoredRecord("a", 1, caller=caller)
     return Entry(record, lists={1: b"\n"}, originals={"a": blobs[0], "b": blobs[1]}, whole={"c": blobs[2]})
 
 
 def test_a_line_comes_back_whole_after_one_that_a_crash_cut_short():
     line = line_of(entry := entry_of(0, 10, 20))
-    (found, empty), damaged = entries_in(line[:-3] + line + line_of(Entry({})))
-    assert (found.record, found.lists, empty, damaged) == (entry.record, entry.lists, Entry({}), 1)
+    (found, empty), damaged = entries_in(line[:-3] + line + line_of(Entry(StoredRecord())))
+    assert (found.record, found.lists, empty, damaged) == (
+        entry.record,
+        entry.lists,
+        Entry(StoredRecord()),
+        1,
+    )
     assert list(map(bytes, found.blobs)) == list(map(bytes, entry.blobs))
 
 

@@ -12,14 +12,13 @@ import pytest
 from sqlalchemy import func, select
 
 from fairlead.budget.report import LadderReport, RungReport
-from fairlead.proxy.audit.counters import DAY, HOUR
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.breakdown import breakdown
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
-from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.reading.stats import breakdown, stats
+from fairlead.proxy.audit.stored import DAY, HOUR
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.retention import tidy
 from fairlead.proxy.config.errors import UserError
@@ -159,9 +158,9 @@ async def test_any_filter_pages_through_exactly_its_requests(store, monkeypatch)
         found, cursor = [], ""
         while cursor is not None:
             records, cursor = requests.newest(store.database, filters, 13, cursor)
-            found += [each["request_id"] for each in records]
+            found += [each.request_id for each in records]
         assert found[::-1] == [each.request_id for each in matching], filters
-        assert [each["request_id"] for each in requests.oldest_first(store.database, filters)] == found[::-1]
+        assert [each.request_id for each in requests.oldest_first(store.database, filters)] == found[::-1]
         totals = stats(store.database, filters)
         assert totals["requests"] == len(found)
         assert [point["requests"] for point in totals["series"]] == [
@@ -212,9 +211,9 @@ async def test_following_yields_each_new_request_once(store):
     before = [record() for _ in range(3)]
     await store.add(*before)
     tail = requests.follow(store.database, Filters(caller="ann"), 2)
-    assert [each["request_id"] for each in next(tail)] == [each.request_id for each in before[1:]]
+    assert [each.request_id for each in next(tail)] == [each.request_id for each in before[1:]]
     slow = await store.add(record(caller="bob"), record(change(), time=time.time() - 600))
-    assert [(each["request_id"], len(each["changes"])) for each in next(tail)] == [(slow, 1)]
+    assert [(each.request_id, len(each.changes)) for each in next(tail)] == [(slow, 1)]
     assert next(tail) == []
 
 
@@ -231,7 +230,7 @@ async def test_totals_by_any_group_match_the_records_before_and_after_a_purge(st
     ]
     await store.add(*sent)
     for _ in range(2):
-        for by, since in product([*names, "day"], (None, now - 2.5 * DAY)):
+        for by, since in product([*names, "day"], (None, (now - 2.5 * DAY) // HOUR * HOUR)):
             expected = Counter()
             for each in sent:
                 group = (
@@ -243,6 +242,9 @@ async def test_totals_by_any_group_match_the_records_before_and_after_a_purge(st
             found = breakdown(store.database, Filters(since=since, model="m1"), by)
             assert +Counter({each[by]: each["input_tokens"] for each in found}) == +expected
         purge_database(store.database, Purge(now, "a"))
-        sent = [each for each in sent if each.caller != "a"]
+        # A team's totals stay, without the name.
+        sent = [each for each in sent if each.caller != "a" or each.team]
+        for each in sent:
+            each.caller = None if each.caller == "a" else each.caller
     purge_database(store.database, Purge(time.time()), everything=True)
-    assert [store.rows(name) for name in ("requests", "daily", "totals", "facets")] == [0] * 4
+    assert [store.rows(name) for name in ("requests", "totals", "facets")] == [0] * 3

@@ -14,7 +14,7 @@ from structlog.testing import capture_logs
 
 from fairlead.budget.report import LadderReport
 from fairlead.proxy.audit.web.access import Login, Viewer, login_link
-from fairlead.proxy.audit.web.site import COOKIE, Site
+from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.sanitizers.model.changes import Original
 from tests.proxy.audit.support import change, record
@@ -96,7 +96,8 @@ async def test_a_key_sees_only_its_own_records(store, get):
 
 async def test_an_overview_of_nobody_does_not_say_that_the_store_is_empty(store, get):
     await store.add(record())
-    assert b"No requests yet" not in (await get("?team=serach")).data
+    await store.add(record(team="search"))
+    assert "Did you mean &#39;search&#39;?" in await (await get("?team=serach", status=400)).text()
 
 
 async def test_each_of_fairleads_own_errors_is_told_in_words(store, get):
@@ -120,7 +121,7 @@ async def test_a_link_is_traded_for_a_cookie_until_it_expires(store, client, get
     expired, live = (login_link(store.settings, "", seconds).split("/")[-1] for seconds in (-1, 60))
     assert "admin-secret" not in live
     await get(expired, {}, 401)
-    cookie = (await get(live, {}, 303, allow_redirects=False)).cookies[COOKIE]
+    [cookie] = (await get(live, {}, 303, allow_redirects=False)).cookies.values()
     assert cookie["httponly"] and cookie["path"] == "/_fairlead" and "admin-secret" not in cookie.value
     await get("api/stats", {})
     await client.post("/_fairlead/logout")
@@ -208,7 +209,7 @@ async def test_stats_are_by_whole_hours(store, get):
     await store.add(record())
     totals = await (await get("api/stats?since=1m&until=0s")).json()
     assert (totals["requests"], totals["since"] % 3600, totals["until"] % 3600) == (1, 0, 0)
-    await get("api/stats?model=claude-x", status=400)
+    await get("api/stats?only=lossy", status=400)
 
 
 async def test_a_store_that_is_down_is_a_503(store, get):

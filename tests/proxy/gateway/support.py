@@ -69,7 +69,7 @@ async def log_in(origin, secret):
     """The header that carries the new session, or None."""
     form = {"data": {"token": secret}, "allow_redirects": False}
     async with aiohttp.request("POST", f"{origin}/_fairlead/login", **form) as reply:
-        cookie = reply.cookies.get("fairlead_session")
+        cookie = next(iter(reply.cookies.values()), None)
         return cookie and {"cookie": f"{cookie.key}={cookie.value}"}
 
 

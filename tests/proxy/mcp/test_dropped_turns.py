@@ -138,4 +138,4 @@ async def test_each_database_can_be_searched(start_proxy, provider, database_url
 
     for ref in (None, record.changes[0].original_hash):
         assert "code is 4711" in text_of(await call(tool, query="locker", ref=ref))
-    assert latest_records(proxy.services.audit.database)[0]["request_id"] == record.request_id
+    assert latest_records(proxy.services.audit.database)[0].request_id == record.request_id

@@ -1,0 +1,126 @@
+"""A request's record as the store keeps it. docs/audit.md explains the fields."""
+
+import re
+from collections.abc import Callable
+
+from msgspec import Struct, field
+
+from fairlead.proxy.records.record import RecordFields
+from fairlead.sanitizers.apis.api import Usage
+from fairlead.sanitizers.masking.placeholders import RULE as SECRET
+
+HOUR = 3600
+DAY = 24 * HOUR
+_COUNTING = re.compile(r"(?i)(count[-_]?tokens|input_tokens)(:rawPredict|%3ArawPredict)?/?$")
+
+
+class StoredRecord(RecordFields):
+    # Empty in an entry that only brings content.
+    request_id: str = ""
+    time: float = 0
+    method: str = ""
+    path: str = ""
+    change_count: int = 0
+    lossy_count: int = 0
+    # The changes that would have lost something, had the mode not been `report`.
+    reported_lossy_count: int = 0
+    # The number of changes by rule, and of lossy changes by "rule:action".
+    rules: dict[str, int] = field(default_factory=dict)
+    losses: dict[str, int] = field(default_factory=dict)
+    # Estimates at list prices. None if there is no usage or no price.
+    cost_usd: float | None = None
+    cache_miss_usd: float | None = None
+    shrink_saving_usd: float | None = None
+
+    @property
+    def failed(self) -> bool:
+        return self.outcome not in ("relayed", "client_left") or (self.status or 0) >= 400
+
+    @property
+    def counts_tokens(self) -> bool:
+        return bool(_COUNTING.search(self.path))
+
+    @property
+    def accepted(self) -> bool:
+        """Whether a model took the request, even if its reply then broke off."""
+        return 0 < (self.status or 0) < 400 and not self.counts_tokens
+
+    @property
+    def answered(self) -> bool:
+        return self.accepted and not self.failed
+
+    @property
+    def recovered(self) -> bool:
+        return len(self.attempts) > 1 and not self.failed
+
+    @property
+    def rescued(self) -> bool:
+        """Whether it was accepted after a refusal, or with a repair. Masking and shrinking are no repairs."""
+        rungs = [report.rung for report in self.ladder.rungs] if self.ladder else []
+        repaired = not self.reported and bool(self.rules.keys() - {SECRET, *rungs})
+        return self.accepted and (repaired or len(self.attempts) > 1)
+
+    @property
+    def reported(self) -> bool:
+        """Whether its repairs and cuts were only recorded."""
+        return self.mode == "report"
+
+    @property
+    def shrunk(self) -> bool:
+        """Whether it was shrunk or, in report mode, would have been."""
+        return bool(self.ladder and self.change_count)
+
+    @property
+    def tokens_over(self) -> int:
+        """The tokens that the ladder cut or, in report mode, would have cut."""
+        return max(self.ladder.tokens_before - self.ladder.tokens_after, 0) if self.ladder else 0
+
+    @property
+    def tokens_cut(self) -> int:
+        return self.tokens_over if self.shrunk and not self.reported else 0
+
+    @property
+    def usages(self) -> list[Usage]:
+        """The usage of every send that has one, whether its reply was relayed or discarded."""
+        discarded = [attempt.usage for attempt in self.attempts]
+        return [usage for usage in (*discarded, self.usage) if usage]
+
+
+# The choices of the filter `only`. In report mode, `lossy` and `shrunk` find what would have been.
+KINDS: dict[str, Callable[[StoredRecord], object]] = {
+    "changed": lambda record: record.change_count,
+    "lossy": lambda record: record.lossy_count or record.reported_lossy_count,
+    "failed": lambda record: record.failed,
+    "recovered": lambda record: record.recovered,
+    "rescued": lambda record: record.rescued,
+    "shrunk": lambda record: record.shrunk,
+    "cache_miss": lambda record: record.cache_miss,
+    "reported": lambda record: record.reported and record.change_count,
+    "recoverable": lambda record: record.would_try,
+}
+
+
+class ListedChange(Struct):
+    rule: str
+    action: str
+    lossy: bool
+    path: str
+    reason: str
+    bytes_before: int
+    bytes_after: int
+    original_hash: str | None
+    replacement_hash: str | None
+    first_request_id: str
+    new: bool
+
+
+class ListedRecord(StoredRecord):
+    """A record as a list gives it."""
+
+    new_count: int = 0
+
+
+class FullRecord(ListedRecord):
+    """A record with all its changes or, in an export, with its new ones."""
+
+    changes: list[ListedChange] = field(default_factory=list)

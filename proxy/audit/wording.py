@@ -1,0 +1,135 @@
+"""The words in which the pages and the commands explain rules, notes, cache misses and amounts."""
+
+from typing import NamedTuple
+
+from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.records.record import API_NOT_SERVED, SECRETS_NOT_MASKED, was_made
+from fairlead.sanitizers.masking.placeholders import RULE as SECRET
+
+
+class MissAdvice(NamedTuple):
+    meaning: str
+    advice: str
+
+
+MISS_ADVICE = {
+    "tools": MissAdvice(
+        "The list of tools changed.",
+        "Keep the same tools in the same order, and connect MCP servers before the session starts.",
+    ),
+    "system": MissAdvice(
+        "The system prompt changed.",
+        "Move whatever varies, such as the time, from the system prompt to the newest message.",
+    ),
+    "history": MissAdvice(
+        "The agent changed an earlier message.",
+        "Only add to the history, or let the agent prune it seldom and in large steps.",
+    ),
+    "model": MissAdvice(
+        "The model changed.", "Each model has its own cache, so switch models between sessions."
+    ),
+    "settings": MissAdvice(
+        "A setting of the request changed.",
+        "Keep the thinking, effort and tool choice the same within a session.",
+    ),
+    "fairlead": MissAdvice(
+        "Fairlead cut, repaired or masked something that was already cached.",
+        "If cuts are frequent, raise budget_tokens, or let the agent compact sooner.",
+    ),
+    "idle": MissAdvice(
+        "The cache expired during a pause.",
+        "Ask the provider for a longer cache lifetime, or start a new session after a long break.",
+    ),
+    "no_marks": MissAdvice(
+        "The request had no cache marks.",
+        "Turn on prompt caching in the agent: this provider caches only what is marked.",
+    ),
+    "unknown": MissAdvice(
+        "No difference was found, or this process had not seen the previous request.",
+        "If it is frequent, send each session to one replica, and to one backend of the provider.",
+    ),
+}
+
+_MEANINGS = {
+    "strip-compaction": "Removes a compaction entry in another provider's form, which this one cannot read.",
+    "clear-outputs": "Replaces the text of an old tool result with a placeholder, to fit the budget.",
+    "clear-attachments": "Replaces an old image, document or unknown block with a placeholder.",
+    "trim-inputs": "Cuts the middle out of the longest strings in a long tool input, to fit the budget.",
+    "drop-steps": "Drops an old turn's calls and results, and keeps its prompt and final reply.",
+    "drop-turns": "Drops old turns to fit the budget, and leaves a note of what they held.",
+    "trim-outputs": "Keeps the head and the tail of a new tool output that cannot fit whole.",
+    "trim-transcript": "Keeps the head and the tail of a history that an agent pasted into one prompt.",
+    "void-reasoning": "Removes reasoning whose signature an earlier cut has made invalid.",
+    "restore-output": "Gives a result the text of the earlier one that it points at, once that is gone.",
+    "secret": "Puts a placeholder where a secret stood. The secret itself is never stored.",
+}
+_WORDS = {
+    SECRETS_NOT_MASKED: "Its secrets were only reported, so the provider got them",
+    API_NOT_SERVED: "The upstream does not serve this API, and Fairlead does not translate",
+    "unknown_placeholder": "The reply held a placeholder of no secret in the request, which the agent got",
+    "upstream_cut": "The provider broke off its reply",
+    "upstream_silent": "The provider fell silent in its reply",
+    "upstream_undecodable": "The reply could not be searched for secrets, so it was broken off",
+}
+# Why Fairlead answered a request itself. The code stays in view, since the manual lists errors by it.
+_CAUSES = {
+    "key_required key_unknown key_expired key_revoked key_in_path": "it had no usable key",
+    "token_expired token_invalid identity_invalid": "single sign-on did not vouch for its caller",
+    "group_forbidden route_forbidden model_forbidden path_forbidden": "its caller may not make that call",
+    "cross_site": "another site's page sent it",
+    "rate_limit_exceeded": "its caller or its team was at a limit",
+    "keys_unavailable issuer_unavailable": "its caller could not be checked at the time",
+    "cannot_mask": "it could not be masked",
+    "context_length_exceeded request_too_large": "it was too large, and could not be shrunk enough",
+    "bad_path broken_request bad_handshake slow_request": "it did not arrive as a sound request",
+    "no_upstream no_route wrong_provider loop": "it had no provider to go to",
+    "use_http": "it asked for a WebSocket",
+    "upstream_unreachable": "the provider could not be reached",
+    "over_capacity aws_credentials internal_error": "something failed on Fairlead's side",
+}
+_WORDS |= {
+    code: f"Fairlead answered with an error of its own, because {cause} ({code})"
+    for codes, cause in _CAUSES.items()
+    for code in codes.split()
+}
+
+
+def rule_meanings() -> dict[str, str]:
+    """Returns what each name that a change can bear means: the rules, the ladder's rungs, and masking."""
+    from fairlead.budget.rungs import REPORTED
+    from fairlead.sanitizers.rules import reference
+
+    rungs = dict.fromkeys(REPORTED, "Shrinks a request that is over its budget.")
+    return rungs | _MEANINGS | {entry.name: entry.summary for entry in reference.entries()}
+
+
+def note_in_words(note: str) -> str:
+    """A note that is not a known code is returned as it is."""
+    code, colon, rest = note.partition(":")
+    return _WORDS.get(code, code) + colon + rest
+
+
+def how_forwarded(record: StoredRecord) -> str:
+    """Says what became of a request in `report` mode, which does not govern masking."""
+    was_masked = SECRET in record.rules and was_made(SECRET, record.mode, record.notes)
+    return "forwarded with only its secrets masked" if was_masked else "forwarded as it came"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}" + ("" if number == 1 else "es" if noun.endswith("s") else "s")
+
+
+def dollars(amount: float | None) -> str:
+    """Small amounts keep more digits, so that they do not pass for nothing."""
+    if amount is None:
+        return "no price"
+    digits = 4 if 0 < abs(amount) < 0.1 else 2
+    return f"{'-' if amount < 0 else ''}${abs(amount):,.{digits}f}"
+
+
+def short(count: float) -> str:
+    for unit in ("", "k", "M", "B"):
+        if count < 999.5:
+            return f"{count:.3g}{unit}"
+        count /= 1000
+    return f"{count:,.0f}T"
