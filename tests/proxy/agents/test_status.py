@@ -55,7 +55,7 @@ async def test_it_says_what_the_newest_conversation_lost_or_nothing(proxy, statu
 
     line = status()
 
-    assert re.fullmatch(r"fairlead: \d+k → [\d.]+k? tokens, 1 output (cleared|trimmed)\n", line)
+    assert re.fullmatch(r"fairlead: [\d.]+k → [\d.]+k? tokens, 1 output (cleared|trimmed)\n", line)
     facts = json.loads(status("--json"))
     assert (facts["tokens_before"], facts["conversation"]) == (
         record.ladder.tokens_before,

@@ -95,7 +95,7 @@ async def test_groups_decide_whose_records_a_person_reads(
         assert (await look(gateway.url, "api/events", token)).status == (200 if token == auditor else 404)
     assert (await look(gateway.url, "api/requests?team=ads", lead)).status == 404
     for everyone in ("*", "*ads", "corp:eve"):
-        assert (await look(gateway.url, f"api/stats?caller={everyone}", lead)).json["requests"] == 0
+        assert (await look(gateway.url, f"api/stats?caller={everyone}", lead)).status == 400
 
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 601)
     assert (await look(gateway.url, headers=session)).status == 401
