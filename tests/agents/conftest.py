@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from tests.agents.drivers import DRIVERS, PROGRAMS
+from tests.agents.drivers import DRIVERS
 
 # Such as TEST_AGENTS="claude codex", or "all".
 ASKED = os.environ.get("TEST_AGENTS", "").replace(",", " ").split()
@@ -38,7 +38,7 @@ def drive(provider, tmp_path, dead_end):
     def drive(name):
         if not CHOSEN:
             pytest.skip("real agents are opt-in: run tests/agents/install, and set TEST_AGENTS=all")
-        assert (PROGRAMS / name).exists(), f"run: tests/agents/install {name}"
+        assert (DRIVERS[name].programs / name).exists(), f"run: tests/agents/install {name}"
         return DRIVERS[name](provider, tmp_path, dead_end)
 
     return drive
@@ -62,6 +62,11 @@ def codex(drive):
 @pytest.fixture
 def opencode(drive):
     return drive("opencode")
+
+
+@pytest.fixture
+def opencode2(drive):
+    return drive("opencode2")
 
 
 @pytest.fixture

@@ -16,8 +16,10 @@ OPENCODE_PART = {"type": "file", "mime": "image/png", "url": media.data_url(PICT
 
 
 class Driver(Home):
+    programs = PROGRAMS
+
     def __init__(self, provider, root, dead_end):
-        super().__init__(root, [PROGRAMS, os.environ["PATH"]])
+        super().__init__(root, [self.programs, os.environ["PATH"]])
         self.provider = provider
         self.env |= {"HTTPS_PROXY": dead_end, "NO_PROXY": "127.0.0.1"}
         self.configure()
@@ -196,6 +198,42 @@ class OpenCode(Driver):
                     database.execute("update part set data = ? where id = ?", (json.dumps(part), key))
 
 
+class OpenCode2(OpenCode):
+    programs = PROGRAMS.parents[2] / "opencode2/node_modules/.bin"
+
+    def configure(self, compact_at=None):
+        super().configure(compact_at)
+        # Both versions would use one database, and only one can be installed.
+        self.env["OPENCODE_DB"] = "second.db"
+
+    def direct(self, prompt, *extra, resume=False):
+        return super().direct(prompt, *extra, "--standalone", resume=resume)
+
+    def read(self, path):
+        return Call("read", {"path": path})
+
+    look = read
+
+    def recall(self, arguments):
+        return [
+            Call("execute", {"code": f'return await tools["fairlead-run"].recall({json.dumps(arguments)})'})
+        ]
+
+    def wants_summary(self, attempt):
+        return (
+            "summar" in json.dumps(attempt.body["messages"][-1]).lower()[:600]
+            and len(attempt.body["messages"]) > 1
+        )
+
+    def poison(self):
+        file = {"type": "file", "mime": "image/png", "uri": media.data_url(media.jpeg())}
+        with closing(sqlite3.connect(self.home / "data/opencode/second.db")) as database, database:
+            database.execute(
+                "update session_part set data = json_insert(data, '$.state.content[#]', json(?)) where type = 'tool'",
+                [json.dumps(file)],
+            )
+
+
 class Gemini(Driver):
     name = "gemini"
 
@@ -241,4 +279,4 @@ class Gemini(Driver):
         rewrite(session, edit)
 
 
-DRIVERS = {driver.name: driver for driver in (Claude, Codex, OpenCode, Gemini)}
+DRIVERS = {driver.name: driver for driver in (Claude, Codex, OpenCode, Gemini)} | {"opencode2": OpenCode2}

@@ -2,6 +2,7 @@
 
 import base64
 import json
+import socket
 import time
 import tomllib
 
@@ -88,6 +89,35 @@ def test_opencode_takes_its_lasting_settings(opencode, proxy):
     opencode.write(opencode.project / "opencode.jsonc", settings)
 
     assert opencode.direct("Hello.").status == 0 and proxy.record().status == 200
+
+
+def test_opencode_2_does_not_go_round_us_by_its_background_server(opencode2, provider):
+    with socket.socket() as free:
+        free.bind(("127.0.0.1", 0))
+        port = free.getsockname()[1]
+    assert opencode2.execute("opencode", "service", "set", "port", port).status == 0
+    try:
+        assert opencode2.fairlead("run", "opencode", "service", "start").status == 0
+
+        through = opencode2.through("Hello.")
+        shared = opencode2.execute("opencode", *opencode2.arguments("Go on.", resume=True))
+    finally:
+        opencode2.execute("opencode", "service", "stop")
+
+    assert through.status == 0 and len(through.records) == 1, through
+    assert shared.status == 0 and len(provider.accepted) == 2 and "Hello." in provider.seen.text, shared
+
+
+@pytest.mark.parametrize("model", ["anthropic/claude-opus-5-5", "openai/gpt-5.5", "local/small"])
+def test_opencode_2_takes_our_settings_for_a_run_and_for_good(opencode2, proxy, model):
+    opencode2.model = model
+    run = opencode2.through("Hello.")
+    assert run.status == 0 and len(run.records) == 1 and not run.changes, run
+
+    if model.startswith("anthropic"):
+        settings = opencode2.fairlead("env", "opencode", "--url", proxy.url).stdout
+        opencode2.write(opencode2.project / "opencode.jsonc", settings)
+        assert opencode2.direct("Hello.").status == 0 and proxy.record().status == 200
 
 
 def test_gemini_still_infers_its_login_from_a_key(gemini, provider):

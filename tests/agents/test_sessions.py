@@ -8,8 +8,8 @@ import time
 from pathlib import Path
 
 from tests.agents.conftest import CHOSEN
-from tests.agents.drivers import PICTURE
-from tests.agents.model import DONE, SUMMARY, Worker
+from tests.agents.drivers import DRIVERS, PICTURE, OpenCode2
+from tests.agents.model import DONE, SUMMARY, Worker, prose
 from tests.proxy.sessions import samples
 from tests.standin import Call, Reply, media
 
@@ -19,6 +19,7 @@ WAITING = {
     "claude": (Call("Bash", {"command": WAIT}), ["--allowedTools=Bash"]),
     "codex": (Call("exec", f"text(await tools.exec_command({{cmd: '{WAIT}', login: false}}))"), []),
     "opencode": (Call("bash", {"command": WAIT, "description": "Wait"}), []),
+    "opencode2": (Call("shell", {"command": WAIT}), ["--standalone"]),
     "gemini": (Call("run_shell_command", {"command": WAIT}), ["--allowed-tools", "run_shell_command"]),
 }
 
@@ -41,7 +42,7 @@ def work(agent):
     for name in ("CLAUDE.md", "AGENTS.md", "GEMINI.md"):
         (agent.project / name).unlink()
 
-    call, allow = WAITING[agent.name]
+    call, allow = WAITING["opencode2" if isinstance(agent, OpenCode2) else agent.name]
     agent.provider.script(Reply("Waiting.", [call]))
     words = [agent.name, *agent.arguments("Now wait.", True), *allow]
     with subprocess.Popen(
@@ -76,11 +77,12 @@ def resume(agent, report):
     return first.seen
 
 
-def saved_file(agent):
-    (session,) = report(agent, "sessions", "--from", agent.name)
+def saved_file(agent, id=""):
+    (session,) = (found for found in report(agent, "sessions", "--from", agent.name) if id in found["id"])
     if session["file"]:
         return Path(session["file"])
-    agent.execute("sh", "-c", f"opencode export {session['id']} > export.json")
+    export = "session export --standalone" if isinstance(agent, OpenCode2) else "export"
+    agent.execute("sh", "-c", f"opencode {export} {session['id']} > export.json 2>&1")
     return agent.project / "export.json"
 
 
@@ -101,12 +103,20 @@ def test_every_other_agent_resumes_its_session(agent, drive):
             target
         )
 
-    for name in (name for name in CHOSEN if name != agent.name):
+    for name in (name for name in CHOSEN if DRIVERS[name].name != agent.name):
         target = drive(name)
-        there = report(target, "convert", "--from", agent.name, original["id"], "--to", name)
+        file = saved_file(agent, original["id"])
+        there = report(target, "convert", original["id"] if original["file"] else file, "--to", target.name)
         verify(resume(target, there), name)
 
-        back = report(agent, "convert", "--from", name, "--last", "--to", agent.name)
+        newest = ["--from", target.name, "--last"]
+        back = report(
+            agent,
+            "convert",
+            *([saved_file(target, there["id"])] if target.name == "opencode" else newest),
+            "--to",
+            agent.name,
+        )
         verify(seen := resume(agent, back), f"back from {name}")
         assert seen.said("user").count("Go on.") == 2
 
@@ -124,7 +134,7 @@ def test_opencode_resumes_with_a_model_that_it_has(opencode, provider):
 def test_it_resumes_a_repaired_copy(agent, provider):
     provider.script(Reply("Reading.", [agent.read(agent.file("ropes.txt", "All about ropes."))]), Reply(DONE))
     agent.direct("Read it.")
-    assert report(agent, "check", saved_file(agent))["changes"] == []
+    assert report(agent, "check", "--last")["changes"] == []
     agent.poison()
     original = (file := saved_file(agent)).read_bytes()
 
@@ -158,3 +168,35 @@ def test_a_compacted_session_can_be_shrunk_and_converted(agent, provider):
     assert ("part3.txt" if agent.name == "codex" else SUMMARY) in converted and DONE in converted
     assert DONE in seen.said("assistant")
     assert len(seen.said("tool") + seen.said("assistant")) < 10_000
+
+
+def test_it_cuts_nothing_from_a_long_conversion_that_the_report_does_not_name(agent, provider):
+    def step(number, *content):
+        yield "assistant", [{"type": "tool_use", "id": f"c{number}", "name": "Read", "input": {}}]
+        yield "user", [{"type": "tool_result", "tool_use_id": f"c{number}", "content": content}]
+
+    def turn(number):
+        yield "user", f"Prompt {number}."
+        yield from step(number, samples.text(prose(8000, number)))
+        yield "assistant", f"Reply {number}."
+
+    screenshot = step(99, samples.text(prose(300, 99)), samples.image(PICTURE))
+    rows = samples.transcript(
+        ("user", "Look."),
+        *screenshot,
+        ("assistant", "Seen."),
+        *(row for number in range(15) for row in turn(number)),
+    )
+    model = ["--model", agent.model] if agent.name == "opencode" else []
+
+    there = report(
+        agent, "convert", agent.file("long.jsonl", samples.lines(rows)), "--to", agent.name, *model
+    )
+    first = resume(agent, there)
+    second = resume(agent, there)
+
+    assert not there["changes"] and there["tokens_sent"] > 100_000
+    for seen in (first, second):
+        assert seen.images == [PICTURE] and all(f"Reply {number}." in seen.text for number in range(15))
+        is_whole = all(prose(8000, number) in seen.text for number in range(15))
+        assert is_whole != bool(there["agent_will"])

@@ -93,7 +93,7 @@ def test_an_agents_settings_file_is_overridden_but_not_edited(user, provider):
     file = user.write(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": provider.url}})
     before = file.read_bytes()
 
-    run = user.fairlead("run", "claude", "-p")
+    run = user.fairlead("run", "--no-recall", "claude", "-p")
 
     seen = json.loads(run.stdout)
     flag, ours, own = seen["arguments"]
