@@ -15,7 +15,6 @@ from fairlead.proxy.config.errors import UserError
 
 # The recall tool's server, under a name that the user's own `fairlead mcp` does not have.
 RECALL_SERVER = "fairlead-run"
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 # The overflows that every agent with a summary of its own recognises.
 COMMON_OVERFLOWS = (
     r"prompt is too long|input is too long for requested model|context_length_exceeded"
@@ -153,15 +152,6 @@ class Agent(Program, ABC):
     def newest_session(self) -> str | None:
         sessions = self.saved_sessions()
         return max(sessions, key=sessions.__getitem__, default=None)
-
-    def no_proxy(self) -> dict[str, str]:
-        """A company's outbound proxy cannot reach this machine's loopback."""
-        if not any(self.env.get(name) or self.env.get(name.upper()) for name in _PROXY_VARIABLES):
-            return {}
-        listed = self.env.get("no_proxy") or self.env.get("NO_PROXY") or ""
-        if listed == "*":
-            return {}
-        return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{listed},127.0.0.1".lstrip(","))
 
     def variable(self, name: str, default: str = "", sources: Mapping[str, str] | None = None) -> Outlet:
         if url := self.env.get(name):

@@ -11,6 +11,7 @@ from typing import ClassVar
 from fairlead.proxy.config.errors import UserError
 
 _PATIENCE_SECONDS = 120
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
 
 
 class Program:
@@ -50,6 +51,15 @@ class Program:
     def version(self) -> tuple[int, ...]:
         """It is empty if the program does not tell."""
         return _version_in(self._run(["--version"])[1]) if self.program else ()
+
+    def no_proxy(self) -> dict[str, str]:
+        """A company's outbound proxy cannot reach this machine's loopback."""
+        if not any(self.env.get(name) or self.env.get(name.upper()) for name in _PROXY_VARIABLES):
+            return {}
+        listed = self.env.get("no_proxy") or self.env.get("NO_PROXY") or ""
+        if listed == "*":
+            return {}
+        return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{listed},127.0.0.1".lstrip(","))
 
     def folder(self, variable: str, default: str) -> Path:
         return self.cwd / (self.env.get(variable) or self.home / default)

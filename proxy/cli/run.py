@@ -105,7 +105,7 @@ def _farewell(
     if not summary.requests:
         return [
             f"no request for a model came through. If {agent.title} made any, they went round Fairlead.",
-            agent.upgrade_advice() or agent.detour_advice,
+            f"{agent.detour_advice} {agent.upgrade_advice()}".strip(),
         ]
     command = ["fairlead", "audit", "open"]
     command += ["--config", args.config] if args.config != config_in_force(None) else []

@@ -220,16 +220,15 @@ class OpenCode2(OpenCode):
         ]
 
     def wants_summary(self, attempt):
-        return (
-            "summar" in json.dumps(attempt.body["messages"][-1]).lower()[:600]
-            and len(attempt.body["messages"]) > 1
-        )
+        return "<template>" in attempt.seen.said("user")
 
     def poison(self):
         file = {"type": "file", "mime": "image/png", "uri": media.data_url(media.jpeg())}
         with closing(sqlite3.connect(self.home / "data/opencode/second.db")) as database, database:
+            place = "$.content[#-1].state.content"
             database.execute(
-                "update session_part set data = json_insert(data, '$.state.content[#]', json(?)) where type = 'tool'",
+                f"update session_message set data = json_insert(data, '{place}[#]', json(?)) "
+                f"where json_extract(data, '{place}') is not null",
                 [json.dumps(file)],
             )
 

@@ -29,7 +29,7 @@ class Worker:
     def __call__(self, attempt):
         if self.agent.wants_summary(attempt):
             self.summarised.append(attempt)
-            return Reply(f"<summary>{SUMMARY}</summary>")
+            return Reply(f"<summary>\n## Objective\n{SUMMARY}</summary>")
         if not self.left:
             return Reply(DONE)
         self.left -= 1

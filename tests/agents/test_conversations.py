@@ -1,6 +1,6 @@
 """What must hold for every agent."""
 
-from tests.agents.drivers import KEY
+from tests.agents.drivers import KEY, OpenCode
 from tests.agents.model import DONE, SUMMARY, Worker
 from tests.standin import Reply, media
 
@@ -50,8 +50,8 @@ def test_a_conversation_outlives_its_window(agent, provider):
 
     run = agent.through("Read every part.")
 
-    # OpenCode finishes the job after an overflow that it has seen, but reports the error in its status.
-    expected = 1 if agent.name == "opencode" and worker.summarised else 0
+    # OpenCode 1 finishes the job after an overflow that it has seen, but reports the error in its status.
+    expected = 1 if type(agent) is OpenCode and worker.summarised else 0
     assert run.status == expected and DONE in run.stdout and worker.left == 0, run
     assert provider.refused
     if not worker.summarised:

@@ -1,19 +1,24 @@
 """What OpenCode knows of models and settings. Versions 1 and 2 share a command, and little else."""
 
 import re
+import secrets
 import sqlite3
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
+from copy import copy
 from dataclasses import dataclass
-from functools import reduce
+from functools import partial, reduce
 from pathlib import Path
+from subprocess import DEVNULL, PIPE, Popen
 
 from fairlead.proxy.agents.files import objects_at
 from fairlead.proxy.agents.program import Program
+from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
 from fairlead.sanitizers.jsonio import Json, Object, text_at
 
 _LISTED_MODEL = re.compile(r"^\{\n.*?^\}$", re.MULTILINE | re.DOTALL)
+_RETRIES = 5
 
 
 @dataclass(frozen=True, slots=True)
@@ -33,7 +38,7 @@ def is_version_2(opencode: Program) -> bool:
 def models(opencode: Program, *flags: str, cwd: Path | None = None) -> Iterator[Model]:
     """Asks for the models of the connected providers, since many files, servers and plugins have a say."""
     if is_version_2(opencode):
-        found = objects_at(parse_json(opencode.ask("api --standalone get /api/model", cwd=cwd)), "data")
+        found = objects_at(parse_json(_ask_own_server(opencode, cwd)), "data")
     else:
         found = list(
             map(parse_json, _LISTED_MODEL.findall(opencode.ask("models --verbose", *flags, cwd=cwd)))
@@ -42,6 +47,27 @@ def models(opencode: Program, *flags: str, cwd: Path | None = None) -> Iterator[
         package = text_at(model, "package") or text_at(model.get("api"), "npm")
         url = text_at(model.get("settings"), "baseURL") or text_at(model.get("api"), "url")
         yield Model(text_at(model, "providerID"), text_at(model, "id"), package, url, model.get("limit"))
+
+
+def _ask_own_server(opencode: Program, cwd: Path | None) -> str:
+    """Asks a private server of version 2 for its models. On a slow machine, it first answers 503."""
+    client = copy(opencode)
+    client.env = opencode.env | opencode.no_proxy() | {"OPENCODE_PASSWORD": secrets.token_urlsafe()}
+    command = [opencode.program, "serve", "--stdio", "--port", "0"]
+    with Popen(
+        command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=client.env, cwd=cwd or opencode.cwd, text=True
+    ) as server:
+        try:
+            assert server.stdout
+            if not (url := text_at(parse_json(server.stdout.readline()), "url")):
+                raise opencode.error("`opencode serve --stdio` did not start")
+            ask = partial(client.ask, "api get /api/model", "--server", url, cwd=cwd)
+            for _ in range(_RETRIES):
+                with suppress(UserError):
+                    return ask()
+            return ask()
+        finally:
+            server.terminate()
 
 
 def config_in_files(opencode: Program) -> Object:

@@ -41,9 +41,13 @@ class Export(Session):
     def __init__(self, document: Object) -> None:
         self.document = document
         self.messages = objects_at(document, "messages")
-        ids = [text_at(self.info(message), "id") for message in self.messages]
+        self.index_of = {
+            id: index
+            for index, message in enumerate(self.messages)
+            if (id := text_at(self.info(message), "id"))
+        }
         reverted = text_at(document["info"].get("revert"), "messageID")
-        self.live = self.live_indexes(ids.index(reverted) if reverted and reverted in ids else len(ids))
+        self.live = self.live_indexes(self.index_of.get(reverted, len(self.messages)))
         models = (model_of(self.info(self.messages[index])) for index in reversed(self.live))
         self.model = next(filter(None, models), "")
         self.dialect = dialect_for(self.model)
@@ -73,7 +77,7 @@ class Export(Session):
         flatten = not changed.keys().isdisjoint(self.compaction_bounds())
         order = self.live if flatten else range(len(self.messages))
         messages = [message for index in order for message in changed.get(index, [self.messages[index]])]
-        return as_lines([self.renamed(self.document | {"messages": messages}, id, flatten)])
+        return as_lines([self.renamed(self.document | {"messages": messages}, id)])
 
     @staticmethod
     def info(message: Object) -> Object:
@@ -103,7 +107,7 @@ class Export(Session):
 
     @staticmethod
     @abstractmethod
-    def renamed(document: Object, session: str, flatten: bool) -> Object:
+    def renamed(document: Object, session: str) -> Object:
         """An import skips every id that it has seen, and OpenCode orders by time and id. So all are new."""
 
 

@@ -84,7 +84,7 @@ class OpenCodeSessions(SessionStore):
         document = self._format.new_document(turns, model, str(self.agent.cwd), now)
         title = first_prompt(turns)[:80] or "Converted session"
         document["info"] |= {"title": title, "time": {"created": now, "updated": now}}
-        return as_lines([self._format.renamed(document, id, flatten=False)])
+        return as_lines([self._format.renamed(document, id)])
 
     def file(self, id: str) -> Path:
         return Path(f"{id}.json")

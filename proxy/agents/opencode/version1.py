@@ -54,8 +54,7 @@ class Export1(Export):
 
     def live_indexes(self, end: int) -> list[int]:
         """They are the last compaction's request and summary, the older messages it kept, and the rest."""
-        messages = self.messages
-        index_of = {text_at(_info(message), "id"): index for index, message in enumerate(messages)}
+        messages, index_of = self.messages, self.index_of
         order = list(range(end))
         for index in reversed(range(end)):
             start = index_of.get(text_at(_info(messages[index]), "parentID"), index)
@@ -137,7 +136,7 @@ class Export1(Export):
         return {"info": info, "messages": messages}
 
     @staticmethod
-    def renamed(document: Object, session: str, flatten: bool) -> Object:
+    def renamed(document: Object, session: str) -> Object:
         ids = new_ids(8 * sum(1 + len(_parts(message)) for message in document["messages"]))
         renamed: dict[str, str] = {}
         messages, prompt, latest = [], "", 0
@@ -159,7 +158,8 @@ class Export1(Export):
             for old in _parts(message):
                 part: Object = without(old, "tail_start_id") | owner | {"id": f"prt_{next(ids)}"}
                 renamed[text_at(old, "id") or part["id"]] = part["id"]
-                if not flatten and (tail := renamed.get(text_at(old, "tail_start_id"))):
+                # In a flat copy the kept messages follow the summary, so it names none.
+                if tail := renamed.get(text_at(old, "tail_start_id")):
                     part["tail_start_id"] = tail
                 if files := objects_at(part.get("state"), "attachments"):
                     files = [file | owner | {"id": f"prt_{next(ids)}"} for file in files]

@@ -53,12 +53,25 @@ class Export2(Export):
     )
 
     def live_indexes(self, end: int) -> list[int]:
-        return list(range(max((index for index in self.compaction_bounds() if index < end), default=0), end))
+        """They are the last summary, the older messages that it kept, and the rest."""
+        for index in reversed(range(end)):
+            if _is_summary(self.messages[index]):
+                kept = (
+                    older
+                    for older in range(self._first_kept(index), index)
+                    if self.messages[older].get("type") != "compaction"
+                )
+                return [index, *kept, *range(index + 1, end)]
+        return list(range(end))
 
     def compaction_bounds(self) -> Iterator[int]:
         for index, message in enumerate(self.messages):
             if _is_summary(message):
-                yield index
+                yield from (index, self._first_kept(index))
+
+    def _first_kept(self, summary: int) -> int:
+        kept = text_at(self.messages[summary].get("metadata"), "keepID")
+        return self.index_of.get(kept, summary)
 
     def turns(self, omissions: Omissions) -> Iterator[Message]:
         for index in self.live:
@@ -105,15 +118,20 @@ class Export2(Export):
         return {"info": info, "messages": messages}
 
     @staticmethod
-    def renamed(document: Object, session: str, flatten: bool) -> Object:
+    def renamed(document: Object, session: str) -> Object:
         ids = new_ids(len(document["messages"]))
-        info = without(document["info"], "revert", "fork") | {"id": session}
-        revert, messages = object_at(document["info"], "revert"), []
+        renamed, messages = {}, []
         for message in document["messages"]:
-            id = f"msg_{next(ids)}"
-            messages.append(message | {"id": id})
-            if revert and revert.get("messageID") == message.get("id"):
-                info["revert"] = revert | {"messageID": id}
+            new = message | {"id": f"msg_{next(ids)}"}
+            renamed[text_at(message, "id")] = new["id"]
+            if kept := text_at(message.get("metadata"), "keepID"):
+                # In a flat copy the kept messages follow the summary, so it names none.
+                new["metadata"] = message["metadata"] | {"keepID": renamed.get(kept)}
+            messages.append(new)
+        info = without(document["info"], "revert", "fork") | {"id": session}
+        revert = object_at(document["info"], "revert")
+        if revert and (reverted := renamed.get(text_at(revert, "messageID"))):
+            info["revert"] = revert | {"messageID": reverted}
         return document | {"info": info, "messages": messages}
 
 

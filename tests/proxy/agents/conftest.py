@@ -9,7 +9,9 @@ from tests.agents.home import Home
 # Stands in for any agent: it says how it was started, and answers OpenCode's two questions from files.
 _ECHO = f"""#!{sys.executable}
 import json, os, pathlib, sys
-if sys.argv[1:2] in (["debug"], ["models"]):
+if sys.argv[1:] == ["--version"]:
+    print("1.0.0")
+elif sys.argv[1:2] in (["debug"], ["models"]):
     print((pathlib.Path.home() / sys.argv[1]).read_text())
 else:
     files = {{word: open(word).read() for word in sys.argv[1:] if word.endswith(".json")}}

@@ -97,3 +97,13 @@ def test_codex_is_told_to_do_without_its_daemon_if_it_has_one(user, help, argume
     (program := user.write("bin/codex", f"#!/bin/sh\necho {help}")).chmod(0o755)
     agent = Codex(str(program), arguments, user.env, user.project)
     assert agent.launch(Redirect({"openai_base_url": "x"}, user.home)).arguments.count("--no-daemon") == count
+
+
+def test_a_session_is_found_in_a_folder_with_an_emoji_in_its_name(offer, user):
+    (project := user.project / "knots 🪢").mkdir()
+    # JavaScript counts the emoji as two characters.
+    folder = "".join(c if c.isalnum() else "-" for c in str(user.project)) + "-knots---"
+    user.write(f".claude/projects/{folder}/older.jsonl", "")
+    user.project = project
+
+    assert "void its reasoning" in offer(ClaudeCode, "-c", ENABLE_TOOL_SEARCH="false")[1][0]

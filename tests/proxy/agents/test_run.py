@@ -199,3 +199,12 @@ while sys.stdin.readline().strip() == "suspend":
     finally:
         terminal.close()
     assert terminal.screen.count("interrupted") == 1
+
+
+@pytest.mark.parametrize(("argument", "warning"), [("--version", ""), ("-p", "Claude Code 9.0.0 is newer")])
+def test_only_a_command_that_asks_a_model_is_said_to_have_gone_round(user, argument, warning):
+    user.write("bin/claude", "#!/bin/sh\necho '9.0.0 (Claude Code)'").chmod(0o755)
+
+    run = user.fairlead("run", "claude", argument)
+
+    assert run.status == 0 and warning in run.stderr and ("went round" in run.stderr) == bool(warning)

@@ -15,6 +15,8 @@ HOMES = (
     "XDG_DATA_HOME",
     "XDG_CONFIG_HOME",
     "ANTHROPIC_MODEL",
+    "CLAUDE_CODE_PROJECT_DIR_NAME",
+    "OPENCODE_DB",
 )
 
 
@@ -37,6 +39,12 @@ class User:
         content = lines(content) if isinstance(content, list) else content
         file.write_bytes(content.encode() if isinstance(content, str) else content)
         return file
+
+    def install(self, name, script):
+        """A program on the PATH that runs this shell script."""
+        program = Path.home() / name
+        program.write_text(f"#!/bin/sh\n{script}")
+        program.chmod(0o755)
 
     def convert(self, file, target, *flags):
         return self.report("convert", file, "--to", target, "--output", self.save(""), *flags)

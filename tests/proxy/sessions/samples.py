@@ -117,6 +117,42 @@ def opencode():
     return [{"info": {"id": "ses_1"}, "messages": messages}]
 
 
+def opencode2():
+    def tool(id, status, *content):
+        return {
+            "type": "tool",
+            "id": id,
+            "name": "read",
+            "state": {"status": status, "input": {}, "content": content},
+        }
+
+    def reply(*content):
+        return {
+            "type": "assistant",
+            "model": {"providerID": "anthropic", "id": "claude-opus-5-5"},
+            "content": content,
+        }
+
+    knot = {"type": "file", "mime": "image/jpeg", "uri": media.data_url(KNOT, "image/jpeg")}
+    picture = {"data": media.b64(PICTURE), "mime": "image/png", "source": {"type": "inline"}}
+    messages = [
+        {"type": "user", "text": PROMPTS[0], "files": [picture]},
+        {"type": "system", "text": "INJECTED"},
+        reply(
+            text("THOUGHT", "reasoning"),
+            text("Reading."),
+            tool("a", "completed", text("Ropes é.")),
+            tool("b", "completed", knot),
+        ),
+        reply(text("Done.")),
+        {"type": "idle", "outcome": "succeeded"},
+        {"type": "user", "text": PROMPTS[1]},
+        reply(tool("c", "running")),
+    ]
+    messages = [{"id": f"m{number}", **fields} for number, fields in enumerate(messages)]
+    return json.loads(json.dumps([{"info": {"id": "ses_2"}, "messages": messages}]))
+
+
 def gemini():
     def blob(data, mime):
         return {"inlineData": {"mimeType": mime, "data": media.b64(data)}}
