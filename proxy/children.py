@@ -19,7 +19,7 @@ class Child:
     def __init__(
         self, arguments: Sequence[str], variables: Mapping[str, str], own_group: bool = True
     ) -> None:
-        """With its `own_group`, Ctrl-C does not reach it, and whatever it starts is killed with it."""
+        """Starts the child. In its `own_group` it gets no Ctrl-C, and its own children die with it."""
         environment = {name: os.environ[name] for name in _INHERITED if name in os.environ} | dict(variables)
         environment["PYTHONPATH"] = os.pathsep.join(filter(os.path.isabs, sys.path))
         self._own_group = own_group and sys.platform != "win32"
@@ -42,7 +42,7 @@ class Child:
                     fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
     def kill(self) -> None:
-        """Any thread may call it. Whoever waits for the child's answer then finds its output closed."""
+        """Kills the child, from any thread. Whoever waits for its answer then finds its output closed."""
         if self._own_group and self.process.returncode is None:
             with suppress(OSError):
                 os.killpg(self.process.pid, signal.SIGKILL)
@@ -88,7 +88,7 @@ class IdleChildren:
 
 
 def timer(seconds: float, action: Callable[[], None]) -> threading.Timer:
-    """A running timer that does not keep the process alive."""
+    """Starts a timer that does not keep the process alive."""
     started = threading.Timer(seconds, action)
     started.daemon = True
     started.start()

@@ -23,7 +23,7 @@ class Undecodable(ValueError):
 
 
 class Decompressor:
-    """For one stream in one Content-Encoding. It may hold several gzip members or zstd frames."""
+    """Decompresses one stream in one Content-Encoding, which may hold several gzip members or zstd frames."""
 
     def __init__(self, encoding: str) -> None:
         self._encoding = encoding.strip().lower()
@@ -31,13 +31,13 @@ class Decompressor:
 
     @property
     def finished(self) -> bool:
-        """Whether the data so far ends where a stream may."""
+        """Says whether the data so far ends where a stream may."""
         if self._encoding == "br" and self._codec:
             return bool(self._codec.is_finished())
         return self._codec is None
 
     def feed(self, data: bytes) -> Iterator[bytes]:
-        """What these next bytes decompress to, in pieces of about `PIECE` bytes at most."""
+        """Yields what these next bytes decompress to, in pieces of about `PIECE` bytes at most."""
         if self._encoding in ("", "identity"):
             yield data
             return
@@ -53,7 +53,8 @@ class Decompressor:
     def _frames(self, data: bytes) -> Iterator[bytes]:
         while True:
             codec = self._codec = self._codec or self._open(data)
-            yield (piece := codec.decompress(data, PIECE))
+            piece = codec.decompress(data, PIECE)
+            yield piece
             if codec.eof:
                 self._codec, data = None, codec.unused_data
             else:
@@ -73,16 +74,19 @@ class Decompressor:
 
     def _brotli(self, data: bytes) -> Iterator[bytes]:
         codec = self._codec = self._codec or brotli.Decompressor()
-        yield (piece := codec.process(data, output_buffer_limit=PIECE))
-        while piece and not codec.is_finished():
-            yield (piece := codec.process(b"", output_buffer_limit=PIECE))
+        while piece := codec.process(data, output_buffer_limit=PIECE):
+            yield piece
+            if codec.is_finished():
+                return
+            data = b""
 
 
 def decompress_start(data: bytes, encoding: str) -> bytes:
-    """Whatever can be read of a body's first megabyte or so."""
+    """Returns whatever can be read of a body's first megabyte or so."""
     plain = b""
     with contextlib.suppress(Undecodable):
         for piece in Decompressor(encoding).feed(data):
-            if len(plain := plain + piece) >= PIECE:
+            plain += piece
+            if len(plain) >= PIECE:
                 break
     return plain

@@ -29,18 +29,20 @@ def check_count(count: int, most: int, what: str, holder: str = "the body") -> N
 
 def check_values(text: bytes) -> None:
     """Counts keys and values by the marks that come before them, with no parser and in little memory."""
-    slices = range(0, len(text) if len(text) > 2 * MAX_VALUES else 0, _SLICE)
+    if len(text) <= 2 * MAX_VALUES:
+        return
     count, in_string, escape = 0, False, b""
-    for at in slices:
+    for at in range(0, len(text), _SLICE):
         piece = (escape + text[at : at + _SLICE]).replace(b"\\\\", b"").replace(b'\\"', b"")
-        escape, runs = b"\\" * piece.endswith(b"\\"), piece.split(b'"')
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        runs = piece.split(b'"')
         count += marks_in(b"".join(runs[in_string::2]))
         in_string ^= len(runs) % 2 == 0
         check_count(count, MAX_VALUES, "keys and values")
 
 
 def marks_in(text: bytes) -> int:
-    """At least as many as the keys and values in it, since the marks in strings count too."""
+    """Counts at least the keys and values in some JSON, since the marks in strings count too."""
     return len(text.translate(None, _NOT_MARKS))
 
 
@@ -48,7 +50,9 @@ def decode_within_depth(raw: bytes | memoryview) -> Json:
     value = decode(raw)
     level = [value]
     for _ in range(MAX_DEPTH + 1):
-        if not (level := get_referents(*level)):
+        # All that these lists and objects hold, in one call.
+        level = get_referents(*level)
+        if not level:
             return value
     raise too_deep()
 

@@ -56,13 +56,12 @@ _FAMILIES: tuple[tuple[re.Pattern[str], Tokenizer, ImagePricing], ...] = (
 
 
 def family_of(model: str, provider: str | None = None) -> tuple[Tokenizer, ImagePricing] | None:
-    """How this model counts text and media, if its name tells."""
+    """Says how this model counts text and media, if its name tells."""
     name = model.lower()
     for pattern, tokenizer, pricing in _FAMILIES:
         if pattern.search(name):
             # Vertex does not count the thoughts that come back in signatures.
-            return "gemini-3-vertex" if (tokenizer, provider) == (
-                "gemini-3",
-                "vertex",
-            ) else tokenizer, pricing
+            if tokenizer == "gemini-3" and provider == "vertex":
+                return "gemini-3-vertex", pricing
+            return tokenizer, pricing
     return None

@@ -20,7 +20,7 @@ def to_text(value: Json) -> str:
 
 
 def text_at(node: Json, *keys: str) -> str:
-    """The first of these keys that holds a non-empty string, or ""."""
+    """Returns the first non-empty string under these keys, or ""."""
     if isinstance(node, dict):
         for key in keys:
             if isinstance(value := node.get(key), str) and value:
@@ -29,7 +29,7 @@ def text_at(node: Json, *keys: str) -> str:
 
 
 def object_at(node: Json, *keys: str) -> Object:
-    """The first of these keys that holds an object, or {}."""
+    """Returns the first object under these keys, or {}."""
     if isinstance(node, dict):
         for key in keys:
             if isinstance(value := node.get(key), dict):

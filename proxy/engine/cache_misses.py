@@ -8,7 +8,7 @@ from itertools import zip_longest
 from typing import NamedTuple
 
 from fairlead.proxy.engine.lru import Lru
-from fairlead.proxy.engine.prompt import Place, Prompt
+from fairlead.proxy.engine.prompt import Place, PromptHashes
 from fairlead.proxy.records.record import CacheMiss, MissCause, RequestRecord, was_made
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.masking.placeholders import RULE as SECRET
@@ -34,7 +34,7 @@ class _Answered(NamedTuple):
     time: float
     model: str | None
     usage: Usage
-    prompt: Prompt
+    prompt: PromptHashes
     # The path of each edit of ours, by a hash of it. Masking's stand apart, as they come before the hashing.
     edits: dict[int, str]
     maskings: dict[int, str]
@@ -45,7 +45,7 @@ class _Answered(NamedTuple):
         return _REQUEST_BYTES + _MESSAGE_BYTES * len(self.prompt.messages) + _EDIT_BYTES * edits
 
 
-def find_cache_miss(record: RequestRecord, prompt: Prompt, cache: Lru) -> CacheMiss | None:
+def find_cache_miss(record: RequestRecord, prompt: PromptHashes, cache: Lru) -> CacheMiss | None:
     """Call it once for each finished request, since it also remembers the request for the next."""
     if not record.usage or not record.usage.input_tokens or not prompt.openings:
         return None
@@ -171,7 +171,7 @@ def _is_among(place: str, paths: list[str]) -> bool:
     return any(f"{path}.".startswith(f"{place}.") for path in paths)
 
 
-def _index(path: str, prompt: Prompt) -> int | None:
+def _index(path: str, prompt: PromptHashes) -> int | None:
     """Returns the index of the message that a path leads into, or None if it leads to another field."""
     key, index, *_ = f"{path}.".split(".")
     return int(index) if key == prompt.history_key and index.isdecimal() else None

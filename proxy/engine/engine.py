@@ -1,4 +1,4 @@
-"""The one owner of memory."""
+"""The engine owns the cache and the decoders, and makes a pipeline for each request."""
 
 import secrets
 from collections.abc import Hashable
@@ -26,19 +26,19 @@ class Engine:
         self._secret = secrets.randbits(64)
 
     def pipeline(self, body: bytes, dialect: DialectName, tenant: str = "") -> Pipeline:
-        """Tenants share no entry that was made from a request, so none can plant one for another."""
+        """Makes a pipeline. Tenants share no entry from a request, so none can plant one for another."""
         seed = xxhash.xxh3_64_intdigest(f"{dialect} {tenant}".encode(errors="replace"), self._secret)
         return self.seeded(body, dialect, seed)
 
     def seeded(
         self, body: bytes, dialect: DialectName, seed: int, exports: dict[Hashable, CacheEntry] | None = None
     ) -> Pipeline:
-        """A pipeline whose keys are those of another engine's pipeline with this seed."""
+        """Makes a pipeline whose keys are those of another engine's pipeline with this seed."""
         space = Workspace(self.cache, seed, exports)
-        return Pipeline(body, dialect, space, Conversions(self.decoders.run, space))
+        return Pipeline(body, dialect, space, Conversions(self.decoders.run, space).converter)
 
     def converter(self) -> Converter:
-        """The media converter, for work outside a request."""
+        """Returns the media converter, for work outside a request."""
         return Conversions(self.decoders.run, Workspace(self.cache, self._secret)).converter
 
     def close(self) -> None:

@@ -3,6 +3,7 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Hashable, Iterable, Sequence
+from itertools import repeat
 from typing import Any
 
 # What the cache itself takes for an entry: its key, and a slot in two tables.
@@ -14,7 +15,7 @@ CacheEntry = tuple[Hashable, object, int]
 
 
 class Lru:
-    """Threads may share it.
+    """A cache that threads may share.
 
     Plain LRU fails all at once when conversations take turns and need a little more than there is: each
     is evicted just before it comes back. So this remembers what it has evicted, and a caller that does not
@@ -33,13 +34,12 @@ class Lru:
         return self.get_all([key])[0]
 
     def get_all(self, keys: Sequence[Hashable], missing: object = None) -> list[Any]:
-        get, touch, values = self._values.get, self._values.move_to_end, []
+        touch = self._values.move_to_end
         with self._lock:
-            for key in keys:
-                value = get(key, missing)
+            values = list(map(self._values.get, keys, repeat(missing)))
+            for key, value in zip(keys, values, strict=True):
                 if value is not missing:
                     touch(key)
-                values.append(value)
         return values
 
     def weight_of(self, key: Hashable) -> int:
@@ -49,11 +49,12 @@ class Lru:
         self.put_all([(key, value, weight)], insist)
 
     def put_all(self, entries: Iterable[CacheEntry], insist: bool = True) -> None:
-        """A value that would take over a quarter of the cache is not kept."""
+        """Adds these entries, but none that would take over a quarter of the cache."""
         values, weights, most = self._values, self._weights, self.limit // 4 - _ENTRY_BYTES
         with self._lock:
             for key, value, weight in entries:
-                if before := weights.pop(key, 0):
+                before = weights.pop(key, 0)
+                if before:
                     self.used -= before
                     del values[key]
                 if weight <= most and (before or insist or not self._was_evicted(key)):

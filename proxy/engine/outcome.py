@@ -15,7 +15,7 @@ _COPIED_BYTES = 1 << 20
 
 
 @dataclass(frozen=True, slots=True)
-class Originals:
+class MessageOffsets:
     """Tells where a request's messages lie, and so the spans of its changes."""
 
     # The bytes that hold the history, if those are not the body itself.
@@ -25,7 +25,7 @@ class Originals:
     ends: list[int]
 
     def filled_in(self, changes: Iterable[Change], body: bytes, copy: bool = False) -> list[Change]:
-        """These changes, each with its original in place of its spans."""
+        """Returns these changes, each with its original in place of its spans."""
         changes, view = list(changes), memoryview(self.data or body)[self.offset :]
         copy = copy or sum([change.bytes_before for change in changes]) <= _COPIED_BYTES
 
@@ -38,7 +38,7 @@ class Originals:
         return [replace(change, pieces=tuple(map(filled, self._joined(change)))) for change in changes]
 
     def _joined(self, change: Change) -> tuple[Piece, ...]:
-        """Dropped messages that lie side by side, with a bare comma between each two, are one span."""
+        """Makes one span of dropped messages that lie side by side, with a bare comma between each two."""
         spans = [piece for piece in change.pieces if type(piece) is Span]
         if len(spans) > 1 and spans == sorted(spans):
             first, last = spans[0], spans[-1]
@@ -61,13 +61,13 @@ class BodyEdits(Struct, frozen=True):
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
-    """It holds nothing of the request's own bytes, so a worker process can send it back cheaply."""
+    """The result of a run. Its changes only point into the request, so a worker can send it back cheaply."""
 
     # Both are None if the request goes as it came.
     body: bytes | None
     edits: BodyEdits | None
     changes: tuple[Change, ...]
-    originals: Originals
+    originals: MessageOffsets
     ladder: LadderReport | None
     # Estimates, before and after the ladder, in every size that a provider may limit.
     before: Cost

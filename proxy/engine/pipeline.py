@@ -8,10 +8,9 @@ import msgspec
 
 from fairlead.budget.cost import Cost
 from fairlead.budget.fit import Fit
-from fairlead.proxy.engine.conversions import Conversions
-from fairlead.proxy.engine.outcome import Originals, Outcome
+from fairlead.proxy.engine.outcome import MessageOffsets, Outcome
 from fairlead.proxy.engine.plan import Plan, plan_for, set_up
-from fairlead.proxy.engine.reading import Decoder
+from fairlead.proxy.engine.reading import MessageDecoder
 from fairlead.proxy.engine.request import Request, read_mended, read_request
 from fairlead.proxy.engine.rewriting import Rewriter
 from fairlead.proxy.engine.shrinking import Shrinker, Shrunk
@@ -23,6 +22,7 @@ from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.masking.texts import edited
+from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.profiles import DialectName
@@ -35,13 +35,13 @@ from fairlead.sanitizers.rules.selection import mends_surrogates
 class Pipeline:
     """One request body, which can be run under any number of plans. It is read when it is first needed."""
 
-    def __init__(self, body: bytes, dialect: DialectName, space: Workspace, conversions: Conversions) -> None:
-        self.body, self.dialect, self.space, self._conversions = body, dialect, space, conversions
+    def __init__(self, body: bytes, dialect: DialectName, space: Workspace, media: Converter) -> None:
+        self.body, self.dialect, self.space, self.media = body, dialect, space, media
         self._read: tuple[Request, list[Message], bytes] | None = None
         self._split: Split | None = None
 
     def run(self, plan: Plan | Callable[[str], Plan]) -> Outcome:
-        """`plan` may be a function of the model that the body names. Raises `UnreadableRequest`."""
+        """Repairs and fits the request, or raises `UnreadableRequest`. `plan` may depend on its model."""
 
         def under_plan(request: Request) -> _Run:
             return _Run(self, request, plan if isinstance(plan, Plan) else plan(request.model))
@@ -55,21 +55,21 @@ class Pipeline:
         return summarise(*(self._read or self._read_all()), self.space)
 
     def view(self) -> tuple[Request, list[Message]]:
-        """The request as the agent sent it."""
+        """Returns the request as the agent sent it."""
         return (self._read or self._read_all())[:2]
 
     def split(self) -> Split:
-        """Where the body's fields and messages lie. Raises as `read_request` does."""
+        """Finds where the body's fields and messages lie. Raises as `read_request` does."""
         if self._split is None:
             check_values(self.body, self.space)
             self._split = split(self.body, APIS[self.dialect].dialect.history_key, self.space)
         return self._split
 
     def edited(self, edits: Sequence[tuple[int, int, bytes]]) -> "Pipeline":
-        """The pipeline of this body with these stretches of its strings replaced."""
+        """Returns the pipeline of this body with these stretches of its strings replaced."""
         if not edits:
             return self
-        other = Pipeline(edited(self.body, edits), self.dialect, self.space, self._conversions)
+        other = Pipeline(edited(self.body, edits), self.dialect, self.space, self.media)
         other._split = self._split and shifted(self._split, other.body, edits, self.space)
         return other
 
@@ -82,7 +82,9 @@ class Pipeline:
         self, on_new: Callable[[Request, list[Message]], None] | None = None
     ) -> tuple[Request, list[Message], bytes]:
         def with_messages(request: Request) -> tuple[Request, list[Message], bytes]:
-            return request, *Decoder(request, self.space).all_messages(on_new and partial(on_new, request))
+            return request, *MessageDecoder(request, self.space).all_messages(
+                on_new and partial(on_new, request)
+            )
 
         dialect = APIS[self.dialect].dialect
         try:
@@ -110,7 +112,7 @@ class _Run:
         space, dialect = pipeline.space, pipeline.dialect
         setup = space.memo((dialect, plan), partial(set_up, dialect, plan), portable=False)
         self._body, self._request, self._plan, self._rules = pipeline.body, request, plan, setup.rules
-        self._media = pipeline._conversions.converter
+        self._media = pipeline.media
         self._repair = partial(repair_message, in_force=setup.rules, media=self._media)
         self._rewriter = Rewriter(request, space, setup.rules_salt)
         self._shrinker = Shrinker(request, space, self._rewriter, setup)
@@ -127,9 +129,9 @@ class _Run:
         where = Surroundings(request.dialect, rules.profile, self._media)
         context = Context(where, self._rewriter, request.fields, request.is_stateful, rules.lossless)
 
-        each = self._rewriter.each(messages, self._repair)
-        context.changes, failures = list(each.changes), list(each.failures)
-        repaired = sent = repair_history(list(each.messages), rules.for_history, context, failures)
+        one_by_one = self._rewriter.each(messages, self._repair)
+        context.changes, failures = list(one_by_one.changes), list(one_by_one.failures)
+        repaired = sent = repair_history(list(one_by_one.messages), rules.for_history, context, failures)
         shrunk = self._fit(repaired, context, failures)
         if shrunk.messages is not None:
             context.changes += shrunk.changes
@@ -137,11 +139,9 @@ class _Run:
         sent = repair_history(sent, rules.final, context, failures)
 
         # Where half a character waits for a refusal, it is still mended if the body is written anew anyway.
-        changes = (
-            (*self._half_characters(), *context.changes)
-            if context.changes or mends_surrogates(plan.profile)
-            else ()
-        )
+        changes: tuple[Change, ...] = ()
+        if context.changes or mends_surrogates(plan.profile):
+            changes = (*self._half_characters(), *context.changes)
         source, fit = request.source, shrunk.fit
         body, edits = (
             request.write(sent, context.fields) if changes and plan.mode != "report" else (None, None)
@@ -150,7 +150,7 @@ class _Run:
             body,
             edits,
             changes,
-            Originals(
+            MessageOffsets(
                 None if source.data is self._body else source.data, source.offset, source.starts, source.ends
             ),
             fit.report,
@@ -171,8 +171,8 @@ class _Run:
 
     def _half_characters(self) -> list[Change]:
         return [
-            each.original.change(
-                LONE_SURROGATE, "repaired", False, each.path, "half of a character", each.original.size
+            origin.original.change(
+                LONE_SURROGATE, "repaired", False, origin.path, "half of a character", origin.original.size
             )
-            for each in self._request.mended
+            for origin in self._request.mended
         ]

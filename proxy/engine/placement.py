@@ -39,7 +39,7 @@ class Placement:
         task: Callable[[Pipeline], T],
         in_a_worker: Callable[[Pipeline], T] | None = None,
     ) -> T:
-        """What the task gives, wherever it runs. `in_a_worker` may do more instead, to save a trip.
+        """Returns what the task gives, wherever it runs. `in_a_worker` may do more instead, to save a trip.
 
         What the loop did before it gave up stays in the cache, and so does what a worker finds out. So the
         conversation's next request runs on the loop.
@@ -52,12 +52,12 @@ class Placement:
         finally:
             pipeline.space.allowance = math.inf
         loop = asyncio.get_running_loop()
-        errand = _Errand(pipeline, in_a_worker or task, self._idle)
+        job = _WorkerJob(pipeline, in_a_worker or task, self._idle)
         try:
-            answer: T | Exception = await loop.run_in_executor(self._threads, errand.run)
+            answer: T | Exception = await loop.run_in_executor(self._threads, job.run)
         except asyncio.CancelledError:
             # Tasks that were cancelled together leave the queue first, or the freed thread would start one.
-            loop.call_soon(errand.cancel)
+            loop.call_soon(job.cancel)
             raise
         if not isinstance(answer, Exception):
             return answer
@@ -83,7 +83,7 @@ def _new_worker() -> Child:
     return worker
 
 
-class _Errand:
+class _WorkerJob:
     """One task on its way to a worker and back."""
 
     def __init__(self, pipeline: Pipeline, task: Callable[[Pipeline], object], idle: IdleChildren) -> None:
@@ -93,7 +93,8 @@ class _Errand:
         self._is_cancelled = False
 
     def run(self) -> Any:
-        if used := self._idle.take():
+        used = self._idle.take()
+        if used:
             # A used worker may have died of something other than this task.
             with contextlib.suppress(OSError, EOFError):
                 return self._run_on(used)
@@ -109,8 +110,8 @@ class _Errand:
         pipeline = self._pipeline
         try:
             self._hold(worker)
-            job = pipeline.body, pipeline.dialect, pipeline.space.seed, self._task
-            pickle.dump(job, worker.input, pickle.HIGHEST_PROTOCOL)
+            request = pipeline.body, pipeline.dialect, pipeline.space.seed, self._task
+            pickle.dump(request, worker.input, pickle.HIGHEST_PROTOCOL)
             worker.input.flush()
             load = pickle.Unpickler(worker.output).load
             for _ in range(load()):

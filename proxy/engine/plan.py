@@ -25,7 +25,7 @@ class Plan:
 
 
 def plan_for(policy: Policy, target: Target, model_in_body: str) -> Plan:
-    """The plan that the operator's settings give, before any lesson."""
+    """Returns the plan that the operator's settings give, before any lesson."""
     model = (target.model or model_in_body)[:200]
     profile, budget = limits_for(policy, target, model)
     return Plan(profile, model, budget, policy.mode, policy.low_water, shrink=not target.counting)

@@ -26,7 +26,7 @@ _BILLING_BLOCK = "x-anthropic-billing-header:"
 _BYTES_A_TOKEN = 3
 
 
-class Prompt(Struct, frozen=True):
+class PromptHashes(Struct, frozen=True):
     tools: list[Place]
     system: list[Place]
     # Only those that the API's cache depends on.
@@ -47,8 +47,10 @@ class Prompt(Struct, frozen=True):
     has_timed_mark: bool
 
 
-def prompt_of(request: Request, messages: list[Message], hashes: "array[int]", space: Workspace) -> Prompt:
-    """`hashes` are those of the messages."""
+def prompt_of(
+    request: Request, messages: list[Message], hashes: "array[int]", space: Workspace
+) -> PromptHashes:
+    """Hashes the fields that a cache depends on. `hashes` are those of the messages."""
     dialect, values, api = request.dialect, request.values, APIS[request.dialect.name]
 
     def places_in(*names: str) -> list[Place]:
@@ -77,7 +79,7 @@ def prompt_of(request: Request, messages: list[Message], hashes: "array[int]", s
         openings.append(hashes[roles.index("assistant")])
     source, automatic_mark = request.source, values.get("cache_control")
     marks = [message.facts.kinds for message in messages if message.facts.marks]
-    return Prompt(
+    return PromptHashes(
         places_in(dialect.tools_key, "functions"),
         places_in(*dialect.system_keys, "instructions"),
         settings,
@@ -94,7 +96,7 @@ def prompt_of(request: Request, messages: list[Message], hashes: "array[int]", s
 
 
 def _newest_reply(roles: list[Role]) -> int:
-    """A reply that nothing follows is a prefill, and does not count."""
+    """Finds where the newest reply starts. One that nothing follows is a prefill, and does not count."""
     for index in range(len(roles) - 1, 0, -1):
         if roles[index - 1] == "assistant" and roles[index] != "assistant":
             start = index - 1

@@ -35,7 +35,7 @@ class _Seen(Struct, frozen=True, gc=False, array_like=True):
     gist: bytes
 
 
-class Decoder:
+class MessageDecoder:
     """Decodes one request's messages, for the first time or again."""
 
     def __init__(self, request: Request, space: Workspace) -> None:
@@ -105,18 +105,18 @@ def opened(
 
 
 def _incidental_bytes(message: Message) -> int:
-    """Agents move their cache marks, and write a lone text as a list only while it carries one."""
+    """Counts the bytes of cache marks, and of the list that agents wrap a lone text in to carry one."""
     if not message.facts.marks:
         return 0
     marks = sum(
         len(encode({"cache_control": part.mark})) - 1 for part in message.leaves() if part.mark is not None
     )
     lone_text = len(message.parts) == 1 and isinstance(message.parts[0], Text)
-    return marks + lone_text * _LONE_TEXT_WRAPPING
+    return marks + _LONE_TEXT_WRAPPING if lone_text else marks
 
 
 def _gist(message: Message) -> bytes:
-    """Cache marks, signatures and the choice between a string and a list do not change it."""
+    """Hashes what a message says, without its cache marks, its signatures or how its text is wrapped."""
     said: list[object] = []
     for part in message.leaves():
         if isinstance(part, (Text, Reasoning)):

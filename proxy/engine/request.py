@@ -36,7 +36,7 @@ class Request:
 
     @property
     def is_stateful(self) -> bool:
-        """Whether the provider holds the start of this history."""
+        """Says whether the provider holds the start of this history."""
         return self.dialect.continues_stored(self.values)
 
     @property
@@ -46,7 +46,7 @@ class Request:
         return named[:200] if isinstance(named, str) else ""
 
     def wire(self, message: Message) -> bytes:
-        """The bytes of an edited message: in some dialects, several entries."""
+        """Returns the bytes of an edited message, which in some dialects are several entries."""
         if message.wire is None:
             message.wire = encode(self.dialect.write_message(message))[1:-1]
         return message.wire
@@ -107,23 +107,25 @@ class Request:
 
 
 def read_mended(body: bytes, dialect: Dialect, space: Workspace) -> Request | None:
-    """The request with its lone surrogates mended, or None if it has none."""
+    """Returns the request with its lone surrogates mended, or None if it has none."""
     space.charge(len(body))
-    if (mended := mend_surrogates(body)) == body:
+    mended = mend_surrogates(body)
+    if mended == body:
         return None
     request = read_request(split(mended, dialect.history_key, space), dialect, space)
     return replace(request, mended=_differences(body, mended, request))
 
 
 def read_request(source: Split, dialect: Dialect, space: Workspace) -> Request:
-    """Raises what the JSON parser raises, and `UnreadableRequest`."""
+    """Finds the history and decodes the other fields. Raises the parser's errors and `UnreadableRequest`."""
     key, wrappers = dialect.history_key, []
     nesting = next((path for path in dialect.nestings if path[0] in source.fields), None)
     if key not in source.fields and nesting:
         inner = source.data
         for name in nesting:
             space.charge(len(inner) / 8)
-            wrappers.append((name, outer := split_object(inner)))
+            outer = split_object(inner)
+            wrappers.append((name, outer))
             inner = bytes(outer.get(name, b"{}"))
         source = split(inner, key, space)
     if key not in source.fields:
@@ -150,7 +152,7 @@ def _field(raw: msgspec.Raw, space: Workspace) -> Field:
 
 
 def _differences(body: bytes, mended: bytes, request: Request) -> tuple[Origin, ...]:
-    """The messages and fields in which two bodies of one length differ."""
+    """Lists the messages and fields in which two bodies of one length differ."""
     source, found, position = request.source, [], 0
     for name, field in request.fields.items():
         raw = field.raw
@@ -160,6 +162,7 @@ def _differences(body: bytes, mended: bytes, request: Request) -> tuple[Origin, 
     if source.ends:
         position = mended.find(source.array[: source.ends[-1]])
     for index, (start, end) in enumerate(zip(source.starts, source.ends, strict=True)):
-        if (sent := body[position + start : position + end]) != mended[position + start : position + end]:
+        sent = body[position + start : position + end]
+        if sent != mended[position + start : position + end]:
             found.append(Origin(f"{request.dialect.history_key}.{index}", msgspec.Raw(sent)))
     return tuple(found) or (Origin(""),)

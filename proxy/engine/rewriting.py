@@ -75,11 +75,11 @@ class Rewriter:
         return self._space.memo((field.key ^ self._salt, name), partial(work, field.value), portable=False)
 
     def key_of(self, message: Message) -> int:
-        """A message that a rule made is known by what it says, and by all that a later change would quote."""
+        """Returns a message's key. That of one which a rule made covers all that a change would quote."""
         if not message.key:
             self._space.charge(message.size)
             origins = {message.origin, *(part.origin for part in message.leaves())}
-            quoted = sorted((each.path, encode(each.value)) for each in origins)
+            quoted = sorted((origin.path, encode(origin.value)) for origin in origins)
             message.key = self._space.hash(
                 self._request.wire(message), self._space.hash(repr(quoted).encode())
             )
@@ -122,19 +122,18 @@ class Rewriter:
         )
 
     def _with_spans(self, changes: Sequence[Change]) -> tuple[Change, ...]:
-        """An original that stands in the request byte for byte is kept as its place there."""
+        """Replaces each original that stands in the request byte for byte by its place there."""
         source, spanned, after, misses = self._request.source, [], 0, 0
         for change in changes:
             head, index, *_ = f"{change.path}..".split(".")
             # A request that is written with spaces has none, and is not searched again and again.
             if change.pieces and head == self._request.dialect.history_key and index.isdigit() and misses < 3:
-                start, end = (
-                    source.offset + source.starts[int(index)],
-                    source.offset + source.ends[int(index)],
-                )
+                start = source.offset + source.starts[int(index)]
+                end = source.offset + source.ends[int(index)]
                 (raw,) = change.pieces
                 assert isinstance(raw, bytes)
-                if (found := _find(raw, source.data, max(start, after), end)) < 0:
+                found = _find(raw, source.data, max(start, after), end)
+                if found < 0:
                     misses += 1
                     found = _find(raw, source.data, start, end)
                 if found >= 0:
@@ -147,6 +146,6 @@ class Rewriter:
 
 
 def _find(raw: bytes, data: bytes, start: int, end: int) -> int:
-    """A search for a long text takes long to set up, and its first words nearly always tell where it is."""
+    """Finds `raw` by its first bytes where it can, since a search for a long text is slow to set up."""
     found = data.find(raw[:80], start, end)
     return found if found < 0 or data.startswith(raw, found, end) else data.find(raw, found, end)

@@ -56,7 +56,7 @@ class _Block(msgspec.Struct, frozen=True, gc=False):
 
 
 def check_values(body: bytes, space: Workspace) -> None:
-    """Most bodies are within the bound even if the marks in their strings count, and those sums are kept."""
+    """Checks the count of JSON values. Most bodies pass on a rough count, which is cached by slice."""
     if len(body) <= 2 * bounds.MAX_VALUES:
         return
     space.charge(len(body) * _HASHED_BYTE)
@@ -106,7 +106,7 @@ def split(body: bytes, key: str, space: Workspace) -> Split:
 def shifted(
     old: Split, body: bytes, edits: Sequence[tuple[int, int, bytes]], space: Workspace
 ) -> Split | None:
-    """The split of `body`, which these edits made of the old one. None unless all are inside messages."""
+    """Returns the split of `body`, which these edits made of the old one, if all are inside messages."""
     if not old.ends or edits[0][0] < old.offset or edits[-1][1] > old.offset + old.ends[-1]:
         return None
     growth: dict[int, int] = defaultdict(int)
@@ -136,7 +136,7 @@ def _block_hashes(array: memoryview, seed: int) -> list[int]:
 
 
 def _split_rest(found: Split, key: str, space: Workspace) -> list[Raw] | None:
-    """None if the known bytes turn out not to open the history: a tool's schema may use the same key."""
+    """Parses the fields and the new messages. Returns None if the known bytes do not open the history."""
     # It stands for the known messages while the rest is parsed. A request cannot guess it.
     stand_in = b'["%x"' % space.hash(b"stand-in")
     try:
@@ -164,7 +164,7 @@ def _locate(found: Split, messages: list[Raw], seed: int) -> None:
 
 
 def _remember(found: Split, hashes: list[int], first: int, space: Workspace) -> None:
-    """A message counts for the block that holds the byte after it, since a number could go on."""
+    """Caches each message under the block that holds the byte after it, since a number could go on."""
     ends = found.ends
     while first < len(ends) and (number := ends[first] // _BLOCK) < len(hashes):
         last = first + 1

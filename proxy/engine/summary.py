@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import xxhash
 
-from fairlead.proxy.engine.prompt import Prompt, prompt_of
+from fairlead.proxy.engine.prompt import PromptHashes, prompt_of
 from fairlead.proxy.engine.reading import GIST_BYTES
 from fairlead.proxy.engine.request import Request
 from fairlead.proxy.engine.workspace import Workspace
@@ -29,14 +29,14 @@ class Summary:
     max_output: int
     # The beta features that the body names, as it does on Bedrock.
     betas: tuple[str, ...]
-    prompt: Prompt
+    prompt: PromptHashes
 
     @property
     def length(self) -> int:
         return len(self.gists) // GIST_BYTES
 
     def hash_of_first(self, count: int) -> str:
-        """A hash of what that many messages say."""
+        """Hashes what that many messages say."""
         return xxhash.xxh3_128_hexdigest(self.gists[: count * GIST_BYTES])
 
 
@@ -56,14 +56,14 @@ def summarise(request: Request, messages: list[Message], gists: bytes, space: Wo
         request.is_stateful,
         bool(values.get(request.dialect.tools_key)),
         _max_output(values),
-        tuple(str(each)[:200] for each in betas[:200]) if isinstance(betas, list) else (),
+        tuple(str(beta)[:200] for beta in betas[:200]) if isinstance(betas, list) else (),
         prompt,
     )
 
 
 def _max_output(values: Mapping[str, Json]) -> int:
     nested = [values.get(key) for key in ("generationConfig", "generation_config", "inferenceConfig")]
-    for holder in (values, *(each for each in nested if isinstance(each, dict))):
+    for holder in (values, *(config for config in nested if isinstance(config, dict))):
         for key in _OUTPUT_KEYS:
             if isinstance(value := holder.get(key), int):
                 return max(value, 0)

@@ -9,13 +9,13 @@ from fairlead.proxy.policy import Policy, Target
 
 
 def summarise_only(pipeline: Pipeline) -> tuple[Summary, Outcome | None]:
-    """On the loop the lessons are looked up next, and only then is the plan known."""
+    """Only reads the request, since on the loop the plan is known once the lessons are looked up."""
     return pipeline.summary(), None
 
 
 def repair_and_summarise(
     pipeline: Pipeline, policy: Policy, target: Target
 ) -> tuple[Summary, Outcome | None]:
-    """A worker knows no lessons, but most requests have none, so it runs the operator's plan as it reads."""
+    """Also runs the operator's plan. A worker knows no lessons, but most requests have none."""
     outcome = pipeline.run(partial(pipeline.plan_for, policy, target))
     return pipeline.summary(), outcome

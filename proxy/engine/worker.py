@@ -29,7 +29,7 @@ _MOST_ENTRIES = 32_000
 
 def main() -> None:
     if sys.platform != "win32":
-        threading.Thread(target=_end_with, args=[os.getppid()], daemon=True).start()
+        threading.Thread(target=_exit_with, args=[os.getppid()], daemon=True).start()
     engine = Engine(CACHE_BYTES, Decoders(DecoderLimits(processes=1, own_group=False)))
     # The pipeline makes no cycles to speak of, so they are collected between jobs.
     gc.disable()
@@ -40,8 +40,8 @@ def main() -> None:
             gc.collect(0)
 
 
-def _end_with(proxy: int) -> None:
-    """A busy worker does not read its input, so it would not see that the proxy was killed."""
+def _exit_with(proxy: int) -> None:
+    """Kills this worker once the proxy is gone, which it would not notice while it is busy."""
     while os.getppid() == proxy:
         time.sleep(1)
     os.killpg(os.getpid(), signal.SIGKILL)  # Its decoder is in its group.

@@ -65,7 +65,7 @@ class Workspace:
         compute: Callable[[int], T],
         size: Callable[[int], float] | None = None,
     ) -> list[T]:
-        """Is `memo` for a whole history. `salt` names the work, and `compute` and `size` get an index."""
+        """Does `memo` for a whole history. `salt` names the work, and `compute` and `size` get an index."""
         self.charge(len(keys) * _LOOKUP_WORK)
         salted = [key ^ salt for key in keys] if salt else keys
         values = self._look_up(salted, True)

@@ -2,12 +2,14 @@
 
 import atexit
 import contextlib
+import json
 import logging
 import os
 import select
 import sys
 import threading
 import time
+import traceback
 from collections import deque
 from collections.abc import Callable
 
@@ -82,7 +84,7 @@ class LogWriter:
         return True
 
     def _lock(self, take: bool) -> None:
-        """Workers share one stdout, and a long write to a pipe is not atomic."""
+        """Locks or unlocks stdout, which workers share, since a long write to a pipe is not atomic."""
         if sys.platform != "win32":
             import fcntl
 
@@ -95,7 +97,7 @@ _writer: LogWriter | None = None
 
 
 def configure_logging(fd: int = 1, *, readable: bool | None = None, level: int = logging.INFO) -> LogWriter:
-    """Send structlog's and the standard library's events to `fd`. Call it once in each process."""
+    """Sends structlog's and the standard library's events to `fd`. Call it once in each process."""
     global _writer
     terminal = os.isatty(fd)
     colour = terminal and "NO_COLOR" not in os.environ
@@ -118,7 +120,7 @@ def configure_logging(fd: int = 1, *, readable: bool | None = None, level: int =
 
 
 def flush_log() -> None:
-    """Wait briefly for waiting lines. A normal exit does this by itself."""
+    """Waits briefly for waiting lines. A normal exit does this by itself."""
     if _writer:
         _writer.flush()
 
@@ -143,8 +145,7 @@ def _render_json(event: EventDict) -> bytes:
     try:
         return _encode(event) + b"\n"
     except UnicodeEncodeError:
-        import json  # It escapes the lone surrogates that undecodable paths and headers turn into.
-
+        # This encoder escapes the lone surrogates that undecodable paths and headers turn into.
         return json.dumps(event, default=str).encode() + b"\n"
 
 
@@ -152,10 +153,8 @@ class _LibraryHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         details = {"logger": record.name, "message": record.getMessage().partition("\n")[0]}
         if record.exc_info and (error := record.exc_info[1]):
-            import traceback
-
             # Not the error's text: HTTP parsers quote the offending line, which may hold a key.
             details["error"] = type(error).__name__
             details["exception"] = "".join(traceback.format_tb(error.__traceback__))
-        log = structlog.get_logger()
-        (log.error if record.levelno >= logging.ERROR else log.warning)("library_message", **details)
+        level = logging.ERROR if record.levelno >= logging.ERROR else logging.WARNING
+        structlog.get_logger().log(level, "library_message", **details)

@@ -72,11 +72,11 @@ class Novelty:
         self._trusted_after = 0.0
 
     def distrust(self, until: float) -> None:
-        """What was stored for requests up to that time may be gone, so it counts as new when it recurs."""
+        """Counts as new again all that was stored up to that time, since it may be gone."""
         self._trusted_after = max(self._trusted_after, until)
 
     def recall(self, name: str, record: RequestRecord) -> Any:
-        """What was remembered of the conversation, unless the store may have lost what it had `since`."""
+        """Returns what was remembered of the conversation, unless the store may have lost it `since`."""
         known = self._cache.get((name, _whose(record)))
         return (
             known if known and known.since > max(self._trusted_after, record.time - RESEND_SECONDS) else None
@@ -89,7 +89,10 @@ class Novelty:
         self, record: RequestRecord, fill_in: Callable[[Sequence[Change]], list[Change]]
     ) -> None:
         """Gives the record's new changes their originals, while the request's body is still at hand."""
-        if not record.changes or _ids(record) == (before := self._recorded(record)).repeat.ids:
+        if not record.changes:
+            return
+        before = self._recorded(record)
+        if _ids(record) == before.repeat.ids:
             return
         if new := _unrecorded(record, before):
             filled = dict(zip(new, fill_in(new), strict=True))

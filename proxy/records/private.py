@@ -8,7 +8,7 @@ from pathlib import Path
 
 
 def private_dir(path: Path) -> Path:
-    """`mkdir` would leave new parents open to all, and the data directory may be one of them."""
+    """Makes a private folder and its missing parents, which `mkdir` would leave open to all."""
     if not path.parent.exists():
         private_dir(path.parent)
     path.mkdir(mode=0o700, exist_ok=True)
@@ -20,12 +20,14 @@ def write_private(path: Path, data: bytes | Iterable[bytes | memoryview]) -> Non
 
 
 def secret_in(path: Path) -> str:
-    """The secret in this file, made at first use. Processes that race all get the same one."""
+    """Returns the secret in this file, made at first use. Processes that race all get the same one."""
     if not path.exists():
         with contextlib.suppress(FileExistsError):
             _publish(path, [secrets.token_urlsafe(32).encode()], os.link)
-    if not (secret := path.read_text(errors="replace").strip()):
-        write_private(path, (secret := secrets.token_urlsafe(32)).encode())
+    secret = path.read_text(errors="replace").strip()
+    if not secret:
+        secret = secrets.token_urlsafe(32)
+        write_private(path, secret.encode())
     return secret
 
 

@@ -16,9 +16,13 @@ def action_in_words(change: Mapping[str, Any], record: Mapping[str, Any]) -> str
 
 
 def printable(value: object) -> str:
-    """Text that can neither start a line nor steer a terminal."""
+    """Returns text that can neither start a line nor steer a terminal."""
     text = str(value)
-    return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+    return (
+        text
+        if text.isprintable()
+        else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    )
 
 
 def size(count: float) -> str:
@@ -42,7 +46,11 @@ def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
     clock = paint(_DIM, time.strftime("%H:%M:%S", time.localtime(event.get("time"))))
     if event.get("event") != "request":
         code = {"info": _GREEN, "debug": _DIM, "warning": _YELLOW}.get(level, _RED)
-        fields = [f"{k}={printable(v)}" for k, v in event.items() if k not in ("event", "exception")]
+        fields = [
+            f"{name}={printable(value)}"
+            for name, value in event.items()
+            if name not in ("event", "exception")
+        ]
         trace = map(printable, str(event.get("exception", "")).splitlines())
         return "\n".join([" ".join([clock, paint(code, event.get("event")), *fields]), *trace])
 
@@ -69,7 +77,10 @@ def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
         details.append(f"shrunk from {ladder['tokens_before']:,} to {ladder['tokens_after']:,} tokens")
     if details and event["mode"] == "report":
         details.append("report mode: no repair or cut was made")
-    details += [f"refused for {printable(a['refusal'])}" for a in event["attempts"] if a["refusal"]]
+    details += [f"refused for {printable(sent['refusal'])}" for sent in event["attempts"] if sent["refusal"]]
+    if miss := event.get("cache_miss"):
+        place = f" at {printable(miss['path'])}" if miss["path"] else ""
+        details.append(f"the cache missed {miss['tokens']:,} tokens: {miss['cause']}{place}")
     if would_try := event.get("would_try"):
         details.append(f"refused, and would have been taken on: {printable(would_try['remedy'])}")
     if error := event.get("stream_error"):

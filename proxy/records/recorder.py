@@ -22,7 +22,7 @@ class Recorder:
         self.novelty = novelty
 
     def submit(self, record: RequestRecord) -> None:
-        """Take a finished record, which must not change afterwards. Never blocks or raises."""
+        """Takes a finished record, which must not change afterwards. Never blocks or raises."""
         tally = self.novelty.tally(record)
         for sink in self.sinks:
             try:
@@ -32,7 +32,7 @@ class Recorder:
 
 
 def plain_fields(record: RequestRecord) -> dict[str, Any]:
-    """A record as JSON values, less its changes."""
+    """Returns a record as JSON values, less its changes."""
     fields = asdict(record)
     del fields["changes"], fields["teams"], fields["sent_body"]
     for name in ("attempts", "usage", "cache_miss", "would_try", "ladder"):

@@ -55,14 +55,15 @@ async def read_body(exchange: Exchange, settings: Settings, capacity: Capacity) 
 
 
 async def arriving(exchange: Exchange, patience: float) -> AsyncIterator[bytes]:
-    """The body's chunks. Only time spent waiting for the client counts against its `patience`."""
+    """Yields the body's chunks. Only time spent waiting for the client counts against its `patience`."""
     if early := _take_early_body(exchange):
         yield early.raw
     content, clock = exchange.request.content, asyncio.get_running_loop().time
     allowance = patience
     while not content.at_eof():
         try:
-            if not (chunk := content.read_nowait()):
+            chunk = content.read_nowait()
+            if not chunk:
                 began = clock()
                 async with asyncio.timeout(allowance):
                     chunk = await content.readany()
@@ -90,7 +91,8 @@ async def _decompress(exchange: Exchange, raw: bytes, encoding: str, limit: int,
         piece = next(source, None) if small else await asyncio.to_thread(next, source, None)
         if piece is None:
             break
-        _check_size(size := size + len(piece), limit)
+        size += len(piece)
+        _check_size(size, limit)
         await capacity.take(exchange, len(piece))
         plain.write(piece)
     if not decompressor.finished:

@@ -9,7 +9,7 @@ _LARGE = 4 << 20
 
 
 class Capacity:
-    """Bytes are counted as they arrive, so a sender cannot reserve room just by announcing a length.
+    """Counts bytes as they arrive, so a sender cannot reserve room just by announcing a length.
 
     The oldest holder never waits. Half-read bodies can therefore not block each other for good, and the
     limit is passed by one request at most.

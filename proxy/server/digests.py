@@ -19,7 +19,7 @@ async def sha256_of(body: bytes) -> str | None:
 async def hashed_on_its_way(
     record: RequestRecord, body: bytes | AsyncIterator[bytes]
 ) -> bytes | AsyncIterator[bytes]:
-    """The body to send. One that nobody has hashed as it came is passed on as it came."""
+    """Returns the body to send, and notes its hash. A streamed body is hashed as it passes."""
     if not isinstance(body, bytes):
         return _passing(record, body)
     record.sent_sha256 = await sha256_of(body)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 from multidict import CIMultiDict
 
-from fairlead.proxy.engine.prompt import Prompt
+from fairlead.proxy.engine.prompt import PromptHashes
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.sender import note_client
 from fairlead.proxy.server.headers import request_headers
@@ -39,7 +39,7 @@ class Exchange:
         # These see the events of an accepted reply, in this order.
         self.observers: list[Observer] = []
         # The request in hashes, once it has been read.
-        self.prompt: Prompt | None = None
+        self.prompt: PromptHashes | None = None
         # Whether the record gets the SHA-256 of the body.
         self.hashes_bodies = False
         # None unless traces are exported.
@@ -64,7 +64,7 @@ class Exchange:
 
     @property
     def api(self) -> DialectName:
-        """The API that the client speaks, by the path or failing that by the headers."""
+        """Names the API that the client speaks, by the path or failing that by the headers."""
         if endpoint := endpoint_at(self.path):
             return endpoint.errors
         for name, api in APIS.items():
@@ -75,7 +75,7 @@ class Exchange:
         return "bedrock" if "/model/" in self.path else "chat"
 
     def stamp(self, response: web.StreamResponse) -> None:
-        """Note the response's status in the record, and the record's figures in its headers."""
+        """Notes the response's status in the record, and the record's figures in its headers."""
         record, headers = self.record, response.headers
         record.status = response.status
         if self.last_on_connection:

@@ -25,7 +25,7 @@ def reply_headers(received: CIMultiDictProxy[str]) -> CIMultiDict[str]:
 
 
 def spelt_alike(headers: CIMultiDict[str]) -> CIMultiDict[str]:
-    """Of a header that is repeated in another letter case, aiohttp's client would send only the last."""
+    """Gives repeated headers one letter case, or aiohttp's client would send only the last."""
     first: dict[str, str] = {}
     return CIMultiDict([(first.setdefault(name.lower(), name), value) for name, value in headers.items()])
 

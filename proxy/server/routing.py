@@ -36,7 +36,7 @@ class Destination(NamedTuple):
 
 
 def find_destination(routes: Routes, path: str, query: str, headers: Mapping[str, str]) -> Destination:
-    """`path` and `query` are as they were sent. Raises Rejection."""
+    """Picks the route and the URL, or raises Rejection. `path` and `query` are as they were sent."""
     _refuse_steering(path)
     name, slash, rest = path[1:].partition("/")
     if route := routes.named.get(name):
@@ -71,7 +71,7 @@ def _refuse_steering(path: str) -> None:
 
 
 def _refuse_unknown_route(routes: Routes, name: str, path: str, endpoint: Endpoint | None) -> None:
-    """A mistyped route's key must not go to whichever provider the path's ending suggests."""
+    """Refuses a mistyped route, whose key must not go to whichever provider the path's ending suggests."""
     if not routes.named or name.startswith("v1") or name == "backend-api":
         return
     if not ((endpoint.home or "").endswith(path) if endpoint else is_resource(path)):

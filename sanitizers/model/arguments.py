@@ -12,7 +12,8 @@ _SHORTEST = 200
 
 def parse_object(text: str) -> Object | None:
     try:
-        bounds.check_values(raw := text.encode())
+        raw = text.encode()
+        bounds.check_values(raw)
         value = bounds.decode_within_depth(raw)
     except (ValueError, RecursionError):
         return None
@@ -20,25 +21,26 @@ def parse_object(text: str) -> Object | None:
 
 
 def arguments_of(call: ToolCall) -> Json:
-    """A call's input as an object where it is one, also if the API sends that as a string."""
+    """Returns a call's input as an object where it is one, also if the API sends that as a string."""
     if isinstance(call.input, str) and call.kind == "function":
         return parse_object(call.input) or call.input
     return call.input
 
 
 def strings_in(value: Json) -> list[str]:
-    """Every string in a value, at any depth, but for its keys."""
+    """Lists every string in a value, at any depth, but for its keys."""
     strings, waiting = [], [value]
     while waiting:
-        if isinstance(each := waiting.pop(), str):
-            strings.append(each)
-        elif isinstance(each, dict | list):
-            waiting += reversed(each.values() if isinstance(each, dict) else each)
+        node = waiting.pop()
+        if isinstance(node, str):
+            strings.append(node)
+        elif isinstance(node, dict | list):
+            waiting += reversed(node.values() if isinstance(node, dict) else node)
     return strings
 
 
 def trim_input(call: ToolCall, limit: int, at_any_cost: bool = False) -> ToolCall:
-    """Cut the largest strings until the input is within `limit` characters. JSON keeps every key.
+    """Cuts the largest strings until the input is within `limit` characters. JSON keeps every key.
 
     An input made of many small values may stay over the limit, unless it must fit `at_any_cost`.
     """
@@ -63,7 +65,7 @@ def trim_input(call: ToolCall, limit: int, at_any_cost: bool = False) -> ToolCal
 
 
 def _cap_for(lengths: list[int], excess: int) -> int:
-    """The length to which the longest strings must be cut to save that many characters."""
+    """Finds the length to which the longest strings must be cut to save that many characters."""
     total = 0
     for count, length in enumerate(lengths, 1):
         total += length - _NOTE_CHARS

@@ -22,7 +22,7 @@ _SECONDS = re.compile(r"(\d{1,6}(?:\.\d{1,9})?)s")
 
 
 def instructions_in(value: Json) -> str:
-    """The text of a system prompt, whether it is a string, a list of blocks or Gemini's content."""
+    """Returns the text of a system prompt, whether it is a string, a list of blocks or Gemini's content."""
     if isinstance(value, dict):
         if "cachePoint" in value:
             return ""
@@ -33,22 +33,22 @@ def instructions_in(value: Json) -> str:
 
 
 def tools_in(value: Json) -> Iterator[Object]:
-    """Each tool that the model is shown. A deferred tool costs nothing until it is searched for."""
+    """Yields each tool that the model is shown. A deferred tool costs nothing until it is searched for."""
     if isinstance(value, list):
-        for each in value:
-            yield from tools_in(each)
+        for item in value:
+            yield from tools_in(item)
     elif isinstance(value, dict) and value and not value.get("defer_loading") and "cachePoint" not in value:
         groups = [value.get(key) for key in ("tools", "functionDeclarations", "function_declarations")]
         yield from tools_in(groups) if any(groups) else [object_at(value, "function", "toolSpec") or value]
 
 
 def schema_in(format: Json) -> Json:
-    """The schema that the reply must follow, or None."""
+    """Returns the schema that the reply must follow, or None."""
     return object_at(format, "json_schema", "format").get("schema")
 
 
 def descriptions_in(schema: Json) -> str:
-    """The prose in a tool or a schema, which reaches the model whatever becomes of the JSON around it."""
+    """Returns the prose in a tool or a schema, which reaches the model whatever becomes of the JSON."""
     found, waiting = [], [schema]
     while waiting:
         node = waiting.pop()
@@ -62,14 +62,14 @@ def descriptions_in(schema: Json) -> str:
 
 
 def signature_on(node: Json) -> str:
-    """The sealed thoughts that Gemini attaches to a call."""
+    """Returns the sealed thoughts that Gemini attaches to a call."""
     return text_at(node, "thoughtSignature", "thought_signature") or text_at(
         object_at(object_at(node, "extra_content"), "google"), "thought_signature"
     )
 
 
 def clip_of(part: Attachment) -> Clip | None:
-    """The audio or video in an attachment, cut to the stretch that Gemini's `videoMetadata` asks for."""
+    """Returns the audio or video in an attachment, cut to what Gemini's `videoMetadata` asks for."""
     clip = part.clip if part.data else linked_clip(part.mime)
     if clip is None or not (asked := object_at(part.node, "videoMetadata", "video_metadata")):
         return clip
@@ -83,7 +83,7 @@ def clip_of(part: Attachment) -> Clip | None:
 
 
 def clip_in(block: Json) -> Clip | None:
-    """The audio or video in a block that is forwarded unread, such as `input_audio` or Bedrock's `video`."""
+    """Returns the audio or video in a block that is forwarded unread, such as `input_audio`."""
     if not isinstance(block, dict):
         return None
     name = text_at(block, "type") or next(iter(block), "")

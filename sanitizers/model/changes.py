@@ -48,7 +48,7 @@ class Change(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     @property
     def key(self) -> tuple[str, str, str, str | None]:
-        """The same for this edit in every request of a conversation."""
+        """Names this edit alike in every request of a conversation."""
         return self.rule, self.action, self.path, self.original_hash
 
     @property
@@ -57,7 +57,7 @@ class Change(msgspec.Struct, frozen=True, eq=False, gc=False):
 
     @property
     def original(self) -> Json:
-        """The JSON that the agent sent at `path`, less its cache mark. None for an insertion."""
+        """Returns the JSON that the agent sent at `path`, less its cache mark. None for an insertion."""
         if (raw := self.original_bytes()) is None:
             return None
         try:
@@ -66,11 +66,11 @@ class Change(msgspec.Struct, frozen=True, eq=False, gc=False):
             return msgspec.Raw(raw)
 
     def original_bytes(self) -> bytes | None:
-        """The bytes whose SHA-256 is `original_hash`."""
+        """Returns the bytes whose SHA-256 is `original_hash`."""
         return None if self.original_hash is None else b"".join(self.pieces)  # type: ignore[arg-type]
 
     def to_dict(self) -> dict[str, str | int | bool | None]:
-        """The fields that are safe to log."""
+        """Returns the fields that are safe to log."""
         return {
             "rule": self.rule,
             "action": self.action,
@@ -102,10 +102,11 @@ class Original(msgspec.Struct, frozen=True, gc=False):
 
     @classmethod
     def of_messages(cls, messages: Sequence[tuple[int, memoryview, Sequence[tuple[int, int]]]]) -> "Original":
-        """A list of messages, each given as its index, its bytes, and the stretches of those that count."""
+        """Measures a list of messages, each given as its index, its bytes and the stretches that count."""
         digest, size, pieces = hashlib.sha256(), 1, list[Piece]()
         for index, raw, stretches in messages:
-            pieces.append(mark := b"," if pieces else b"[")
+            mark = b"," if pieces else b"["
+            pieces.append(mark)
             digest.update(mark)
             size += 1
             for start, end in stretches:

@@ -43,7 +43,7 @@ Opener = Callable[["Message", bool], Content]
 
 
 class Message:
-    """An edit never changes a message: it makes a new one.
+    """One message of a history. An edit never changes it, but makes a new one.
 
     A message that was read before starts closed, with only its `facts`. Whatever asks for its parts opens it.
     """
@@ -96,7 +96,7 @@ class Message:
         self._content = replace(self.content, size=size)
 
     def opened_once(self) -> "Message":
-        """This message with its content at hand, for work whose result is remembered in its place."""
+        """Returns this message with its content at hand, for work whose result is remembered in its place."""
         if self._content or not self.opener:
             return self
         twin = Message.closed(self.facts, self.key, self.position, self.opener, self.wire)
@@ -144,7 +144,7 @@ class Message:
 
     @property
     def attachments(self) -> tuple[Attachment, ...]:
-        """Those inside results too."""
+        """Returns its attachments, those inside results too."""
         held = self.leaves() if self.facts.kinds & Has.ATTACHMENT else ()
         return tuple([part for part in held if isinstance(part, Attachment)])
 
@@ -158,7 +158,7 @@ class Message:
         return self.content.size or _WRAPPING + sum(part.size for part in self.parts)
 
     def leaves(self) -> list[Part]:
-        """Every part in the order that the model reads them, a result's content before the result."""
+        """Lists every part in the order that the model reads them, a result's content before the result."""
         leaves: list[Part] = []
         for part in self.parts:
             if type(part) is ToolResult:
@@ -173,13 +173,13 @@ class Message:
         return Message(self.role, self.parts, self.origin, node, self.foreign)
 
     def annotated(self, parts: Iterable[Part]) -> "Message":
-        """The same bytes on the wire, with more known about its parts."""
+        """Returns a twin with the same bytes on the wire, and more known about its parts."""
         twin = self.with_parts(parts)
         twin.position, twin._content = self.position, replace(twin.content, size=self.content.size)
         return twin
 
     def replacing(self, swaps: dict[Part, Part]) -> "Message":
-        """With these parts exchanged, also inside tool results."""
+        """Returns a copy with these parts exchanged, also inside tool results."""
 
         def swap(part: Part) -> Part:
             new = swaps.get(part, part)
@@ -200,7 +200,7 @@ class Rewritten(Struct, frozen=True):
 
 
 def exchange(messages: list[Message], swaps: dict[Part, list[Part]]) -> list[Message]:
-    """With each of these parts replaced by none, one or several. A message that is left empty goes."""
+    """Replaces each of these parts by none, one or several. A message that is left empty goes."""
     if not swaps:
         return messages
     result = []
@@ -227,17 +227,20 @@ def _facts_of(role: Role, content: Content) -> Facts:
         if type(part) is ToolCall:
             calls.append(part)
         elif type(part) is ToolResult:
-            kinds |= Has.LATE_RESULT * (index > len(result_ids)) | Has.UNNAMED_RESULT * (not part.name)
+            if index > len(result_ids):
+                kinds |= Has.LATE_RESULT
+            if not part.name:
+                kinds |= Has.UNNAMED_RESULT
             result_ids.append(part.call_id)
             leaves += part.parts
             if Attachment in map(type, part.parts):
-                kinds |= Has.ATTACHMENT_IN_RESULT | Has.ATTACHMENT_IN_ERROR * part.is_error
+                kinds |= Has.ATTACHMENT_IN_RESULT | (Has.ATTACHMENT_IN_ERROR if part.is_error else 0)
         elif isinstance(part, Reasoning):
-            kinds |= (
-                Has.REASONING
-                | Has.UNSEALED_REASONING * (not part.seal)
-                | Has.REASONING_LAST * (part is parts[-1])
-            )
+            kinds |= Has.REASONING
+            if not part.seal:
+                kinds |= Has.UNSEALED_REASONING
+            if part is parts[-1]:
+                kinds |= Has.REASONING_LAST
         elif isinstance(part, ServerTool):
             kinds |= Has.SERVER_TOOL
         elif isinstance(part, Opaque) and not index and part.origin is origin:
@@ -248,9 +251,9 @@ def _facts_of(role: Role, content: Content) -> Facts:
     for part in leaves:
         if part.mark is not None:
             marks += 1
-            kinds |= Has.MARK | Has.TIMED_MARK * bool(text_at(part.mark, "ttl"))
+            kinds |= Has.MARK | (Has.TIMED_MARK if text_at(part.mark, "ttl") else 0)
         if type(part) is Attachment:
-            kinds |= Has.ATTACHMENT | Has.DOCUMENT * (part.kind != "image")
+            kinds |= Has.ATTACHMENT | (0 if part.kind == "image" else Has.DOCUMENT)
             images += part.kind == "image"
             longest_side = max(longest_side, part.width, part.height)
     return Facts(

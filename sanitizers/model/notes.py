@@ -26,12 +26,12 @@ def is_ours(text: str) -> bool:
 
 
 def is_placeholder(text: str) -> bool:
-    """Matched whole, so that real content which starts like one is still content."""
+    """Matches the whole text, so that real content which starts like a placeholder is still content."""
     return _PLACEHOLDER.fullmatch(text) is not None
 
 
 def disowns(text: str) -> bool:
-    """Whether it opens with a note that what follows did not come from the user."""
+    """Says whether a text opens with a note that what follows did not come from the user."""
     return _DISOWNED.match(text) is not None
 
 
@@ -40,7 +40,7 @@ def made(text: str) -> Text:
 
 
 def placeholder(part: Part, words: str) -> Text:
-    """A note in this part's place, with the ref by which its original can be recalled."""
+    """Makes a note in this part's place, with the ref by which its original can be recalled."""
     ref = part.origin.original.ref
     return part.as_text(note(f"{words}; ref {ref}" if ref else words))
 
@@ -54,12 +54,12 @@ def is_cleared_output(text: str) -> bool:
 
 
 def name(untrusted: str) -> str:
-    """A name from the request, made safe to quote in a note or a reason."""
+    """Makes a name from the request safe to quote in a note or a reason."""
     return _UNSAFE.sub("_", untrusted[:64]) or "unnamed"
 
 
 def fenced(label: str, content: str) -> str:
-    """The fence is longer than any run of backticks inside, so the content cannot close it."""
+    """Labels and fences content. The fence is longer than any run of backticks inside, so it holds."""
     fence, start = "```", 0
     # Only a run longer than all before it is looked at, so a great many short ones cost nothing.
     while (start := content.find(fence, start)) >= 0 and (run := _BACKTICKS.match(content, start)):
@@ -68,12 +68,12 @@ def fenced(label: str, content: str) -> str:
 
 
 def is_fenced(part: Part) -> bool:
-    """Whether it is a file's or a tool's content that became text."""
+    """Says whether a part is a file's or a tool's content that became text."""
     return isinstance(part, Text) and _FENCED.match(part.text) is not None
 
 
 def head_and_tail(text: str, keep: int, ref: str = "") -> str:
-    """`keep` characters of the text, half from each end, around a note."""
+    """Returns `keep` characters of the text, half from each end, around a note."""
     if len(text) <= keep:
         return text
     words = f"{len(text) - keep} characters cut here" + (f"; ref {ref}" if ref else "")
@@ -81,7 +81,7 @@ def head_and_tail(text: str, keep: int, ref: str = "") -> str:
 
 
 def keep_marks(before: tuple[Part, ...], after: list[Part]) -> list[Part]:
-    """If a removal took the last cache mark of these parts, put it on the last part that is left."""
+    """If a removal took the last cache mark of these parts, puts it on the last part that is left."""
     mark = next((part.mark for part in reversed(before) if part.mark is not None), None)
     if mark is None or any(part.mark is mark for part in after):
         return after

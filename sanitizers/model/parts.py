@@ -52,12 +52,12 @@ class Part(Struct, frozen=True, eq=False, kw_only=True, dict=True):
         return replace(self, mark=mark)
 
     def as_text(self, text: str) -> "Text":
-        """Text that takes this part's place, and its cache mark."""
+        """Makes a text that takes this part's place, and its cache mark."""
         return Text(text=text, origin=self.origin, mark=self.mark, edited=True)
 
     @property
     def size(self) -> int:
-        """About how many bytes it takes on the wire."""
+        """Estimates how many bytes it takes on the wire."""
         return len(encode(self.node))
 
     @cached_property

@@ -40,10 +40,12 @@ def placement():
 
 
 @pytest.fixture
-def errands(monkeypatch):
+def workers_used(monkeypatch):
     """The worker that each task was sent to."""
-    workers, run_on = [], placing._Errand._run_on
-    monkeypatch.setattr(placing._Errand, "_run_on", lambda self, to: workers.append(to) or run_on(self, to))
+    workers, run_on = [], placing._WorkerJob._run_on
+    monkeypatch.setattr(
+        placing._WorkerJob, "_run_on", lambda self, to: workers.append(to) or run_on(self, to)
+    )
     return workers
 
 
@@ -56,11 +58,11 @@ async def result_for(placement, raw, tenant=""):
     return result_of(pipeline, PLAN, await placement.run(pipeline, partial(Pipeline.run, plan=PLAN)))
 
 
-async def test_only_a_request_with_much_that_is_new_goes_to_a_worker(placement, errands):
+async def test_only_a_request_with_much_that_is_new_goes_to_a_worker(placement, workers_used):
     history, trips = LONG, []
     for number in range(25):
         result = await result_for(placement, raw := body_of(history))
-        trips.append(len(errands))
+        trips.append(len(workers_used))
         if number % 12 == 0:
             cold = run(raw, "anthropic", PLAN, engine=Engine()).result
             assert (result.body, result.ladder) == (cold.body, cold.ladder)
@@ -70,7 +72,7 @@ async def test_only_a_request_with_much_that_is_new_goes_to_a_worker(placement, 
         history = history + step(A, f"new{number}", 4000)
     assert trips == [1] * 25
     await result_for(placement, raw, tenant="another")
-    assert errands == [errands[0]] * 2
+    assert workers_used == [workers_used[0]] * 2
 
 
 FAULTS = {
@@ -95,24 +97,24 @@ def test_one_fault_does_not_keep_a_long_history_off_the_loop(wire, rule):
     assert first.changes or (wire.name, rule) == ("gemini", "repeated-tool-id")
 
 
-async def test_a_file_is_converted_in_a_worker_once(placement, errands):
+async def test_a_file_is_converted_in_a_worker_once(placement, workers_used):
     history = A.user("look", A.image(encode(flag(), "BMP"), "image/bmp"))
     for more in ([], A.assistant("ok") + A.user("on")):
         assert [each.rule for each in (await result_for(placement, body_of(history, more))).changes] == [
             "convert-image"
         ]
-    assert len(errands) == 1
+    assert len(workers_used) == 1
 
 
-async def test_a_large_body_that_cannot_be_read_says_why(placement, errands):
+async def test_a_large_body_that_cannot_be_read_says_why(placement, workers_used):
     with pytest.raises(UnreadableRequest, match="not valid JSON"):
         await result_for(placement, body_of(LONG * 2)[:-1])
-    assert errands
+    assert workers_used
 
 
-async def test_a_worker_that_died_while_idle_costs_nothing(placement, errands):
+async def test_a_worker_that_died_while_idle_costs_nothing(placement, workers_used):
     await result_for(placement, body_of(LONG))
-    errands[0].kill()
+    workers_used[0].kill()
     assert (await result_for(placement, body_of(LONG), "another")).ladder
 
 
@@ -154,14 +156,14 @@ async def test_a_proxy_that_is_killed_takes_its_busy_worker_and_decoder_with_it(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-async def test_clients_that_leave_take_their_work_with_them(placement, errands):
+async def test_clients_that_leave_take_their_work_with_them(placement, workers_used):
     raw = body_of(A.user("look", A.image(SLOW, "image/svg+xml")))
     abandoned = [asyncio.create_task(result_for(placement, raw, str(number))) for number in range(16)]
-    (decoder,) = await eventually(lambda: errands and children_of(errands[0].process.pid))
+    (decoder,) = await eventually(lambda: workers_used and children_of(workers_used[0].process.pid))
     for task in abandoned:
         task.cancel()
     assert (await result_for(placement, body_of(LONG))).ladder
-    assert len(errands) <= placing.WORKERS + 1
+    assert len(workers_used) <= placing.WORKERS + 1
     await eventually(lambda: not is_running(decoder))
 
 
@@ -179,15 +181,15 @@ async def test_an_unreadable_body_is_let_go_without_a_collection(placement):
         gc.enable()
 
 
-async def test_a_history_whose_rules_open_every_message_stays_off_the_loop(placement, errands):
+async def test_a_history_whose_rules_open_every_message_stays_off_the_loop(placement, workers_used):
     raw = body_of(*(A.user("go") + A.assistant(A.call(f"unanswered{number}")) for number in range(900)))
     for _ in range(3):
         await result_for(placement, raw)
-    assert len(errands) == 3
+    assert len(workers_used) == 3
 
 
-async def test_the_loop_resumes_from_the_cuts_that_a_worker_planned(placement, errands, monkeypatch):
+async def test_the_loop_resumes_from_the_cuts_that_a_worker_planned(placement, workers_used, monkeypatch):
     first = await result_for(placement, raw := body_of(LONG))
     monkeypatch.setattr(Ladder, "cut", None)
     again = await result_for(placement, raw)
-    assert (again.body, again.failures, len(errands)) == (first.body, (), 1)
+    assert (again.body, again.failures, len(workers_used)) == (first.body, (), 1)
