@@ -6,13 +6,13 @@ dialect writes them afresh, and its origin is its place in the saved file.
 
 import json
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.apis.reader import Reader
 from fairlead.sanitizers.jsonio import Json, Object, text_at
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.arguments import arguments_of
 from fairlead.sanitizers.model.message import Message, Role
 from fairlead.sanitizers.model.parts import (
     PDF,
@@ -164,7 +164,7 @@ def _portable(parts: Iterable[Part], place: str, omissions: Omissions) -> Iterat
                 omissions.add("attachments whose data is not in the file", place)
             case ToolCall():
                 name = part.name.removesuffix("_call") if part.kind == "builtin" else part.name
-                yield new_call(part.id, name, arguments_of(part))
+                yield new_call(part.id, name, _input_of(part))
             case ToolResult():
                 content = _content_only(_portable(part.parts, place, omissions))
                 marked = text_of(content[:1]) == _FAILED
@@ -181,6 +181,13 @@ def _portable(parts: Iterable[Part], place: str, omissions: Omissions) -> Iterat
             case _:
                 keys = part.node if isinstance(part.node, dict) else ()
                 omissions.unknown("parts", text_at(part.node, "type") or next(iter(keys), ""), place)
+
+
+def _input_of(call: ToolCall) -> Json:
+    if isinstance(call.input, str) and call.kind == "function":
+        with suppress(ValueError, RecursionError):
+            return json.loads(call.input)
+    return call.input
 
 
 def write_turn(dialect: Dialect, turn: Message, model: str = "") -> list[Object]:

@@ -1,4 +1,5 @@
 import itertools
+import json
 import os
 from pathlib import Path
 
@@ -75,6 +76,19 @@ def test_the_targets_own_settings_name_the_model_and_its_window(user):
 @pytest.mark.parametrize("prompt", ["# AGENTS.md instructions are ignored. Why?", "<skill> is which tag?"])
 def test_a_prompt_that_only_opens_like_codexs_own_words_is_carried(user, prompt):
     assert prompt in user.seen(user.convert(user.save(transcript(("user", prompt))), "codex")["output"]).text
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [("{}", {}), ("", {}), ('{"knots": 1.5}', {"knots": 1.5}), ("{cut", {"input": "{cut"})],
+)
+def test_a_calls_arguments_arrive_as_an_object(user, arguments, expected):
+    call = {"type": "function_call", "call_id": "a", "name": "sail", "arguments": arguments}
+    copy = user.convert(user.save([samples.codex()[0], item(said("user", "Go.")), item(call)]), "claude")
+    assert (
+        json.loads(Path(copy["output"]).read_text().split("\n")[1])["message"]["content"][0]["input"]
+        == expected
+    )
 
 
 def test_a_prompt_that_cannot_fit_writes_nothing(user):
