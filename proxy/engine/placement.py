@@ -95,9 +95,14 @@ class _WorkerJob:
     def run(self) -> Any:
         used = self._idle.take()
         if used:
-            # A used worker may have died of something other than this task.
+            # A used worker may have died of something other than this task, and so may a new one.
             with contextlib.suppress(OSError, EOFError):
                 return self._run_on(used)
+        with contextlib.suppress(OSError, EOFError):
+            return self._run_on_new_worker()
+        return self._run_on_new_worker()
+
+    def _run_on_new_worker(self) -> Any:
         return None if self._is_cancelled else self._run_on(_new_worker())
 
     def cancel(self) -> None:

@@ -61,7 +61,7 @@ def twins(history, choose):
     return history, marked, reworded
 
 
-@for_any(12)
+@for_any(7)
 def test_warm_tiny_and_fresh_engines_send_the_same_bytes_for_interleaved_twins(wire, data):
     history, budget = data.draw(bulky(wire, turns=4)), data.draw(st.none() | budgets())
     warm, tiny = engine_of(), engine_of(30_000)

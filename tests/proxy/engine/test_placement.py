@@ -118,6 +118,22 @@ async def test_a_worker_that_died_while_idle_costs_nothing(placement, workers_us
     assert (await result_for(placement, body_of(LONG), "another")).ladder
 
 
+@pytest.mark.parametrize("deaths", [1, 2])
+async def test_a_worker_that_dies_as_it_starts_is_replaced_once(placement, monkeypatch, deaths):
+    started, start = [], placing._new_worker
+
+    def doomed():
+        started.append(start())
+        if len(started) <= deaths:
+            started[-1].kill()
+        return started[-1]
+
+    monkeypatch.setattr(placing, "_new_worker", doomed)
+    with pytest.raises((OSError, EOFError)) if deaths == 2 else contextlib.nullcontext():
+        assert (await result_for(placement, body_of(LONG))).ladder
+    assert len(started) == 2
+
+
 def children_of(pid):
     return [
         each for listed in Path(f"/proc/{pid}/task").glob("*/children") for each in listed.read_text().split()
