@@ -164,7 +164,7 @@ def test_every_config_that_a_page_shows_has_only_real_settings(page, tmp_path):
     for text in re.findall(r"```toml\n(.+?)```", read(page), re.S):
         if part := re.match(r"\[(routes\.\w+)\.", text):
             text = f'[{part[1]}]\nupstream = "http://up.test"\n{text}'
-        if "mcp_servers" not in text:  # Codex's config.
+        if not re.search("mcp_servers|model_providers", text):  # Codex's config.
             (tmp_path / "page.toml").write_text(text, encoding="utf-8")
             load_settings(tmp_path / "page.toml")
 
