@@ -56,5 +56,5 @@ class GatewayVisitors:
         if caller.reads_all:
             return Viewer(caller.name)
         if caller.reads_teams:
-            return Viewer(caller.name, team=caller.reads_teams[0])
+            return Viewer(caller.name, teams=caller.reads_teams)
         return Viewer(caller.name, caller=caller.name)

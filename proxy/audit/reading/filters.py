@@ -5,7 +5,7 @@ import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import date, datetime, timedelta
-from typing import Any, get_args
+from typing import Any, NamedTuple, get_args
 
 from sqlalchemy import ColumnElement, Table, select
 
@@ -28,6 +28,13 @@ _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LATEST_TIME = 32_000_000_000
 
 
+class TeamReader(NamedTuple):
+    """Someone who may read their own records, and those of these teams."""
+
+    caller: str
+    teams: tuple[str, ...]
+
+
 @dataclass(frozen=True, slots=True)
 class Filters:
     since: float | None = None
@@ -44,6 +51,8 @@ class Filters:
     team: str | None = None
     # Of a cache miss.
     cause: str | None = None
+    # No flag or query sets this one.
+    readable_by: TeamReader | None = None
 
     @property
     def is_counted(self) -> bool:
@@ -54,9 +63,7 @@ class Filters:
     def parse(cls, given: Mapping[str, Any]) -> "Filters":
         """Reads flags or a query string. Empty values and other names are ignored."""
         values: dict[str, Any] = {
-            field.name: storable(text)
-            for field in fields(cls)
-            if (text := (given.get(field.name) or "").strip())
+            name: storable(text) for name in NAMES if (text := (given.get(name) or "").strip())
         }
         for name in values.keys() & CHOICES:
             values[name] = checked_choice(name, values[name], CHOICES[name])
@@ -69,7 +76,7 @@ class Filters:
         return cls(**values)
 
 
-NAMES = tuple(field.name for field in fields(Filters))
+NAMES = tuple(field.name for field in fields(Filters) if field.name != "readable_by")
 EVERYTHING = Filters()
 
 
@@ -80,10 +87,12 @@ def checked_filters(
 
     `within` is all that the asker may see. No name from outside it is confirmed or suggested.
     """
-    filters = Filters.parse(given)
+    filters = replace(Filters.parse(given), readable_by=within.readable_by)
     configured = {"caller": [], "team": [], "route": ["default", *settings.routes]}
     if within == EVERYTHING:
         configured["team"] += settings.teams
+    elif within.readable_by:
+        configured["team"] += within.readable_by.teams
     for name, others in configured.items():
         value = getattr(filters, name)
         if value and value != getattr(within, name):
@@ -179,6 +188,8 @@ def group_conditions(filters: Filters, table: Table) -> list[ColumnElement[bool]
     """Returns the conditions on the caller, the team, the route and the model."""
     exact = {name: getattr(filters, name) for name in ("caller", "team", "route")}
     found = [table.c[name] == value for name, value in exact.items() if value is not None]
+    if reader := filters.readable_by:
+        found.append((table.c.caller == reader.caller) | table.c.team.in_(reader.teams))
     if filters.model:
         found.append(table.c.model.like(_literal(filters.model).replace("*", "%"), escape="\\"))
     return found

@@ -11,7 +11,7 @@ from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import among
 from fairlead.proxy.audit.db.tables import IS_ORIGINAL, contents, facets, reads
 from fairlead.proxy.audit.entries import storable
-from fairlead.proxy.audit.reading.filters import Filters, request_conditions
+from fairlead.proxy.audit.reading.filters import EVERYTHING, Filters, group_conditions, request_conditions
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.model.changes import REF_LENGTH
 
@@ -36,14 +36,14 @@ def has_ref(ref: str) -> ColumnElement[bool]:
 
 
 def read_original(
-    database: Database, ref: str, *, caller: str | None, reader: str, team: str | None = None
+    database: Database, ref: str, *, caller: str | None, reader: str, within: Filters = EVERYTHING
 ) -> StoredOriginal | None:
-    """`ref` is a hash or the start of one. `caller` and `team` narrow the search."""
+    """`ref` is a hash or the start of one. `caller` and `within` narrow the search."""
     query = select(contents.c.hash, contents.c.caller).where(has_ref(ref)).order_by(contents.c.caller)
     if caller is not None:
         query = query.where(contents.c.caller == storable(caller))
-    if team is not None:
-        query = query.where(exists().where(facets.c.caller == contents.c.caller, facets.c.team == team))
+    if wanted := group_conditions(within, facets):
+        query = query.where(exists().where(facets.c.caller == contents.c.caller, *wanted))
     with database.read() as connection:
         matches = connection.execute(query).all()
     if len({match.hash for match in matches}) > 1:

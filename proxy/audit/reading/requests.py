@@ -4,6 +4,7 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -13,7 +14,13 @@ from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import among
 from fairlead.proxy.audit.db.tables import change_lists, changes, facets, requests
 from fairlead.proxy.audit.entries import storable, unpack_ids
-from fairlead.proxy.audit.reading.filters import Filters, conditions, facet_conditions, request_conditions
+from fairlead.proxy.audit.reading.filters import (
+    EVERYTHING,
+    Filters,
+    conditions,
+    facet_conditions,
+    request_conditions,
+)
 from fairlead.proxy.audit.stored import FullRecord, ListedChange, ListedRecord
 from fairlead.proxy.config.errors import UserError
 
@@ -145,15 +152,15 @@ def one(
     database: Database,
     request_id: str,
     caller: str | None = None,
-    team: str | None = None,
+    within: Filters = EVERYTHING,
     with_changes: bool = True,
 ) -> FullRecord | None:
-    """Finds the request whose id starts with this. `caller` and `team` narrow the search."""
+    """Finds the request whose id starts with this. `caller` and `within` narrow the search."""
     start = storable(request_id)
     query = _ROW.add_columns(requests.c.change_list).where(
         requests.c.request_id >= start, requests.c.request_id < start + "~"
     )
-    if wanted := facet_conditions(Filters(caller=caller, team=team)):
+    if wanted := facet_conditions(replace(within, caller=caller)):
         query = query.where(select(facets.c.id).where(facets.c.id == requests.c.facet, *wanted).exists())
     with database.read() as connection:
         rows = connection.execute(query.order_by(requests.c.request_id).limit(2)).all()

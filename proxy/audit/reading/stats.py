@@ -79,7 +79,7 @@ class _Totals:
 
     def rows(self, names: Sequence[str], grain: str = "", topic: str = "", hourly: bool = False) -> Subquery:
         """Returns these columns. Whole days take one row each, unless the rows must be `hourly`."""
-        grain = grain or ("everyone" if self._filters.caller is None else "caller")
+        grain = grain or ("caller" if self._filters.caller or self._filters.readable_by else "everyone")
         first, end = self._first, self._end
         first_day = end if hourly else min(math.ceil(first / DAY) * DAY, end)
         end_day = max(end - end % DAY, first_day)

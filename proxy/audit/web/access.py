@@ -23,13 +23,13 @@ _ORIGIN_FILE = "origin"
 @dataclass(frozen=True, slots=True)
 class Viewer:
     name: str
-    # The only caller, or the only team, whose records it may read.
+    # The only caller whose records it may read, or else the teams that it may read besides its own records.
     caller: str | None = None
-    team: str | None = None
+    teams: tuple[str, ...] = ()
 
     @property
     def sees_all(self) -> bool:
-        return self.caller is None and self.team is None
+        return self.caller is None and not self.teams
 
 
 ADMIN = Viewer("admin")

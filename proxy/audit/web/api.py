@@ -16,7 +16,13 @@ from fairlead.proxy.audit.events import recent_events
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.contents import contents_of
 from fairlead.proxy.audit.reading.conversations import ConversationPage, conversation_page
-from fairlead.proxy.audit.reading.filters import Filters, checked_choice, checked_filters, conversation_id
+from fairlead.proxy.audit.reading.filters import (
+    Filters,
+    TeamReader,
+    checked_choice,
+    checked_filters,
+    conversation_id,
+)
 from fairlead.proxy.audit.reading.originals import StoredOriginal, read_original
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
@@ -41,9 +47,16 @@ def as_json(value: Any, status: int = 200) -> web.Response:
 
 def filters_of(visit: Visit) -> Filters:
     """Returns the query's filters, checked and bound to what the viewer may see."""
-    assert visit.viewer
-    within = Filters(caller=visit.viewer.caller, team=visit.viewer.team)
-    return checked_filters(visit.database, visit.settings, visit.scoped, within)
+    return checked_filters(visit.database, visit.settings, visit.scoped, _within(visit))
+
+
+def _within(visit: Visit) -> Filters:
+    """Returns all that the viewer may see."""
+    viewer = visit.viewer
+    assert viewer
+    return Filters(
+        caller=viewer.caller, readable_by=TeamReader(viewer.name, viewer.teams) if viewer.teams else None
+    )
 
 
 def totals(visit: Visit) -> web.Response:
@@ -141,7 +154,9 @@ def _file_in(body: bytes, digest: str, number: str) -> web.Response:
 
 
 def find_request(visit: Visit, request_id: str, with_changes: bool = True) -> FullRecord:
-    if (record := requests.one(visit.database, request_id, visit.caller, visit.team, with_changes)) is None:
+    if (
+        record := requests.one(visit.database, request_id, visit.caller, _within(visit), with_changes)
+    ) is None:
         raise NotFound("there is no such request. A record appears about a second after its reply has ended")
     return record
 
@@ -157,6 +172,7 @@ def find_piece(visit: Visit, request_id: str, name: str) -> tuple[FullRecord, by
 def find_conversation(visit: Visit, name: str) -> ConversationPage:
     """`name` is the conversation's id, or the start of it."""
     filters = Filters.parse({"caller": visit.caller, "team": visit.team, "conversation": name})
+    filters = replace(filters, readable_by=_within(visit).readable_by)
     whole_id = filters.conversation and conversation_id(visit.database, filters)
     page = whole_id and conversation_page(
         visit.database, replace(filters, conversation=whole_id), visit.query.get("before")
@@ -172,7 +188,9 @@ def log_reads(visit: Visit, caller: str, hashes: Iterable[str]) -> None:
 
 
 def find_original(visit: Visit, ref: str) -> StoredOriginal:
-    found = read_original(visit.database, ref, caller=visit.caller, team=visit.team, reader=visit.reader)
+    found = read_original(
+        visit.database, ref, caller=visit.caller, within=_within(visit), reader=visit.reader
+    )
     if found is None:
         raise NotFound("there is no such original: it was never kept, has expired or was purged")
     log_reads(visit, found.caller, [found.hash])

@@ -36,13 +36,15 @@ class Visit:
 
     @property
     def scoped(self) -> Mapping[str, str]:
-        """Returns the query, bound to the viewer's own records or its team's."""
+        """Returns the query, which may ask only for a caller and a team that the viewer may read."""
         if self.viewer is None:
             raise PermissionError
-        bounds = {name: own for name in ("caller", "team") if (own := getattr(self.viewer, name))}
-        if any(self.query.get(name, "").strip() not in ("", own) for name, own in bounds.items()):
-            raise NotFound(f"you may see only the records of {self.viewer.caller or self.viewer.team}")
-        return {**self.query, **bounds}
+        own, teams = self.viewer.caller, self.viewer.teams
+        if own and self.query.get("caller", "").strip() not in ("", own):
+            raise NotFound(f"you may see only the records of {own}")
+        if teams and self.query.get("team", "").strip() not in ("", *teams):
+            raise NotFound(f"you may see only the records of {', '.join(teams)}")
+        return {**self.query, "caller": own} if own else self.query
 
     @property
     def caller(self) -> str | None:

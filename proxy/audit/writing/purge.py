@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, Table, select
+from sqlalchemy import ColumnElement, Connection, Table, select, union
 
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database
@@ -16,6 +16,8 @@ from fairlead.proxy.audit.lessons.table import forget_lessons
 from fairlead.proxy.audit.reading.filters import Filters, conditions
 from fairlead.proxy.audit.writing.retention import UNUSED_FACET
 from fairlead.proxy.audit.writing.totals import add_stored, add_to_totals, decode_counted
+from fairlead.proxy.config.errors import UserError, did_you_mean
+from fairlead.proxy.config.people import canonical_name
 
 _ROWS_AT_ONCE = 2000
 
@@ -26,22 +28,21 @@ def purge_database(
     """Returns what was removed. If it is interrupted, running it again finishes the job."""
     if bool(purge.caller or purge.conversation) == everything:
         raise ValueError("a purge needs a caller or a conversation, or else `everything`")
-    removed: Counter[str] = Counter(requests=0)
+    removed: Counter[str] = Counter(requests=0, sessions=0)
+    purges = [purge]
+    if purge.caller:
+        name = canonical_name(purge.caller)
+        spellings = {name, *(known for known in _known_callers(database) if canonical_name(known) == name)}
+        purges = [msgspec.structs.replace(purge, caller=spelling) for spelling in sorted(spellings)]
     with database.write() as connection:
         _wait_for_deliveries(connection)
-        connection.execute(tables.purges.insert().values(msgspec.structs.asdict(purge)))
+        connection.execute(tables.purges.insert(), list(map(msgspec.structs.asdict, purges)))
+        if purge.conversation is None:
+            removed["sessions"] = _end_sessions(connection, purge.caller)
         whose = {"caller": purge.caller, "conversation": purge.conversation}
         add_event(connection, actor, "purged", purge.conversation or purge.caller or "everything", whose)
-    while count := _remove_some_requests(database, purge):
-        removed["requests"] += count
-    with database.write() as connection:
-        removed["originals"], removed["shared_originals_kept"] = _remove_originals(connection, purge)
-        changes = tables.changes.delete().where(*_owned(tables.changes, purge))
-        removed["changes"] = connection.execute(changes).rowcount
-        for table in (tables.change_lists, tables.contents):
-            connection.execute(table.delete().where(*_owned(table, purge)))
-        connection.execute(tables.facets.delete().where(UNUSED_FACET))
-        removed["lessons"] = forget_lessons(connection, *_owned(tables.lessons, purge))
+    for spelt in purges:
+        removed.update(_remove_data(database, spelt))
     with database.write() as connection:
         if everything:
             # The totals that teams have kept of earlier purges go too.
@@ -55,6 +56,63 @@ def purge_database(
             # The write-ahead log still holds the old pages.
             connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
     return dict(removed)
+
+
+def check_caller(database: Database, caller: str) -> None:
+    """Raises UserError for a name that the store does not know, since its purge would pass for done."""
+    known = sorted(set(map(canonical_name, _known_callers(database))))
+    if canonical_name(caller) not in known:
+        # People leave out the source, as in ada@example.com for corp:ada@example.com.
+        same = [name for name in known if name.lower().endswith(f":{caller.lower()}")]
+        hint = did_you_mean(caller, same or known, cutoff=0)
+        raise UserError(f"there is no caller {caller[:80]!r}, so nothing was removed.{hint}")
+
+
+def _known_callers(database: Database) -> set[str]:
+    holders = (tables.facets, tables.changes, tables.contents, tables.lessons)
+    # A name with a colon in the keys table is a block, which may be as misspelt as the purge.
+    with_keys = select(tables.keys.c.name).where(~tables.keys.c.name.contains(":"))
+    with database.read() as connection:
+        names = set(connection.scalars(union(with_keys, *(select(table.c.caller) for table in holders))))
+        return {*names, *_session_holders(connection).values()} - {""}
+
+
+def _session_holders(connection: Connection) -> dict[str, str]:
+    """Returns the caller of each session but the admin's, by the session's digest."""
+    key, holders = tables.keys.c, {}
+    names = {
+        digest: name
+        for name, *digests in connection.execute(select(key.name, key.digest, key.previous_digest))
+        for digest in digests
+    }
+    for digest, proof in connection.execute(select(tables.sessions.c.digest, tables.sessions.c.proof)):
+        if proof and "person" in proof:
+            holders[digest] = canonical_name("{source}:{name}".format_map(proof["person"]))
+        elif proof and "key" in proof:
+            holders[digest] = canonical_name(names.get(proof["key"], ""))
+    return holders
+
+
+def _end_sessions(connection: Connection, caller: str | None) -> int:
+    holders = _session_holders(connection).items()
+    ended = [(digest,) for digest, holder in holders if caller is None or holder == canonical_name(caller)]
+    delete_rows(connection, tables.sessions, ended)
+    return len(ended)
+
+
+def _remove_data(database: Database, purge: Purge) -> Counter[str]:
+    removed: Counter[str] = Counter()
+    while count := _remove_some_requests(database, purge):
+        removed["requests"] += count
+    with database.write() as connection:
+        removed["originals"], removed["shared_originals_kept"] = _remove_originals(connection, purge)
+        changes = tables.changes.delete().where(*_owned(tables.changes, purge))
+        removed["changes"] = connection.execute(changes).rowcount
+        for table in (tables.change_lists, tables.contents):
+            connection.execute(table.delete().where(*_owned(table, purge)))
+        connection.execute(tables.facets.delete().where(UNUSED_FACET))
+        removed["lessons"] = forget_lessons(connection, *_owned(tables.lessons, purge))
+    return removed
 
 
 def _wait_for_deliveries(connection: Connection) -> None:

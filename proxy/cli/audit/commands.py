@@ -27,11 +27,12 @@ from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.audit.spreadsheet import write_csv
 from fairlead.proxy.audit.stored import FullRecord
 from fairlead.proxy.audit.wording import counted
-from fairlead.proxy.audit.writing.purge import purge_database
+from fairlead.proxy.audit.writing.purge import check_caller, purge_database
 from fairlead.proxy.audit.writing.spool import Spool
 from fairlead.proxy.cli.audit import printing
 from fairlead.proxy.cli.audit.export import export, output_to
 from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.people import canonical_name
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.readable import printable
 
@@ -173,12 +174,16 @@ def _purge(args: Namespace, settings: Settings, database: Database) -> None:
         print(f"Remove all data of {whose}, for good? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise UserError("nothing was removed.")
+    if "caller" in given:
+        given["caller"] = canonical_name(given["caller"].strip())
     purge = Purge(time.time(), **{name: storable(value.strip()) for name, value in given.items()})
     try:
         spooled = Spool(settings.data_dir).purge(purge, _SPOOL_WAIT_SECONDS)
     except OSError as error:
         raise UserError(f"the spool could not be purged, and the database was left alone: {error}") from None
     try:
+        if purge.caller and not spooled:
+            check_caller(database, purge.caller)
         removed = purge_database(database, purge, command_line_actor(), args.all)
     except StoreError as error:
         done = f"{spooled} records were removed from the spool, but the database is not purged"

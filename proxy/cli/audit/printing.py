@@ -177,6 +177,8 @@ def purged(removed: Mapping[str, int]) -> str:
         "Removed {requests:,} requests, {changes:,} changes, {originals:,} originals, {lessons:,} lessons, "
         "and {spooled_requests:,} requests from the spool."
     )
+    if removed["sessions"]:
+        text += " Ended {sessions:,} sessions."
     if removed["shared_originals_kept"]:
         text += "\nKept {shared_originals_kept:,} originals that the caller's other conversations hold too."
     return text.format_map(removed)

@@ -69,12 +69,15 @@ def _moments(text: str) -> set[datetime]:
 
     with contextlib.suppress(ValueError, OverflowError, OSError):
         return {datetime.fromtimestamp(time.time() + span(text), UTC)}
-    # The two readings differ if the day and the month can swap places, or if either is missing.
-    may_swap = not re.match(r"\d{4}", text)
+    with contextlib.suppress(ValueError, OverflowError):
+        moment = datetime.fromisoformat(text)
+        return {moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)}
+    # The two readings differ if the day, the month and the year can swap places, or if one is missing.
+    day_first, year_first = not re.match(r"\d{4}", text), not re.search("[A-Za-z]{3}", text)
     try:
         readings = [
             parse(text, default=datetime(1, 1, 1), tzinfos=_zone),
-            parse(text, default=datetime(1, 12, 31), tzinfos=_zone, dayfirst=may_swap),
+            parse(text, default=datetime(1, 12, 31), tzinfos=_zone, dayfirst=day_first, yearfirst=year_first),
         ]
         return {moment.astimezone(UTC) for moment in readings if moment.year > 1}
     except (ValueError, OverflowError):

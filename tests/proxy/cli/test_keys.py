@@ -71,6 +71,7 @@ def either_database(database_url, monkeypatch):  # noqa: F811
         (["create", "ci", "--expires", "2999-01"], "may mean 2999-01-01 or 2999-01-31"),
         (["create", "ci", "--expires", "Jan 31"], "such as 90d"),
         (["create", "ci", "--expires", "2999-01-31 10:00 CST"], "such as 90d"),
+        (["create", "ci", "--expires", "31/01/30"], "may mean 2030-01-31 or 2031-01-30"),
         (["block", "ci"], "SOURCE:NAME"),
         (["unblock", "corp:ada"], "is not blocked"),
         (["revoke", "corp:ada"], "keys block"),

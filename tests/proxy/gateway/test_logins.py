@@ -4,10 +4,13 @@ import asyncio
 import signal
 import time
 
+import pytest
+
 from fairlead.proxy.audit.web.access import login_link
 from fairlead.proxy.cli import main
+from tests.proxy.audit.test_sent import stored
 from tests.proxy.gateway.services import eventually
-from tests.proxy.gateway.support import ask, events, log_in, look
+from tests.proxy.gateway.support import CLAUDE, ask, events, log_in, look
 from tests.proxy.gateway.test_teams import FOREIGN
 
 ADMIN = "a-made-up-admin-token"
@@ -99,6 +102,79 @@ async def test_groups_decide_whose_records_a_person_reads(
 
     monkeypatch.setattr(time, "time", lambda now=time.time: now() + 601)
     assert (await look(gateway.url, headers=session)).status == 401
+
+
+@pytest.mark.parametrize("order", [("ads", "search", "ops"), ("search", "ops", "ads")])
+async def test_a_reader_reads_exactly_the_teams_that_were_granted(start_gateway, issuer, order):
+    grants = {team: [f"{team}-leads"] for team in order}
+    corp = issuer.settings(team_claim="groups", team_reader_groups=grants)
+    plain = issuer.settings(audience="plain", team_claim="units", team_reader_groups=["leads"])
+    gateway = start_gateway(issuers={"corp": corp, "plain": plain}, teams={team: {} for team in order})
+    lea = issuer.token(sub="lea", groups=["ads", "ads-leads", "search"])
+    paths = {}
+    for name, token in [*((team, issuer.token(sub=team, groups=[team])) for team in order), ("lea", lea)]:
+        body = CLAUDE.request({"role": "user", "content": [{"type": "input_text", "text": f"I am {name}"}]})
+        record = await stored(
+            gateway, (await ask(gateway.url, token, body=body)).headers["x-fairlead-request-id"]
+        )
+        paths[name] = [
+            f"requests/{record['request_id']}",
+            f"api/requests/{record['request_id']}/patch",
+            f"api/conversations/{record['conversation']}",
+            f"api/originals/{record['changes'][0]['original_hash']}",
+        ]
+    readers = [
+        (lea, {"ads", "lea"}),
+        (
+            issuer.token(sub="two", groups=["ops-leads", "ads-leads"]),
+            {"ads", "ops", *["lea"] * (order[0] == "ads")},
+        ),
+        # A plain list names no team for someone who is in two.
+        (issuer.token(aud="plain", units=["ads", "search"], groups=["leads"]), set()),
+    ]
+    for token, visible in readers:
+        listed = (await look(gateway.url, "api/requests", token)).json["requests"]
+        assert {record["caller"] for record in listed} == {f"corp:{name}" for name in visible}
+        assert (await look(gateway.url, "api/stats", token)).json["requests"] == len(visible)
+        for name, private in paths.items():
+            statuses = {(await look(gateway.url, path, token)).status for path in private}
+            assert statuses == {200 if name in visible else 404}, name
+    for query in ("team=search", "caller=corp:search", "readable_by=", "team=ads&team=search"):
+        assert 'corp:search"' not in (await look(gateway.url, f"api/requests?{query}", lea)).text
+
+
+async def test_a_purge_finds_a_leaver_in_any_letter_case_and_ends_their_sessions(
+    start_gateway, issuer, keys, database_url, monkeypatch, capsys
+):
+    monkeypatch.setenv("FAIRLEAD_DATABASE_URL", database_url or "")
+    gateway = start_gateway(issuers={"corp": issuer.settings(team_claim="team")}, admin_token=ADMIN)
+    ada, eve = (issuer.token(sub=f"{name}@example.com", team="ads") for name in ("ada", "eve"))
+    key = keys("create", "ci")
+    # The last release recorded an address as the token spelt it.
+    with monkeypatch.context() as earlier:
+        earlier.setattr("fairlead.proxy.gateway.callers.canonical_name", str)
+        await ask(gateway.url, issuer.token(sub="Ada@Example.com", team="ads"))
+    for token in (ada, eve):
+        await stored(gateway, (await ask(gateway.url, token)).headers["x-fairlead-request-id"])
+    sessions = [await log_in(gateway.url, secret) for secret in (ada, key, eve, ADMIN)]
+
+    def purge(caller):
+        return main(["audit", "purge", "--caller", caller, "--yes", *keys.options])
+
+    keys("block", "corp:ada@exmaple.com")
+    for typo in ("corp:ada@exmaple.com", "ada@example.com"):
+        assert purge(typo) == 2
+        assert "Did you mean 'corp:ada@example.com'?" in capsys.readouterr().err
+    assert not events(*keys.options, "--action", "purged")
+
+    assert purge("corp:ADA@example.com") == purge("ci") == 0
+    assert "Removed 2 requests" in capsys.readouterr().out
+    assert [(await look(gateway.url, headers=session)).status for session in sessions] == [401, 401, 200, 200]
+    by_caller = await look(gateway.url, "api/stats?by=caller&team=ads", ADMIN)
+    assert {group["caller"]: group["requests"] for group in by_caller.json["groups"]} == {
+        None: 2,
+        "corp:eve@example.com": 1,
+    }
 
 
 async def test_deeds_leave_events_that_a_purge_does_not_remove(serve, keys, tmp_path, capsys):
