@@ -38,6 +38,8 @@ class _Answered(NamedTuple):
     # The path of each edit of ours, by a hash of it. Masking's stand apart, as they come before the hashing.
     edits: dict[int, str]
     maskings: dict[int, str]
+    # The hash of its last message, or of that of a later request which got no answer.
+    reaches: int
 
     @property
     def weight(self) -> int:
@@ -47,27 +49,41 @@ class _Answered(NamedTuple):
 
 def find_cache_miss(record: RequestRecord, prompt: PromptHashes, cache: Lru) -> CacheMiss | None:
     """Call it once for each finished request, since it also remembers the request for the next."""
-    if not record.usage or not record.usage.input_tokens or not prompt.openings:
+    if not prompt.openings:
         return None
-    now = _Answered(record.time, record.model, record.usage, prompt, *_edits_of(record))
+    usage = record.usage or Usage()
+    now = _Answered(record.time, record.model, usage, prompt, *_edits_of(record), prompt.messages[-1])
     keys = [("answered", record.caller, record.route, record.session, opening) for opening in prompt.openings]
     recent: list[_Answered] = cache.get(keys[0]) or cache.get(keys[-1]) or []
-    kept = [now, *recent[: _RECENT - 1]]
-    for key in keys:
-        cache.put(key, kept, sum([request.weight for request in kept]) // len(keys))
-    if not prompt.reply_start:
+    previous = _previous(now, recent) if prompt.reply_start else None
+    # After a request that got no answer, the provider's cache is as the previous one left it.
+    newest = now if usage.input_tokens else previous and previous._replace(reaches=now.reaches)
+    if newest:
+        kept = [newest, *recent[: _RECENT - 1]]
+        for key in keys:
+            cache.put(key, kept, sum([request.weight for request in kept]) // len(keys))
+    if not usage.input_tokens or not prompt.reply_start:
         return None
-
-    usage, previous = now.usage, _previous(now, recent)
     if previous is None:
-        missed = usage.input_tokens - prompt.new_tokens - usage.cache_read_tokens
-        return CacheMiss("unknown", None, missed) if missed >= max(_LEAST_CACHED, prompt.new_tokens) else None
+        return _unexplained(now, recent)
     earlier = min(previous.usage.input_tokens, usage.input_tokens)
     missed = earlier - usage.cache_read_tokens
     if earlier < _LEAST_CACHED or missed <= _ROUNDING:
         return None
     cause, path = _cause(previous, now, idle=now.time - max(request.time for request in recent))
     return CacheMiss(cause, path, missed) if cause != "unknown" or missed >= _LEAST_CACHED else None
+
+
+def _unexplained(now: _Answered, recent: list[_Answered]) -> CacheMiss | None:
+    """Judges a request whose previous one was not seen here. An older one may tell how much was cached."""
+    prompt, read = now.prompt, now.usage.cache_read_tokens
+    older = [request.usage.input_tokens for request in recent if request.reaches in prompt.messages]
+    earlier = now.usage.input_tokens - prompt.new_tokens
+    least = max(_LEAST_CACHED, prompt.new_tokens)
+    if older and read <= max(older) + _ROUNDING:
+        # Nothing shows that any request came in between.
+        earlier, least = min(max(older), now.usage.input_tokens), _LEAST_CACHED
+    return CacheMiss("unknown", None, earlier - read) if earlier - read >= least else None
 
 
 def _edits_of(record: RequestRecord) -> tuple[dict[int, str], dict[int, str]]:
@@ -85,7 +101,7 @@ def _edits_of(record: RequestRecord) -> tuple[dict[int, str], dict[int, str]]:
 def _previous(now: _Answered, recent: list[_Answered]) -> _Answered | None:
     """Finds the request that the newest reply answered, or an earlier try of this one."""
     messages, start = now.prompt.messages, now.prompt.reply_start
-    matches = [request for request in recent if request.prompt.messages[-1] in messages[start - 1 :]]
+    matches = [request for request in recent if request.reaches in messages[start - 1 :]]
     if not matches:
         # Some agents rewrite the newest message once it is old.
         matches = [

@@ -3,6 +3,7 @@
 import json
 import random
 import time
+import urllib.error
 import urllib.request
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
@@ -13,6 +14,7 @@ from fairlead.proxy.server import exchange
 from tests.histories.long import prose
 from tests.histories.oddities import with_mark
 from tests.made_up import MadeUp
+from tests.standin import Refusal
 from tests.standin.wire import WIRES
 
 A = WIRES["anthropic"]
@@ -128,6 +130,22 @@ def test_a_request_that_this_process_did_not_see_is_not_guessed_at(start_proxy):
     talk.send(one)
     assert talk.grown(1).send(other) is None
     assert replace(talk.grown(2), system="Be kind.").send(one) == ("unknown", None)
+
+
+def test_two_new_replies_in_one_request_are_no_miss(proxy):
+    talk = Talk.of(A, "two at once", 0)
+    assert [talk.send(proxy), talk.grown(4).send(proxy)] == [None, None]
+
+
+def test_a_request_that_was_refused_does_not_hide_the_previous_one(proxy, provider):
+    talk = Talk.of(A, "refused", 0)
+    talk.send(proxy)
+    provider.script(Refusal("Slow down.", status=429))
+    with pytest.raises(urllib.error.HTTPError, match="429") as refused:
+        talk.grown(1).send(proxy)
+    refused.value.close()
+    assert proxy.record(2).cache_miss is None
+    assert replace(talk.grown(2), system="Be kind.").send(proxy) == ("system", "system")
 
 
 def test_side_requests_and_subagents_are_not_the_previous_request(proxy):
