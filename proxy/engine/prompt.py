@@ -22,8 +22,8 @@ _MARK_KEYS = ("cache_control", "cachePoint", "prompt_cache_breakpoint")
 _LIST_KEYS = frozenset({"tools", "functionDeclarations", "function_declarations", "parts"})
 # Claude Code changes this block of its system prompt as it goes, and Claude's cache leaves it out.
 _BILLING_BLOCK = "x-anthropic-billing-header:"
-# Text seldom takes fewer bytes than this for a token.
-_BYTES_A_TOKEN = 3
+# Text seldom takes fewer bytes than this for a token. A file takes tokens even if it is only a link.
+_BYTES_A_TOKEN, _FILE_TOKENS = 3, 5000
 
 
 class PromptHashes(Struct, frozen=True):
@@ -77,7 +77,7 @@ def prompt_of(
     openings = list(hashes[first : first + 1])
     if reply_start:
         openings.append(hashes[roles.index("assistant")])
-    source, automatic_mark = request.source, values.get("cache_control")
+    automatic_mark = values.get("cache_control")
     marks = [message.facts.kinds for message in messages if message.facts.marks]
     return PromptHashes(
         places_in(dialect.tools_key, "functions"),
@@ -88,7 +88,7 @@ def prompt_of(
         list(roles[:first]),
         openings,
         reply_start,
-        (source.ends[-1] - source.starts[reply_start]) // _BYTES_A_TOKEN if reply_start else 0,
+        _tokens_from(reply_start, messages, request),
         api.caches_at_marks,
         bool(marks or automatic_mark),
         bool(text_at(automatic_mark, "ttl")) or any(kinds & Has.TIMED_MARK for kinds in marks),
@@ -104,6 +104,14 @@ def _newest_reply(roles: list[Role]) -> int:
                 start -= 1
             return start
     return 0
+
+
+def _tokens_from(start: int, messages: list[Message], request: Request) -> int:
+    if not start:
+        return 0
+    size = request.source.ends[-1] - request.source.starts[start]
+    files = sum([bool(message.facts.kinds & Has.ATTACHMENT) for message in messages[start:]])
+    return size // _BYTES_A_TOKEN + files * _FILE_TOKENS
 
 
 def _places_in(value: Json, path: str, is_claude: bool) -> list[Place]:

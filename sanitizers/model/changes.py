@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -17,7 +17,7 @@ REF_LENGTH = 12
 SHOWN_CHARS = 4000
 
 
-class Span(NamedTuple):
+class Span(msgspec.Struct, frozen=True, gc=False, order=True, array_like=True):
     """Some bytes of one of the request's messages, counted from that message's start."""
 
     message: int
