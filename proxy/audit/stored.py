@@ -50,15 +50,20 @@ class StoredRecord(RecordFields):
         return self.accepted and not self.failed
 
     @property
+    def was_retried(self) -> bool:
+        """Whether it was sent again after a refusal. A second try at another path does not count."""
+        return any(attempt.refusal for attempt in self.attempts[:-1])
+
+    @property
     def recovered(self) -> bool:
-        return len(self.attempts) > 1 and not self.failed
+        return self.was_retried and not self.failed
 
     @property
     def rescued(self) -> bool:
         """Whether it was accepted after a refusal, or with a repair. Masking and shrinking are no repairs."""
         rungs = [report.rung for report in self.ladder.rungs] if self.ladder else []
         repaired = not self.reported and bool(self.rules.keys() - {SECRET, *rungs})
-        return self.accepted and (repaired or len(self.attempts) > 1)
+        return self.accepted and (repaired or self.was_retried)
 
     @property
     def reported(self) -> bool:

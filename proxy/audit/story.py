@@ -89,10 +89,11 @@ def miss_in_words(record: StoredRecord) -> str:
     miss = record.cache_miss
     if miss is None:
         return ""
-    meaning, advice = MISS_ADVICE[miss.cause]
     where = f" The first difference is at {miss.path}." if miss.path else ""
     cost = "" if record.cache_miss_usd is None else f", for about {dollars(record.cache_miss_usd)} more"
-    return f"{miss.tokens:,} tokens were not read from the cache{cost}. {meaning}{where} {advice}"
+    return (
+        f"{miss.tokens:,} tokens were not read from the cache{cost}. {MISS_ADVICE[miss.cause].meaning}{where}"
+    )
 
 
 def _was_refused(attempt: Attempt) -> bool:

@@ -123,7 +123,7 @@ def dollars(amount: float | None) -> str:
     """Small amounts keep more digits, so that they do not pass for nothing."""
     if amount is None:
         return "no price"
-    digits = 4 if 0 < abs(amount) < 0.1 else 2
+    digits = 4 if 0 < abs(amount) < 0.01 else 2
     return f"{'-' if amount < 0 else ''}${abs(amount):,.{digits}f}"
 
 

@@ -84,8 +84,6 @@ class RecordFields(Struct):
     route: str = ""
     caller: str = ""
     team: str | None = None
-    # Every team that the caller is in, `team` first. The strictest of their privacy settings apply.
-    teams: tuple[str, ...] = ()
     dialect: str | None = None
     model: str | None = None
     conversation: str | None = None
@@ -126,6 +124,8 @@ class RecordFields(Struct):
 
 
 class RequestRecord(RecordFields):
+    # Every team that the caller is in, `team` first. The strictest of their privacy settings apply.
+    teams: tuple[str, ...] = ()
     changes: tuple[Change, ...] = ()
     # For the store alone, whose thread may wait for it.
     sent_body: Future[SentBody] | None = None

@@ -51,7 +51,7 @@ class Summary:
             self.missing.add(record.dialect)
         self.requests += 1
         self.changed += bool(record.changes)
-        self.recovered += accepted and len(record.attempts) > 1
+        self.recovered += accepted and any(attempt.refusal for attempt in record.attempts[:-1])
         if OVERFLOW_PASSED in record.notes:
             self.passed += 1
         elif not accepted and record.outcome != "client_left":

@@ -8,7 +8,7 @@ import msgspec
 
 from fairlead.proxy.audit.stored import FullRecord, ListedChange, ListedRecord
 from fairlead.proxy.audit.story import miss_in_words, story_of
-from fairlead.proxy.audit.wording import counted, dollars, how_forwarded, note_in_words
+from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars, how_forwarded, note_in_words
 from fairlead.proxy.cli.report import table
 from fairlead.proxy.records.readable import duration, printable, render_text, size
 from fairlead.proxy.records.record import was_made
@@ -53,6 +53,7 @@ def request(record: FullRecord) -> str:
         "usage": usage and _usage(msgspec.structs.asdict(usage)),
         "cost": record.cost_usd and f"{dollars(record.cost_usd)}, an estimate at list prices",
         "cache miss": miss_in_words(record),
+        "what to do": record.cache_miss and MISS_ADVICE[record.cache_miss.cause].advice,
         "took": f"{duration(record.duration_ms)}, {duration(record.added_ms)} of it in Fairlead",
         "client": " ".join(filter(None, [record.client, record.client_version])),
         "provider's id": record.provider_request_id,
@@ -135,7 +136,8 @@ def stats(totals: Mapping[str, Any]) -> str:
 def breakdown(by: str, groups: Sequence[Mapping[str, Any]]) -> str:
     """The JSON and the CSV have more columns than fit a terminal."""
     counts = [
-        f"{kind}_requests:{kind}" for kind in ("unpriced", "changed", "rescued", "lossy", "shrunk", "failed")
+        f"{kind}_requests:{kind}"
+        for kind in ("unpriced", "changed", "recovered", "lossy", "shrunk", "failed")
     ]
     tokens = [f"{kind}_tokens:{kind}" for kind in ("input", "output", "cache_read")]
     costs = ["cost_usd:COST", "cache_miss_usd:MISSES", "shrink_saving_usd:SAVED"]

@@ -172,7 +172,7 @@ def test_the_first_releases_records_gain_the_new_fields_filters_and_totals(tmp_p
             then |= (
                 {"mode": "report", "attempts": []}
                 if name == "second"
-                else {"attempts": [{"status": 200}] * 2}
+                else {"attempts": [{"status": 400, "refusal": "guess"}, {"status": 200}]}
             )
             connection.execute(
                 "UPDATE requests SET record = ? WHERE request_id = ?", (json.dumps(then), name)

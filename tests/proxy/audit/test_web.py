@@ -4,6 +4,8 @@ import base64
 import hashlib
 import html
 import re
+import time
+from datetime import date
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +18,7 @@ from fairlead.budget.report import LadderReport
 from fairlead.proxy.audit.web.access import Login, Viewer, login_link
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.engine.outcome import BodyEdits
+from fairlead.proxy.records.record import Attempt, CacheMiss
 from fairlead.sanitizers.model.changes import Original
 from tests.proxy.audit.support import change, record
 from tests.sanitizers.media.samples import encode, flag
@@ -73,7 +76,14 @@ async def private_paths(store):
     request_id = await store.add(record(edit := change(0, "SECRET-WORDS")))
     shared = [f"requests/{request_id}", "conversations/talk", "requests?caller=ann"]
     shared.append(f"originals/{edit.original_hash[:12]}")
-    return ["?caller=ann", "api/stats?caller=ann", *shared, *(f"api/{path}" for path in shared)]
+    return [
+        "?caller=ann",
+        "api/stats?caller=ann",
+        "conversations?caller=ann",
+        "conversations/ta",
+        *shared,
+        *(f"api/{path}" for path in shared),
+    ]
 
 
 async def test_everything_needs_the_token_even_on_loopback(store, get):
@@ -146,7 +156,14 @@ async def test_stored_text_is_never_markup(store, get):
     text = "<script>x</script>\"'><img src=x>"
     edit = change(0, {text: text}, rule=text, shown=text)
     request_id = await store.add(record(edit, model=text, caller=text, path=text, notes=[text]))
-    pages = ["", "requests", f"requests/{request_id}", "conversations/talk", f"requests?model={text}"]
+    pages = [
+        "",
+        "conversations",
+        "requests",
+        f"requests/{request_id}",
+        "conversations/talk",
+        f"requests?model={text}",
+    ]
     for path in [*pages, f"originals/{edit.original_hash}"]:
         page = await (await get(path)).text()
         assert text in html.unescape(page) and "<script" not in page and "<img src=x" not in page
@@ -198,7 +215,16 @@ async def test_a_conversation_marks_where_the_cut_moved(store, get):
 
 @pytest.mark.parametrize(
     "query",
-    ["since=soon", "until=9999-01-01", "action=zap", "limit=0", "limit=²", "before=nan_1", "before=x"],
+    [
+        "since=soon",
+        "until=9999-01-01",
+        "action=zap",
+        "limit=0",
+        "limit=²",
+        "before=nan_1",
+        "before=x",
+        "since=1h&until=2h",
+    ],
 )
 async def test_a_bad_parameter_is_named(get, query):
     reply = await (await get(f"api/requests?{query}", status=400)).json()
@@ -229,6 +255,8 @@ async def test_a_store_that_is_down_is_a_503(store, get):
         ("api/requests?action=droped", "'dropped'"),
         ("api/stats?by=teams", "'team'"),
         ("api/events?acter=x", "'actor'"),
+        ("api/requests?route=defualt", "'default'"),
+        ("api/requests?cause=tool", "'tools'"),
     ],
 )
 async def test_what_does_not_exist_is_refused_with_the_nearest_spelling(get, path, hint):
@@ -320,3 +348,85 @@ async def test_an_empty_gateway_shows_only_addresses_that_it_serves(start_proxy,
         "POST", address + wire.path(), json=wire.request(wire.user("Hi.")), headers=wire.headers
     ) as reply:
         assert reply.status == 200
+
+
+async def test_a_bad_filter_is_named_beside_the_form_which_keeps_the_others(store, get):
+    await store.add(record(team="search"))
+    for bad, words in {
+        "caller=anne": "Did you mean 'ann'?",
+        "since=soon": "must be a time",
+        "x=1": "not a parameter",
+    }.items():
+        page = html.unescape(await (await get(f"requests?{bad}&team=search&only=lossy", status=400)).text())
+        assert words in page and 'name="team" value="search"' in page and "<option selected>lossy" in page
+
+
+async def test_no_name_from_outside_a_viewers_records_is_confirmed_or_suggested(store, get):
+    await store.add(record(team="search", route="private"), record(caller="bob", conversation="own"))
+    for name, real in {"team": "search", "route": "private", "conversation": "talk"}.items():
+        for asked in (real, real[:-1]):
+            message = (await (await get(f"api/requests?{name}={asked}", BOB, 400)).json())["error"]["message"]
+            assert message.startswith("there is no") and "Did you mean" not in message
+
+
+async def test_today_and_yesterday_are_times_and_a_list_has_a_count(store, get, monkeypatch):
+    midnight = time.mktime(date.today().timetuple())
+    await store.add(*[record(time=midnight + seconds) for seconds in (-100_000, -2, -1, 0)])
+    for query, count in {"since=Today": 1, "since=yesterday&until=today": 2, "until=yesterday": 1}.items():
+        assert (await (await get(f"api/requests?{query}&limit=1")).json())["count"] == count
+    assert b'"Requests: 2"' in (await get("?span=yesterday")).data
+    assert b"<h2>4 requests" in (await get("requests")).data
+    monkeypatch.setattr("fairlead.proxy.audit.web.api.MOST_COUNTED", 3)
+    assert b"<h2>More than 3 requests" in (await get("requests")).data
+
+
+async def test_the_start_of_a_conversations_id_finds_it(store, get):
+    wanted = await store.add(record(conversation="0123abcd99"), record(conversation="0123abce00"))
+    for path in ("api/conversations/0123abce", "api/requests?conversation=0123abce"):
+        assert [found["request_id"] for found in (await (await get(path)).json())["requests"]] == [wanted]
+    assert b"several conversations" in (await get("conversations/0123", status=400)).data
+    await get("conversations/0124", status=404)
+
+
+async def test_a_timeline_tells_the_refusal_that_began_the_cuts_and_each_miss(store, get):
+    refused = Attempt(
+        400, refusal="overflow", message="TOO-LONG", lessons=["limit:max_image_side=8000", "muted:=3"]
+    )
+    ladder, miss = LadderReport(1000, 1500, 700, 0, 0, False, ()), CacheMiss("tools", "tools.3", 4000)
+    retried = await store.add(record(change(), attempts=[refused, Attempt(200)], ladder=ladder))
+    await store.add(*[record(change(), ladder=ladder, cache_miss=miss) for _ in range(2)])
+    page = await (await get("conversations/talk")).text()
+    assert re.findall(r">(refusal|cut|cache miss)</span>", page) == [
+        "refusal",
+        "cut",
+        "cache miss",
+        "cache miss",
+    ]
+    assert "TOO-LONG" in page and "tools.3" in page and page.count("same order") == 1
+    story = await (await get(f"requests/{retried}")).text()
+    assert "8,000 pixels" in story and "max_image_side" not in story and "reasoning" not in story
+
+
+async def test_a_list_says_in_words_which_requests_lost_something(store, get):
+    await store.add(record(change()), record(change(lossy=False)), record(change(), mode="report"))
+    tags = re.findall(r'class="tag \w+">([\w ]*loss\w+)<', await (await get("requests")).text())
+    assert tags == ["would be lossy", "lossless", "lossy"]
+
+
+async def test_two_proxies_on_one_host_keep_their_viewers(store, open_store, aiohttp_server):
+    origins = []
+    async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser:
+        for own in (store, await open_store("other", admin_token="admin-secret")):
+            Site(own.settings, own.database).mount(app := web.Application())
+            origins.append(str((await aiohttp_server(app)).make_url("")))
+            await browser.get(login_link(own.settings, origins[-1], 60))
+        assert [(await browser.get(f"{origin}/_fairlead/")).status for origin in origins] == [200, 200]
+
+
+async def test_an_empty_site_says_where_the_gateway_key_goes(open_store, aiohttp_client, get):
+    assert b"x-fairlead-key" in (await get("", BOB)).data
+    routes = {"claude": {"upstream": "http://127.0.0.1:1", "provider": "anthropic", "api_key_env": "HELD"}}
+    gateway = await open_store("other", admin_token="admin-secret", routes=routes)
+    Site(gateway.settings, gateway.database).mount(app := web.Application())
+    reply = await (await aiohttp_client(app)).get("/_fairlead/", headers=ADMIN)
+    assert "export ANTHROPIC_API_KEY=flk_" in await reply.text()
