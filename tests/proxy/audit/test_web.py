@@ -384,7 +384,7 @@ async def test_the_start_of_a_conversations_id_finds_it(store, get):
     wanted = await store.add(record(conversation="0123abcd99"), record(conversation="0123abce00"))
     for path in ("api/conversations/0123abce", "api/requests?conversation=0123abce"):
         assert [found["request_id"] for found in (await (await get(path)).json())["requests"]] == [wanted]
-    assert b"several conversations" in (await get("conversations/0123", status=400)).data
+    assert b"Several conversations" in (await get("conversations/0123", status=400)).data
     await get("conversations/0124", status=404)
 
 
