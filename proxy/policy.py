@@ -67,8 +67,8 @@ class Policy:
 
 
 def limits_for(policy: Policy, target: Target, model: str) -> tuple[Profile, int | None]:
-    """The profile and the budget that the operator has set for this model."""
-    special = next((each for each in policy.models if fnmatchcase(model, each.pattern)), ModelPolicy("*"))
+    """Returns the profile and the budget that the operator has set for this model."""
+    special = next((own for own in policy.models if fnmatchcase(model, own.pattern)), ModelPolicy("*"))
     overrides = dict(policy.overrides + special.overrides)
     profile = replace(
         profile_for(target.dialect, target.provider, model),

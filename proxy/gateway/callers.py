@@ -1,7 +1,7 @@
 """Who is calling: what a source of single sign-on says of a person, and what the config makes of that."""
 
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from aiohttp import web
 from multidict import CIMultiDict
@@ -52,13 +52,6 @@ class Caller:
 
     def __str__(self) -> str:
         return f"The caller {self.name!r}" if ":" in self.name else f"The Fairlead key {self.name!r}"
-
-
-class Slot(NamedTuple):
-    """One open request of a caller or a team."""
-
-    key: str
-    request_id: str
 
 
 @dataclass(frozen=True, slots=True)

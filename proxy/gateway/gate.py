@@ -10,10 +10,10 @@ from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import Route, Routes, is_loopback, provider_at
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.gateway.callers import Caller, IncomingRequest, Person, Slot, caller_of, unauthenticated
+from fairlead.proxy.gateway.callers import Caller, IncomingRequest, Person, caller_of, unauthenticated
 from fairlead.proxy.gateway.keyring import SNAPSHOT, Keyring, KeysUnavailable, read_snapshot
 from fairlead.proxy.gateway.keys import HEADER, SHAPE, take_key
-from fairlead.proxy.gateway.limits import Claim, Limiter, OverLimit
+from fairlead.proxy.gateway.limits import Limit, Limiter, OverLimit
 from fairlead.proxy.gateway.permissions import is_open
 from fairlead.proxy.gateway.sign_on import SignOn
 from fairlead.proxy.records.caller import Fingerprints
@@ -33,7 +33,6 @@ class Gate:
         self.keyring, self.sign_on = keyring, sign_on
         self.limiter = Limiter(settings.valkey_url.get_secret_value() if settings.valkey_url else None)
         self._fingerprints = fingerprints
-        self._claims: dict[IncomingRequest, list[Claim]] = {}
         self.configure(settings, routes)
 
     def configure(self, settings: Settings, routes: Routes) -> None:
@@ -106,29 +105,27 @@ class Gate:
 
     async def limit(self, call: IncomingRequest, caller: Caller) -> None:
         """Raises Rejection. An admitted request holds a stream of its caller and team until `release`."""
-        settings, request_id = self.settings, call.record.request_id
-        per_minute, streams = caller.requests_per_minute, caller.concurrent_streams
-        per_minute = settings.requests_per_minute if per_minute is None else per_minute
-        streams = settings.concurrent_streams if streams is None else streams
-        claims = [Claim(Slot(caller.name, request_id), per_minute, streams)]
+        settings, per_minute, streams = self.settings, caller.requests_per_minute, caller.concurrent_streams
+        limits = [
+            Limit(caller.name, "streams", settings.concurrent_streams if streams is None else streams),
+            Limit(
+                caller.name, "requests", settings.requests_per_minute if per_minute is None else per_minute
+            ),
+        ]
         if team := settings.teams.get(caller.team or ""):
-            # No caller's name starts with an asterisk.
-            slot = Slot(f"*{caller.team}", request_id)
-            claims.append(Claim(slot, team.requests_per_minute, team.concurrent_streams))
-        claims = [claim for claim in claims if claim.per_minute or claim.streams]
-        if not claims:
-            return
+            limits.append(Limit(f"*{caller.team}", "streams", team.concurrent_streams))
+            limits.append(Limit(f"*{caller.team}", "requests", team.requests_per_minute))
+        limits = [limit for limit in limits if limit.most]
         try:
-            await self.limiter.acquire(*claims)
+            if limits:
+                await self.limiter.acquire(call.record.request_id, limits)
         except OverLimit as over:
-            who = caller if over.key == caller.name else f"The team {caller.team!r}"
+            who = caller if over.limit.owner == caller.name else f"The team {caller.team!r}"
             message, wait = f"{who} is at {over}. Try again in {over.retry_after} s.", str(over.retry_after)
             raise Rejection(429, "rate_limit_exceeded", message, {"retry-after": wait}) from None
-        self._claims[call] = claims
 
     def release(self, call: IncomingRequest) -> None:
-        for claim in self._claims.pop(call, ()):
-            self.limiter.release(claim.slot)
+        self.limiter.release(call.record.request_id)
 
     async def close(self) -> None:
         self.sign_on.close()

@@ -1,71 +1,105 @@
-"""Admits or refuses one request of a caller and its team.
+"""Admits or refuses a request under the limits of its caller and its team.
 
-Each worker counts what it has admitted itself, and with Valkey or Redis also asks the shared count. So while
-the shared one is out of reach, the limits still hold for each worker and no request fails.
+Both kinds of limit count leases. A request holds one for a minute, or one for as long as it is open. Each
+worker counts its own, and with Valkey or Redis also asks the shared count. So while that is out of reach,
+the limits still hold for each worker and no request fails.
 """
 
+import asyncio
+import contextlib
 import math
+import re
 import time
-from collections import Counter, defaultdict, deque
-from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from collections import OrderedDict, defaultdict
+from collections.abc import AsyncIterator, Sequence
+from typing import Literal, NamedTuple
 
-from fairlead.proxy.gateway.callers import Slot
+import structlog
 
-if TYPE_CHECKING:
-    from fairlead.proxy.gateway.shared_limits import SharedCounts
+log = structlog.get_logger()
 
 WINDOW_SECONDS = 60
-# How long a killed worker's streams go on counting.
+# How long a killed worker's streams go on counting. A live worker keeps renewing its leases.
 LEASE_SECONDS = 15.0
+_TIMEOUT_SECONDS = 1.0
+# A client sees its stream end a moment before the lease is free, and may be back on another replica by then.
+_SECOND_LOOK_SECONDS = 0.1
+
+# It gives the request ARGV[1] a lease in every key, or else in none. Each key has a limit and a duration in
+# ARGV, and a limit of 0 renews. It goes by the server's clock, so the replicas' clocks need not agree.
+_TAKE = """
+local time = redis.call('TIME')
+local now = time[1] * 1000 + math.floor(time[2] / 1000)
+for i, key in ipairs(KEYS) do
+  local limit = tonumber(ARGV[2 * i])
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+  if limit > 0 and redis.call('ZCARD', key) >= limit then
+    return {i - 1, redis.call('ZRANGE', key, -limit, -limit, 'WITHSCORES')[2] - now}
+  end
+end
+for i, key in ipairs(KEYS) do
+  redis.call('ZADD', key, now + ARGV[2 * i + 1], ARGV[1])
+  redis.call('PEXPIRE', key, ARGV[2 * i + 1])
+end
+"""
+
+
+class Limit(NamedTuple):
+    # A caller's name, or an asterisk and a team's.
+    owner: str
+    unit: Literal["streams", "requests"]
+    most: int
+
+    @property
+    def key(self) -> str:
+        return f"fairlead:{self.unit}:{self.owner}"
 
 
 class OverLimit(Exception):
-    def __init__(self, key: str, limit: int, unit: str, wait_seconds: float) -> None:
-        super().__init__(f"its limit of {limit} {unit}")
-        self.key = key
-        self.retry_after = max(math.ceil(wait_seconds), 1)
-
-
-class Claim(NamedTuple):
-    """A request's place under one set of limits. None and 0 are no limit."""
-
-    slot: Slot
-    per_minute: int | None
-    streams: int | None
+    def __init__(self, limit: Limit, wait_seconds: float) -> None:
+        is_stream = limit.unit == "streams"
+        super().__init__(
+            f"its limit of {limit.most} {'concurrent streams' if is_stream else 'requests a minute'}"
+        )
+        self.limit = limit
+        self.retry_after = 1 if is_stream else max(math.ceil(wait_seconds), 1)
 
 
 class Limiter:
     def __init__(self, url: str | None = None, lease_seconds: float = LEASE_SECONDS) -> None:
-        self._shared: SharedCounts | None = None
-        if url:
-            from fairlead.proxy.gateway import shared_limits
+        self._shared = _SharedLeases(url, lease_seconds) if url else None
+        # By a limit's key: when each request's lease ends, oldest first.
+        self._leases: defaultdict[str, OrderedDict[str, float]] = defaultdict(OrderedDict)
+        self._streams: dict[str, list[Limit]] = {}
 
-            self._shared = shared_limits.SharedCounts(url, lease_seconds)
-        self._admitted: defaultdict[str, deque[float]] = defaultdict(deque)
-        self._open: Counter[str] = Counter()
-
-    async def acquire(self, *claims: Claim) -> None:
-        """Raises `OverLimit`, and then the request counts for nothing. Otherwise `release` each slot."""
-        self._open.update(claim.slot.key for claim in claims)
-        try:
-            for slot, _, streams in claims:
-                if streams and not await self._may_open(slot, streams):
-                    raise OverLimit(slot.key, streams, "concurrent streams", 1)
-            # A count cannot be taken back, so the later claims are looked at before the first is counted.
-            await self._check_minute(claims[1:], counting=False)
-            await self._check_minute(claims, counting=True)
-        except BaseException:
-            for claim in claims:
-                self.release(claim.slot)
-            raise
-
-    def release(self, slot: Slot) -> None:
-        self._open[slot.key] -= 1
-        if not self._open[slot.key]:
-            del self._open[slot.key]
+    async def acquire(self, request_id: str, limits: Sequence[Limit]) -> None:
+        """Raises `OverLimit`, and then the request counts for nothing. Either way, `release` it later."""
+        now = time.monotonic()
+        for limit in limits:
+            leases = self._leases[limit.key]
+            while leases and next(iter(leases.values())) <= now:
+                leases.popitem(last=False)
+            if len(leases) >= limit.most:
+                raise OverLimit(limit, list(leases.values())[-limit.most] - now)
+        for limit in limits:
+            self._leases[limit.key][request_id] = (
+                math.inf if limit.unit == "streams" else now + WINDOW_SECONDS
+            )
+        # Noted before the server is asked, since it may grant a request that is cancelled meanwhile.
+        streams = self._streams[request_id] = [limit for limit in limits if limit.unit == "streams"]
         if self._shared:
-            self._shared.release(slot)
+            try:
+                await self._shared.take(request_id, limits)
+            except OverLimit:
+                self._drop(request_id, limits)
+                raise
+            self._shared.held[request_id] = streams
+
+    def release(self, request_id: str) -> None:
+        streams = self._streams.pop(request_id, [])
+        self._drop(request_id, streams)
+        if self._shared:
+            self._shared.release(request_id, streams)
 
     def is_cut_off(self) -> bool:
         return self._shared is not None and not self._shared.reachable
@@ -74,27 +108,103 @@ class Limiter:
         if self._shared:
             await self._shared.close()
 
-    async def _check_minute(self, claims: Sequence[Claim], counting: bool) -> None:
-        for slot, limit, _ in claims:
-            if limit and (wait := await self._wait(slot.key, limit, counting)) is not None:
-                raise OverLimit(slot.key, limit, "requests a minute", wait)
+    def _drop(self, request_id: str, limits: Sequence[Limit]) -> None:
+        for limit in limits:
+            self._leases[limit.key].pop(request_id, None)
 
-    async def _may_open(self, slot: Slot, limit: int) -> bool:
-        if self._open[slot.key] > limit:
-            return False
-        return self._shared is None or await self._shared.take(slot, limit)
 
-    async def _wait(self, key: str, limit: int, counting: bool) -> float | None:
-        """Returns the seconds until there is room for a request, or None if it may be counted now."""
-        now, admitted = time.monotonic(), self._admitted[key]
-        while admitted and admitted[0] <= now - WINDOW_SECONDS:
-            admitted.popleft()
-        if len(admitted) >= limit:
-            return admitted[-limit] + WINDOW_SECONDS - now
-        if not counting:
-            return await self._shared.hit(key, limit, counting=False) if self._shared else None
-        admitted.append(now)
-        wait = await self._shared.hit(key, limit) if self._shared else None
-        if wait is not None:
-            admitted.remove(now)
-        return wait
+class _SharedLeases:
+    """While the server does not answer, everything is allowed, and it is asked again every few seconds."""
+
+    def __init__(self, url: str, lease_seconds: float) -> None:
+        from valkey.asyncio import BlockingConnectionPool, Valkey
+        from valkey.exceptions import ValkeyError
+
+        self._failures = ValkeyError, OSError
+        self._pool = BlockingConnectionPool.from_url(re.sub("^redis", "valkey", url), max_connections=32)
+        self._client = Valkey(connection_pool=self._pool)
+        self._script = self._client.register_script(_TAKE)
+        self._milliseconds = {"streams": int(lease_seconds * 1000), "requests": WINDOW_SECONDS * 1000}
+        # The streams of each open request, and of those that have just ended.
+        self.held: dict[str, list[Limit]] = {}
+        self._freed: dict[str, list[Limit]] = {}
+        self._wake = asyncio.Event()
+        self._closing = False
+        self.reachable = True
+        self._keeper = asyncio.create_task(self._keep(lease_seconds / 3))
+
+    async def take(self, request_id: str, limits: Sequence[Limit]) -> None:
+        """Raises `OverLimit`."""
+        over = await self._ask(request_id, limits)
+        if over and over.limit.unit == "streams":
+            await asyncio.sleep(_SECOND_LOOK_SECONDS)
+            over = await self._ask(request_id, limits)
+        if over:
+            raise over
+
+    def release(self, request_id: str, streams: list[Limit]) -> None:
+        self.held.pop(request_id, None)
+        if streams:
+            self._freed[request_id] = streams
+            self._wake.set()
+
+    async def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        await self._keeper
+        with contextlib.suppress(*self._failures):
+            await self._pool.disconnect()
+
+    async def _ask(self, request_id: str, limits: Sequence[Limit]) -> OverLimit | None:
+        terms = [term for limit in limits for term in (limit.most, self._milliseconds[limit.unit])]
+        if self.reachable:
+            async with self._asking():
+                if full := await self._script([limit.key for limit in limits], [request_id, *terms]):
+                    return OverLimit(limits[full[0]], full[1] / 1000)
+        return None
+
+    async def _keep(self, renew_seconds: float) -> None:
+        """One task both renews and frees, so that a renewal can never bring a freed lease back."""
+        renew_at = 0.0
+        while not self._closing or self._freed:
+            if time.monotonic() >= renew_at:
+                renew_at = time.monotonic() + renew_seconds
+                await self._renew()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(renew_at - time.monotonic()):
+                    await self._wake.wait()
+            self._wake.clear()
+            await self._free()
+
+    async def _renew(self) -> None:
+        """Also finds out whether the server is back, and restores the leases if it came back empty."""
+        async with self._asking(), self._client.pipeline(transaction=False) as batch:
+            batch.ping()
+            for request_id, streams in list(self.held.items()):
+                terms = [0, self._milliseconds["streams"]] * len(streams)
+                await self._script([limit.key for limit in streams], [request_id, *terms], client=batch)
+            await batch.execute()
+
+    async def _free(self) -> None:
+        freed, self._freed = self._freed, {}
+        if freed and self.reachable:
+            async with self._asking(), self._client.pipeline(transaction=False) as batch:
+                for request_id, streams in freed.items():
+                    for limit in streams:
+                        batch.zrem(limit.key, request_id)
+                await batch.execute()
+
+    @contextlib.asynccontextmanager
+    async def _asking(self) -> AsyncIterator[None]:
+        """Bounds the wait, and swallows a failure after noting it."""
+        try:
+            async with asyncio.timeout(_TIMEOUT_SECONDS):
+                yield
+        except self._failures as error:
+            if self.reachable:
+                log.error("shared_limits_lost", error=str(error) or type(error).__name__)
+            self.reachable = False
+        else:
+            if not self.reachable:
+                log.info("shared_limits_back")
+            self.reachable = True

@@ -1,4 +1,8 @@
-"""The service managers that a user can give a service to: systemd and launchd."""
+"""The service managers that a user can give a service to: systemd and launchd.
+
+Both have the same members. `definition` is the file that runs a command at login, and again when it fails.
+`start` replaces a service that runs, and `remove` also deletes the file. Those two raise UserError.
+"""
 
 import os
 import plistlib
@@ -7,7 +11,6 @@ import shutil
 import subprocess
 import sys
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import ClassVar
@@ -19,36 +22,10 @@ _PATIENCE_SECONDS = 60
 _STOP_SECONDS = 20
 
 
-class Manager(ABC):
+class _Program:
+    """A manager's own command, through which it is asked and told."""
+
     program: ClassVar[str]
-
-    @property
-    @abstractmethod
-    def file(self) -> Path:
-        """Where the service's definition goes."""
-
-    @property
-    @abstractmethod
-    def logs(self) -> str:
-        """The command that shows the service's log."""
-
-    @abstractmethod
-    def definition(self, command: Sequence[str], variables: Mapping[str, str]) -> bytes:
-        """The file that runs this command at login, and again when it fails."""
-
-    @abstractmethod
-    def is_reachable(self) -> bool: ...
-
-    @abstractmethod
-    def is_running(self) -> bool: ...
-
-    @abstractmethod
-    def start(self) -> None:
-        """Start the service from its file, in place of one that runs. Raises UserError."""
-
-    @abstractmethod
-    def remove(self) -> None:
-        """Stop the service and delete its file. Raises UserError."""
 
     def _call(self, *words: str) -> subprocess.CompletedProcess[str]:
         command = [self.program, *words]
@@ -70,7 +47,7 @@ class Manager(ABC):
             raise UserError(f"`{shlex.join(done.args)}` failed: {done.stderr.strip() or done.returncode}")
 
 
-class Systemd(Manager):
+class Systemd(_Program):
     program = "systemctl"
     _UNIT = "fairlead.service"
 
@@ -129,7 +106,7 @@ def _quoted(word: str) -> str:
     return f'"{word.translate(str.maketrans(escapes))}"'
 
 
-class Launchd(Manager):
+class Launchd(_Program):
     program = "launchctl"
     _LABEL = "fairlead"
 
@@ -197,8 +174,11 @@ class Launchd(Manager):
         return f"{self._domain}/{self._LABEL}"
 
 
+Manager = Systemd | Launchd
+
+
 def native_manager() -> Manager:
-    """The manager of this kind of system, whether or not it runs here."""
+    """Returns the manager of this kind of system, whether or not it runs here."""
     return Launchd() if sys.platform == "darwin" else Systemd()
 
 

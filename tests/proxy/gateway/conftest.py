@@ -24,6 +24,7 @@ def keys(tmp_path):
 def start_gateway(start_proxy, provider, monkeypatch):
     """Route "held" holds the provider's key, and "own" does not. Keywords are settings."""
     monkeypatch.setenv("HELD_KEY", HELD_KEY)
+    monkeypatch.setattr("fairlead.proxy.gateway.keyring.POLL_SECONDS", 0.3)
 
     def start(held=None, **settings):
         held = {"upstream": provider.url, "api_key_env": "HELD_KEY", **(held or {})}
