@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from fairlead.proxy.audit.stored import HOUR, StoredRecord
+from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.sanitizers.apis.api import Usage
 
 
@@ -29,9 +29,10 @@ class Rates(NamedTuple):
 def add_costs(record: StoredRecord) -> None:
     """Fills in the record's costs, if it has usage and its model has a price."""
     usages = record.usages
-    prices = usages and _list_prices(record.model or "", int(record.time // HOUR))
-    if not prices:
+    model = _priced_model(record.model or "") if usages else None
+    if model is None:
         return
+    prices = model.get_prices(datetime.fromtimestamp(record.time, UTC))
     record.cost_usd = round(sum(_rates(prices, usage).cost(usage) for usage in usages), 9)
     if not record.usage:
         return
@@ -48,17 +49,14 @@ def add_costs(record: StoredRecord) -> None:
 
 
 @lru_cache(maxsize=1024)
-def _list_prices(model: str, hour: int) -> Any:
-    """Returns the table's `ModelPrice`, or None. Loading the table takes a fifth of a second."""
+def _priced_model(model: str) -> Any:
+    """Returns the table's `ModelInfo`, or None. Loading the table takes a fifth of a second."""
     import genai_prices
 
-    when = datetime.fromtimestamp(hour * HOUR, UTC)
     # A model's name tells its maker, but for Bedrock's and OpenRouter's names and for embeddings.
     for provider in (None, "openrouter" if "/" in model else "aws", "openai"):
         try:
-            return genai_prices.calc_price(
-                genai_prices.Usage(), model, provider_id=provider, genai_request_timestamp=when
-            ).model_price
+            return genai_prices.calc_price(genai_prices.Usage(), model, provider_id=provider).model
         except (LookupError, ValueError):
             continue
     return None

@@ -14,13 +14,12 @@ from typing import Any
 from sqlalchemy import (
     BigInteger,
     Column,
-    ColumnElement,
     Connection,
     MetaData,
     Select,
-    Subquery,
     Table,
     cast,
+    column,
     func,
     or_,
     select,
@@ -43,6 +42,9 @@ CONVERSATION_KINDS = {
     "lossy": "lossy_requests",
     "reported_lossy": "reported_lossy_requests",
 }
+# Most conversations are of none of the kinds, and need not be sorted into groups.
+_NOTABLE = or_(*(column(name) > 0 for name in CONVERSATION_KINDS.values()))
+_START = column("start", BigInteger)
 _SERIES = ("requests", "changed_requests", "failed_requests")
 _STEPS = (HOUR, 6 * HOUR, DAY)
 _MAX_POINTS = 100
@@ -50,9 +52,16 @@ _NEVER = 10**6 * DAY
 _TEMPORARY = Table(
     "uncounted_totals",
     MetaData(),
-    *(Column(column.name, column.type, primary_key=column.primary_key) for column in totals.c),
+    *(Column(own.name, own.type, primary_key=own.primary_key) for own in totals.c),
     prefixes=["TEMPORARY"],
 )
+
+_TOTAL = {
+    name: cast(
+        func.coalesce((func.max if name in PEAKS else func.sum)(column(name)), 0), totals.c[name].type
+    ).label(name)
+    for name in SUMS + PEAKS
+}
 
 Figures = dict[str, Any]
 
@@ -77,8 +86,15 @@ class _Totals:
         for part in self._uncounted:
             add_stored(connection, conditions(part), _TEMPORARY)
 
-    def rows(self, names: Sequence[str], grain: str = "", topic: str = "", hourly: bool = False) -> Subquery:
-        """Returns these columns. Whole days take one row each, unless the rows must be `hourly`."""
+    def grouped(
+        self,
+        keys: Sequence[Any],
+        figures: Sequence[str],
+        grain: str = "",
+        topic: str = "",
+        hourly: bool = False,
+    ) -> Select[Any]:
+        """A key is a column's name, or an expression. Whole days take one row each, unless `hourly`."""
         grain = grain or ("caller" if self._filters.caller or self._filters.readable_by else "everyone")
         first, end = self._first, self._end
         first_day = end if hourly else min(math.ceil(first / DAY) * DAY, end)
@@ -90,19 +106,21 @@ class _Totals:
         ]
         if self._uncounted:
             parts.append((_TEMPORARY, HOUR, 0, _NEVER))
+        # Bare names, since building a statement from a table's columns takes longer than running it.
+        groups = [column(key) if isinstance(key, str) else key for key in keys]
         queries = [
-            select(*table.c[*names])
+            select(*groups, *map(column, figures))
             .where(table.c.grain == grain, table.c.seconds == seconds, table.c.topic == topic)
             .where(table.c.start >= start, table.c.start < stop, *group_conditions(self._filters, table))
             for table, seconds, start, stop in parts
             if start < stop
         ]
-        return union_all(*queries).subquery()
-
-    def grouped(self, keys: Sequence[str], figures: Sequence[str], **which: Any) -> Select[Any]:
-        rows = self.rows([*keys, *figures], **which)
-        groups = [rows.c[key] for key in keys]
-        return select(*groups, *(_total(rows.c[name]) for name in figures)).group_by(*groups)
+        names = [column(group.name) for group in groups]
+        return (
+            select(*names, *(_TOTAL[name] for name in figures))
+            .select_from(union_all(*queries).subquery())
+            .group_by(*names)
+        )
 
     def fetch(self, query: Select[Any]) -> list[Figures]:
         return [
@@ -118,11 +136,6 @@ def _totals_of(database: Database, filters: Filters) -> Iterator[_Totals]:
             # The rollback at the end drops the temporary table, as it does on PostgreSQL.
             connection.exec_driver_sql("BEGIN")
         yield _Totals(connection, filters)
-
-
-def _total(column: ColumnElement[Any]) -> ColumnElement[Any]:
-    combine = func.max if column.name in PEAKS else func.sum
-    return cast(func.coalesce(combine(column), 0), column.type).label(column.name)
 
 
 def stats(database: Database, filters: Filters) -> Figures:
@@ -162,11 +175,7 @@ def stats(database: Database, filters: Filters) -> Figures:
 
 def _conversation_counts(source: _Totals) -> Select[Any]:
     figures = [*CONVERSATION_KINDS.values(), "tokens_out_of_view"]
-    rows = source.rows(["caller", "conversation", *figures], "conversation")
-    # Most conversations are of none of the kinds, and need not be sorted into groups.
-    notable = or_(*(rows.c[name] > 0 for name in CONVERSATION_KINDS.values()))
-    groups = select(*(_total(rows.c[name]) for name in figures)).where(notable)
-    found = groups.group_by(rows.c.caller, rows.c.conversation).subquery().c
+    found = source.grouped(["caller", "conversation"], figures, "conversation").where(_NOTABLE).subquery().c
     counts: dict[str, Any] = {
         f"{kind}_conversations": func.count().filter(found[name] > 0)
         for kind, name in CONVERSATION_KINDS.items()
@@ -179,19 +188,23 @@ def _conversation_counts(source: _Totals) -> Select[Any]:
 
 def _series(source: _Totals, filters: Filters) -> tuple[int, list[Figures]]:
     """Returns the seconds that each point stands for, and the points."""
-    hours = source.fetch(source.grouped(["start"], _SERIES, hourly=True))
-    now = time.time()
-    since = min((hour["start"] for hour in hours), default=now) if filters.since is None else filters.since
+    now, since = time.time(), filters.since
+    if since is None:
+        [first] = source.fetch(source.grouped(["start"], [], hourly=True).order_by("start").limit(1)) or [
+            {"start": now}
+        ]
+        since = first["start"]
     start = int(since // HOUR) * HOUR
     length = max(math.ceil(min(filters.until or now, now)) - start, 1)
     several_days = math.ceil(length / _MAX_POINTS / DAY) * DAY
     step = next((step for step in _STEPS if length / step <= _MAX_POINTS), several_days)
     points = [{"time": moment} | dict.fromkeys(_SERIES, 0) for moment in range(start, start + length, step)]
-    for hour in hours:
+    index = ((_START - start) // step).label("point")
+    for row in source.fetch(source.grouped([index], _SERIES, hourly=bool(start % DAY or step % DAY))):
         # Another replica's clock may be ahead of ours.
-        point = points[min((hour["start"] - start) // step, len(points) - 1)]
+        point = points[min(row["point"], len(points) - 1)]
         for name in _SERIES:
-            point[name] += hour[name]
+            point[name] += row[name]
     return step, points
 
 
@@ -202,9 +215,7 @@ def breakdown(database: Database, filters: Filters, by: str, limit: int | None =
         return conversations(database, filters, limit=limit)[0]
     with _totals_of(database, filters) as source:
         if by == "day":
-            rows = source.rows(["start", *SUMS])
-            query = select((rows.c.start // DAY).label("day"), *(_total(rows.c[name]) for name in SUMS))
-            days = source.fetch(query.group_by("day").order_by("day"))
+            days = source.fetch(source.grouped([(_START // DAY).label("day")], SUMS).order_by("day"))
             return [row | {"day": time.strftime("%Y-%m-%d", time.gmtime(row["day"] * DAY))} for row in days]
         query = source.grouped([by], SUMS, grain="caller" if by == "caller" else "")
         return [row | {by: row[by] or None} for row in source.fetch(_by_cost(query))]
