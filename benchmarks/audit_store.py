@@ -40,12 +40,13 @@ from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.log import configure_logging
 from fairlead.proxy.records.novelty import Novelty
-from fairlead.proxy.records.record import Attempt, RequestRecord
+from fairlead.proxy.records.record import Attempt, CacheMiss, RequestRecord
 from fairlead.proxy.records.recorder import Recorder
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import Change, Original
 
 SMALL = 2000
+MODELS = ("gpt-5", "claude-sonnet-4-5", "claude-haiku-4-5", "gemini-2.5-pro")
 LADDER = LadderReport(
     72_000, 90_000, 57_000, 400_000, 250_000, False, (RungReport("clear", 9, 33_000, 150_000),)
 )
@@ -68,6 +69,7 @@ def record(
         path="/v1/messages",
         route="default",
         caller=caller,
+        team=f"team-{caller[-1]}",
         model=model,
         conversation=conversation,
         status=200,
@@ -76,30 +78,31 @@ def record(
         budget=72_000,
         attempts=[Attempt(status=200, bytes_sent=250_000, duration_ms=900)],
         changes=changes,
+        cache_miss=CacheMiss("idle", None, 50_000) if int(when) % 20 == 0 else None,
         ladder=LADDER if changes else None,
         usage=Usage(input_tokens=57_000, output_tokens=300, cache_read_tokens=55_000, cache_write_tokens=900),
     )
 
 
 def traffic(count: int) -> Iterator[RequestRecord]:
-    """Twenty conversations at a time. One caller makes a third of the requests, and never uses model-0."""
+    """Twenty conversations at a time. One caller makes a third of the requests, and never uses gpt-5."""
     dice, now = random.Random(0), time.time()
     live: dict[int, tuple[str, str, str, tuple[Change, ...]]] = {}
     # A filter on a rule that the store has never seen is refused, so even a small store has them all.
-    yield record(now - 89 * DAY, "busy", "first", "model-1", tuple(change(n, f"rule-{n}") for n in range(20)))
+    yield record(now - 89 * DAY, "busy", "first", MODELS[1], tuple(change(n, f"rule-{n}") for n in range(20)))
     for n in range(count - 2):
         slot = dice.randrange(20)
         if slot == 0:
-            live[slot] = "busy", "endless", "model-1", ()
+            live[slot] = "busy", "endless", MODELS[1], ()
         elif slot not in live or dice.random() < 0.02:
             busy = dice.random() < 0.3
             caller = "busy" if busy else f"caller-{dice.randrange(199)}"
-            live[slot] = caller, f"talk-{n}", f"model-{dice.randrange(busy, 4)}", ()
+            live[slot] = caller, f"talk-{n}", MODELS[dice.randrange(busy, 4)], ()
         elif slot % 2 and dice.random() < 0.1:
             rule = f"rule-{min(int(dice.expovariate(0.5)), 19)}"
             live[slot] = *live[slot][:3], (*live[slot][3], change(n, rule))
         yield record(now - 89 * DAY * (1 - n / count), *live[slot])
-    yield record(now, "busy", "heavy", "model-1", tuple(change(n, size=400) for n in range(1000)))
+    yield record(now, "busy", "heavy", MODELS[1], tuple(change(n, size=400) for n in range(1000)))
 
 
 def fill(settings: Settings, count: int) -> None:
@@ -110,7 +113,7 @@ def fill(settings: Settings, count: int) -> None:
         return
     novelty = Novelty(Engine().cache)
     records = tqdm(traffic(count), "filling", count, leave=False, disable=None)
-    entries = (pack(each, novelty.tally(each), True) for each in records)
+    entries = (pack(made, novelty.tally(made), True) for made in records)
     while batch := list(islice(entries, 5000)):
         with database.write() as connection:
             insert_entries(connection, batch)
@@ -128,21 +131,24 @@ async def time_pages(settings: Settings) -> dict[str, list[float]]:
         "overview, 90 days of one caller": "?span=90d&caller=busy",
         "rules, 90 days": "rules?span=90d",
         "totals by model, 90 days": "api/stats?by=model",
+        "conversations, 90 days": "conversations?span=90d",
         "requests": "requests",
         "requests, shrunk": "requests?only=shrunk",
         "requests, recovered, no match": "requests?only=recovered",
         "requests, 80 days back": f"requests?before={time.time() - 80 * DAY}_0",
-        "requests of a model": "requests?model=model-*",
+        "requests of a model": "requests?model=claude-*",
         "requests, changed": "requests?only=changed&until=45d",
         "requests, a rare rule": "requests?rule=rule-15&action=cleared",
-        "requests, a rule and a model": "requests?rule=rule-2&model=model-0",
-        "requests, two common filters, no match": "requests?caller=busy&model=model-0",
+        "requests, a rule and a model": "requests?rule=rule-2&model=gpt-5",
+        "requests, two common filters, no match": "requests?caller=busy&model=gpt-5",
         "requests of a long conversation, no match": "requests?conversation=endless&only=changed",
         "a request with 1,000 changes": f"requests/{heavy}",
         "what that conversation lost": "conversations/heavy",
         "a conversation with 5% of all requests": "conversations/endless?caller=busy",
     }
     Site(settings, database).mount(app)
+    # SQLite works in this process, so its CPU time is all there is, and is steady on a busy machine.
+    clock = time.perf_counter if settings.database_url else time.process_time
     headers, times = {"authorization": f"Bearer {admin_token(settings)}"}, {}
     async with (
         TestServer(app) as server,
@@ -151,12 +157,12 @@ async def time_pages(settings: Settings) -> dict[str, list[float]]:
         for name, path in pages.items():
             times[name] = []
             for _ in range(11):
-                start = time.perf_counter()
+                start = clock()
                 async with client.get(f"{server.make_url('/_fairlead/')}{path}") as reply:
                     await reply.read()
-                times[name].append(1000 * (time.perf_counter() - start))
+                times[name].append(1000 * (clock() - start))
     # The first loads code and templates.
-    return {name: each[1:] for name, each in times.items()}
+    return {name: samples[1:] for name, samples in times.items()}
 
 
 async def time_recording(folder: Path) -> None:
@@ -175,12 +181,12 @@ async def time_recording(folder: Path) -> None:
     yardstick = (time.process_time() - start) / 200
     print("\n| recording a request, 200 to a batch | CPU, ms | against json.loads of 320 KB |\n|---|---|---|")
     for name, changes in cases.items():
-        records = [record(time.time(), "one", name, "model", changes(n)) for n in range(801)]
+        records = [record(time.time(), "one", name, MODELS[1], changes(n)) for n in range(801)]
         recorder.submit(records.pop(0))
         await audit.writer.flush()
         start = time.process_time()
-        for n, each in enumerate(records, 1):
-            recorder.submit(each)
+        for n, made in enumerate(records, 1):
+            recorder.submit(made)
             if n % 200 == 0:
                 await audit.writer.flush()
         cost = (time.process_time() - start) / len(records)
@@ -236,10 +242,10 @@ def main() -> None:
             f"| page, {args.requests:,} requests | median, ms | slowest of 10 | against {SMALL:,} on SQLite |"
         )
         print("|---|---|---|---|")
-        for name, each in times.items():
-            median = statistics.median(each)
+        for name, samples in times.items():
+            median = statistics.median(samples)
             print(
-                f"| {name} | {median:.0f} | {max(each):.0f} | {median / statistics.median(base[name]):.1f} |"
+                f"| {name} | {median:.0f} | {max(samples):.0f} | {median / statistics.median(base[name]):.1f} |"
             )
         if file := database_of(large).file:
             print(f"\nThe file holds {file.stat().st_size / args.requests:,.0f} bytes for each request.")

@@ -4,12 +4,12 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from fairlead.proxy.config.files import POSTGRES_SCHEMES
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection, Engine
+    from sqlalchemy import Connection, Engine, Executable
 
 FILE_NAME = "fairlead.db"
 
@@ -51,6 +51,14 @@ class Database:
 
         with self._explained(), writing(self._open()) as connection:
             yield connection
+
+    def rows(self, query: "Executable") -> list[Any]:
+        with self.read() as connection:
+            return list(connection.execute(query))
+
+    def scalar(self, query: "Executable") -> Any:
+        with self.read() as connection:
+            return connection.scalar(query)
 
     def close(self) -> None:
         engine, self._engine = self._engine, None

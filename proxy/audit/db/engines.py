@@ -13,7 +13,7 @@ from typing import Any
 
 from sqlalchemy import (
     URL,
-    Column,
+    ColumnElement,
     Connection,
     Engine,
     Select,
@@ -136,7 +136,10 @@ def keep_greater(column: str) -> str:
 
 
 def among(
-    connection: Connection, query: "Select[*tuple[Any, ...]]", column: Column[Any], values: Iterable[Any]
+    connection: Connection,
+    query: "Select[*tuple[Any, ...]]",
+    column: ColumnElement[Any],
+    values: Iterable[Any],
 ) -> list[Any]:
     """The query's rows whose column has one of these values, however many they are."""
     rows: list[Any] = []
@@ -144,6 +147,11 @@ def among(
     while some := list(islice(remaining, _MAX_PARAMETERS)):
         rows += connection.execute(query.where(column.in_(some))).all()
     return rows
+
+
+def by_key(connection: Connection, query: "Select[*tuple[Any, ...]]", keys: Iterable[Any]) -> dict[Any, Any]:
+    """Returns the query's second column by its first, for the rows whose first is one of these keys."""
+    return dict(map(tuple, among(connection, query, query.selected_columns[0], keys)))
 
 
 def delete_rows(

@@ -10,9 +10,8 @@ from fairlead.proxy.audit.db.tables import settings
 def shared_salt(database: Database, proposal: str) -> str:
     """The first proposal that a database gets is kept."""
     query = select(settings.c.value).where(settings.c.name == "salt")
-    with database.read() as connection:
-        if salt := connection.scalar(query):
-            return str(salt)
+    if salt := database.scalar(query):
+        return str(salt)
     with database.write() as connection:
         connection.execute(
             upsert(connection, settings).values(name="salt", value=proposal).on_conflict_do_nothing()

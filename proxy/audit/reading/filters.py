@@ -13,6 +13,7 @@ from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import facets, keys, requests, totals
 from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.stored import DAY, KINDS
+from fairlead.proxy.audit.wording import rule_meanings
 from fairlead.proxy.config.errors import UserError, did_you_mean
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.record import MissCause
@@ -125,10 +126,7 @@ def check_known(
 
 def _check_rule(database: Database, rule: str) -> None:
     """A rule must be one of this release's, or one that the store has seen."""
-    from fairlead.proxy.audit.wording import rule_meanings
-
-    with database.read() as connection:
-        stored = connection.scalar(select(facets.c.id).where(*facet_conditions(Filters(rule=rule))).limit(1))
+    stored = database.scalar(select(facets.c.id).where(*facet_conditions(Filters(rule=rule))).limit(1))
     if stored is None and rule not in rule_meanings():
         raise UserError(f"rule must name a rule, not {rule[:80]!r}.{did_you_mean(rule, rule_meanings())}")
 
@@ -139,10 +137,9 @@ def conversation_id(database: Database, filters: Filters) -> str | None:
     # `+ 0` keeps the planner off the facet index.
     allowed = (requests.c.facet + 0).in_(select(facets.c.id).where(*facet_conditions(filters)))
     query = select(column).where(column < start + "zzzz", allowed).order_by(column).limit(1)
-    with database.read() as connection:
-        first: str | None = connection.scalar(query.where(column >= start))
-        if first not in (None, start) and connection.scalar(query.where(column > first)):
-            raise UserError(f"several conversations start with {start!r}: give more of the id")
+    first: str | None = database.scalar(query.where(column >= start))
+    if first not in (None, start) and database.scalar(query.where(column > first)):
+        raise UserError(f"several conversations start with {start!r}: give more of the id")
     return first
 
 
@@ -161,11 +158,16 @@ def check_names(given: Iterable[str], known: Collection[str]) -> None:
             raise UserError(f"{name[:80]!r} is not a parameter of this path.{hint}")
 
 
+def midnight(days_ago: int) -> float:
+    """Returns the start of a local day."""
+    return time.mktime((date.today() - timedelta(days_ago)).timetuple())
+
+
 def _time(name: str, text: str) -> float:
     if text.lower() == "now":
         return time.time()
     if text.lower() in _DAYS_AGO:
-        return time.mktime((date.today() - timedelta(_DAYS_AGO[text.lower()])).timetuple())
+        return midnight(_DAYS_AGO[text.lower()])
     if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.lower()):
         return max(time.time() - float(ago[1]) * _UNITS[ago[2]], 0)
     try:

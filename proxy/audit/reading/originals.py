@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from sqlalchemy import ColumnElement, LargeBinary, exists, func, select
 
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.engines import among
+from fairlead.proxy.audit.db.engines import by_key
 from fairlead.proxy.audit.db.tables import IS_ORIGINAL, contents, facets, reads
 from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.filters import EVERYTHING, Filters, group_conditions, request_conditions
@@ -44,8 +44,7 @@ def read_original(
         query = query.where(contents.c.caller == storable(caller))
     if wanted := group_conditions(within, facets):
         query = query.where(exists().where(facets.c.caller == contents.c.caller, *wanted))
-    with database.read() as connection:
-        matches = connection.execute(query).all()
+    matches = database.rows(query)
     if len({match.hash for match in matches}) > 1:
         raise UserError(f"several originals start with {ref}: give more of the hash")
     if not matches:
@@ -62,7 +61,7 @@ def read_originals(
     body = func.substr(contents.c.body, 1, max_bytes, type_=LargeBinary) if max_bytes else contents.c.body
     query = select(contents.c.hash, body).where(IS_ORIGINAL, contents.c.caller == caller)
     with database.read() as connection:
-        found = dict(map(tuple, among(connection, query, contents.c.hash, hashes)))
+        found = by_key(connection, query, hashes)
     log_reads(database, found, caller=caller, reader=reader)
     return found
 
@@ -79,7 +78,4 @@ def recent_reads(database: Database, filters: Filters, limit: int) -> list[dict[
     query = select(*reads.c["time", "reader", "caller", "hash"]).where(*request_conditions(filters, reads))
     if filters.caller is not None:
         query = query.where(reads.c.caller == filters.caller)
-    with database.read() as connection:
-        return list(
-            map(dict, connection.execute(query.order_by(reads.c.time.desc()).limit(limit)).mappings())
-        )
+    return [row._asdict() for row in database.rows(query.order_by(reads.c.time.desc()).limit(limit))]

@@ -11,7 +11,7 @@ import msgspec
 from sqlalchemy import ColumnElement, Connection, func, select, true
 
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.engines import among
+from fairlead.proxy.audit.db.engines import among, by_key
 from fairlead.proxy.audit.db.tables import change_lists, changes, facets, requests
 from fairlead.proxy.audit.entries import storable, unpack_ids
 from fairlead.proxy.audit.reading.filters import (
@@ -32,6 +32,9 @@ _ROWS_AT_ONCE = 1000
 _GLANCE = 1000
 # On PostgreSQL a row may appear this long after one with a higher number.
 _LATE_SECONDS = 30
+_CONVERSATION_PAGE = 500
+# The estimate of what is already cut can drift a little while the cut stays where it is.
+_DRIFT = 0.02
 
 
 class Page(NamedTuple):
@@ -40,11 +43,33 @@ class Page(NamedTuple):
     cursor: str | None
 
 
+class ConversationPage(NamedTuple):
+    # The newest come first.
+    records: list[ListedRecord]
+    cursor: str | None
+    # The ids of the requests from which more was cut than from the one before.
+    cuts: set[str]
+
+
 def newest(database: Database, filters: Filters, limit: int, before: str | None = None) -> Page:
     with database.read() as connection:
         rows = _newest(connection, filters, limit + 1, before)
         cursor = f"{rows[limit - 1].time!r}_{rows[limit - 1].seq}" if len(rows) > limit else None
         return Page(_records(connection, rows[:limit]), cursor)
+
+
+def conversation_page(database: Database, filters: Filters, before: str | None) -> ConversationPage:
+    page = newest(database, filters, _CONVERSATION_PAGE, before)
+    earlier = newest(database, filters, 1, page.cursor).records if page.cursor else []
+    cut_so_far = {record.caller: record.tokens_over for record in earlier}
+    cuts = set()
+    for record in reversed(page.records):
+        if record.ladder and record.answered:
+            last = cut_so_far.get(record.caller)
+            if last is None or record.tokens_over - last > record.ladder.tokens_after * _DRIFT:
+                cuts.add(record.request_id)
+            cut_so_far[record.caller] = record.tokens_over
+    return ConversationPage(*page, cuts)
 
 
 def _newest(connection: Connection, filters: Filters, limit: int, before: str | None) -> Sequence[Any]:
@@ -111,8 +136,7 @@ def _before(cursor: str | None, table: Any) -> list[ColumnElement[bool]]:
 def count(database: Database, filters: Filters, most: int | None = None) -> int:
     """Stops counting at `most`."""
     matching = select(requests.c.seq).where(*conditions(filters)).limit(most).subquery()
-    with database.read() as connection:
-        return connection.scalar(select(func.count()).select_from(matching)) or 0
+    return int(database.scalar(select(func.count()).select_from(matching)))
 
 
 def oldest_first(database: Database, filters: Filters) -> Iterator[FullRecord]:
@@ -179,7 +203,7 @@ def one(
 
 def _members(connection: Connection, list_ids: Sequence[int]) -> list[int]:
     query = select(change_lists.c.id, change_lists.c.members)
-    members = {row.id: row.members for row in among(connection, query, change_lists.c.id, list_ids)}
+    members = by_key(connection, query, list_ids)
     return [member for key in list_ids for member in unpack_ids(members.get(key, b""))]
 
 
@@ -191,7 +215,7 @@ def _with_changes(record: FullRecord, rows: Sequence[Any]) -> FullRecord:
 
 def _records(connection: Connection, rows: Sequence[Any]) -> list[ListedRecord]:
     query = select(changes.c.request_id, func.count()).group_by(changes.c.request_id)
-    new = dict(map(tuple, among(connection, query, changes.c.request_id, [row.request_id for row in rows])))
+    new = by_key(connection, query, [row.request_id for row in rows])
     records = [msgspec.json.decode(row.record, type=ListedRecord) for row in rows]
     for record in records:
         record.new_count = new.get(record.request_id, 0)

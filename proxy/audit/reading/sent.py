@@ -9,7 +9,7 @@ from sqlalchemy import Column, select
 
 from fairlead.proxy.audit.bodies.layouts import Hunk, Patch, Stretch, Whole
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.engines import among
+from fairlead.proxy.audit.db.engines import by_key
 from fairlead.proxy.audit.db.tables import contents, requests
 from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.originals import log_reads
@@ -34,10 +34,9 @@ class Sent:
         # The hashes whose reads have been recorded.
         self.read: list[str] = []
         query = select(requests.c.patch, requests.c.whole).where(requests.c.request_id == record.request_id)
-        with database.read() as connection:
-            row = connection.execute(query).first()
-        self._patch: str = (row and row.patch) or ""
-        self._whole: str = (row and row.whole) or ""
+        [(patch, whole)] = database.rows(query) or [("", "")]
+        self._patch: str = patch or ""
+        self._whole: str = whole or ""
 
     def is_whole(self, days: float) -> bool:
         return bool(self._whole) and self._record.time > time.time() - days * DAY
@@ -109,7 +108,7 @@ class Sent:
         )
         query = select(contents.c.hash, column).where(*own, *conditions)
         with self._database.read() as connection:
-            return dict(map(tuple, among(connection, query, contents.c.hash, map(storable, names))))
+            return by_key(connection, query, map(storable, names))
 
     def _log(self, names: Collection[str]) -> None:
         log_reads(self._database, names, caller=self._record.caller, reader=self._reader)

@@ -15,7 +15,6 @@ from fairlead.proxy.audit.db.tables import SUMS
 from fairlead.proxy.audit.events import recent_events
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.contents import contents_of
-from fairlead.proxy.audit.reading.conversations import ConversationPage, conversation_page
 from fairlead.proxy.audit.reading.filters import (
     Filters,
     TeamReader,
@@ -154,9 +153,8 @@ def _file_in(body: bytes, digest: str, number: str) -> web.Response:
 
 
 def find_request(visit: Visit, request_id: str, with_changes: bool = True) -> FullRecord:
-    if (
-        record := requests.one(visit.database, request_id, visit.caller, _within(visit), with_changes)
-    ) is None:
+    record = requests.one(visit.database, request_id, visit.caller, _within(visit), with_changes)
+    if record is None:
         raise NotFound("there is no such request. A record appears about a second after its reply has ended")
     return record
 
@@ -169,12 +167,12 @@ def find_piece(visit: Visit, request_id: str, name: str) -> tuple[FullRecord, by
     return record, found[name]
 
 
-def find_conversation(visit: Visit, name: str) -> ConversationPage:
+def find_conversation(visit: Visit, name: str) -> requests.ConversationPage:
     """`name` is the conversation's id, or the start of it."""
     filters = Filters.parse({"caller": visit.caller, "team": visit.team, "conversation": name})
     filters = replace(filters, readable_by=_within(visit).readable_by)
     whole_id = filters.conversation and conversation_id(visit.database, filters)
-    page = whole_id and conversation_page(
+    page = whole_id and requests.conversation_page(
         visit.database, replace(filters, conversation=whole_id), visit.query.get("before")
     )
     if not (page and page.records):

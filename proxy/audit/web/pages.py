@@ -2,14 +2,13 @@
 
 import time
 from dataclasses import replace
-from datetime import date, timedelta
 from typing import Any
 
 from aiohttp import web
 
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.contents import contents_of
-from fairlead.proxy.audit.reading.filters import CHOICES, NAMES, Filters, checked_choice
+from fairlead.proxy.audit.reading.filters import CHOICES, NAMES, Filters, checked_choice, midnight
 from fairlead.proxy.audit.reading.stats import CONVERSATION_KINDS, breakdown, conversations, stats
 from fairlead.proxy.audit.stored import HOUR
 from fairlead.proxy.audit.story import timeline_of
@@ -81,10 +80,6 @@ def conversation_list(visit: Visit) -> web.Response:
 
 def _spanned(visit: Visit) -> tuple[Filters, dict[str, Any]]:
     """Returns the filters of a page that covers a span of time, and what its template needs for links."""
-
-    def midnight(days_ago: int) -> float:
-        return time.mktime((date.today() - timedelta(days_ago)).timetuple())
-
     span = checked_choice("span", visit.query.get("span") or "24h", _SPANS)
     days_ago = _SPANS[span]
     since = (time.time() // HOUR - 23) * HOUR if days_ago is None else midnight(days_ago)

@@ -30,8 +30,7 @@ class Delivery:
         self._bytes_since_tidy = 0
 
     def last_purge(self) -> float:
-        with self._database.read() as connection:
-            return connection.scalar(_LAST_PURGE) or 0.0
+        return self._database.scalar(_LAST_PURGE) or 0.0
 
     def deliver(self, held: deque[bytes], wait: float) -> None:
         """`held` has the lines that the disk would not take. Another worker may be delivering already."""

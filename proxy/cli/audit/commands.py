@@ -19,7 +19,7 @@ from fairlead.proxy.audit.entries import Purge, storable
 from fairlead.proxy.audit.events import add_event, command_line_actor, local_user, recent_events
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.contents import contents_of
-from fairlead.proxy.audit.reading.filters import Filters, checked_filters
+from fairlead.proxy.audit.reading.filters import Filters, checked_filters, conversation_id
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
@@ -38,6 +38,8 @@ from fairlead.proxy.records.readable import printable
 
 _TAIL_SECONDS = 0.5
 _SPOOL_WAIT_SECONDS = 60
+# As the pages show it. A shorter start of an id is too easily a slip to remove anything by.
+_SHORT_ID = 8
 
 
 @contextlib.contextmanager
@@ -174,6 +176,10 @@ def _purge(args: Namespace, settings: Settings, database: Database) -> None:
         print(f"Remove all data of {whose}, for good? [y/N] ", end="", file=sys.stderr, flush=True)
         if sys.stdin.readline().strip().lower() not in ("y", "yes"):
             raise UserError("nothing was removed.")
+    if len(given.get("conversation", "")) >= _SHORT_ID:
+        # A spool is purged even while the database is down.
+        with contextlib.suppress(StoreError):
+            given["conversation"] = conversation_id(database, Filters.parse(given)) or given["conversation"]
     if "caller" in given:
         given["caller"] = canonical_name(given["caller"].strip())
     purge = Purge(time.time(), **{name: storable(value.strip()) for name, value in given.items()})

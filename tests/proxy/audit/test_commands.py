@@ -9,6 +9,8 @@ import pytest
 
 from fairlead.proxy.cli import main
 from fairlead.proxy.lessons.book import Lesson, Scope
+from fairlead.proxy.records.record import CacheMiss
+from fairlead.sanitizers.apis.api import Usage
 from tests.proxy.audit.support import change, eventually, record
 from tests.proxy.audit.test_web import image_part
 from tests.sanitizers.media.samples import encode, flag
@@ -86,6 +88,28 @@ async def test_purge_takes_lessons_too(store, fairlead):
     await eventually(lambda: not store.book.recall(scope))
 
 
+async def test_a_purge_takes_the_short_id_that_the_pages_show_but_no_shorter(store, fairlead):
+    kept = await store.add(record(conversation="0123abcd99"), record(conversation="4567abcd99"))
+    assert "Nothing matched" in fairlead("audit", "purge", "--conversation", "4")
+    fairlead("audit", "purge", "--conversation", "0123abcd")
+    assert store.ids() == [kept]
+
+
+async def test_stats_give_costs_and_misses_with_what_to_do(store, fairlead):
+    usage, miss = Usage(input_tokens=1_000_000), CacheMiss("no_marks", None, 500_000)
+    await store.add(
+        record(conversation="cheap"), record(model="claude-haiku-4-5", usage=usage, cache_miss=miss)
+    )
+    text = fairlead("audit", "stats", "--since", "yesterday")
+    assert all(
+        words in text for words in ("$1.00, an estimate", "1 request with no usage", "$0.45", "Turn on")
+    )
+    assert json.loads(fairlead("audit", "stats", "--json"))["cost_usd"] == 1
+    rows = fairlead("audit", "stats", "--by", "conversation").splitlines()[1:]
+    assert [row.split()[0] for row in rows] == ["talk", "cheap"]
+    assert "Turn on" in fairlead("audit", "show", store.ids()[0])
+
+
 async def test_a_sent_body_comes_back_byte_for_byte_until_all_is_purged(open_store, store, fairlead):
     keeping, body = await open_store(sent_bodies_days=1), '{ "messages": ["é" ,\n1.10] }'
     keeping.writer.bodies.keep(sent := record(team="search"), body.encode())
@@ -130,6 +154,8 @@ async def test_lessons_list_and_forget(store, fairlead):
         (("audit", "purge", "--all"), "Add --yes"),
         (("audit", "purge", "--all", "--caller", "ann", "-y"), "say whose data"),
         (("audit", "list", "--rule", "drop-turn"), "Did you mean 'drop-turns'?"),
+        (("audit", "stats", "--caller", "anne"), "Did you mean 'ann'?"),
+        (("audit", "list", "--since", "today", "--until", "yesterday"), "since must be before until"),
         (("audit", "stats", "--csv"), "--csv needs --by"),
         (("lessons", "forget"), "say which"),
         (("lessons", "forget", ""), "no lesson starts"),

@@ -17,7 +17,7 @@ from alembic.config import Config
 from sqlalchemy import MetaData, Table, create_engine, func, select
 
 from fairlead.proxy.audit.db import engines, migrations
-from fairlead.proxy.audit.db.database import Database
+from fairlead.proxy.audit.db.database import Database, RowRefused, StoreError
 from fairlead.proxy.audit.db.salt import shared_salt
 from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.events import recent_events
@@ -135,6 +135,20 @@ def test_format_0004_keeps_its_bodies_totals_events_and_keys_and_gains_costs(tmp
     assert holds(
         totals, {"rescued_conversations": 2, "lossy_conversations": 2, "reported_lossy_conversations": 1}
     )
+
+
+def test_an_older_replica_finds_the_store_down_rather_than_its_records_refused(tmp_path, database_url):
+    """It would give up a record whose values were refused, but keeps its spool while the store is down."""
+    database = Database(tmp_path, database_url)
+    for statement in (
+        # The first of a request's inserts that no longer fits, in both earlier releases.
+        "INSERT INTO facets (caller, route, model, failed, lossy, edits, id) VALUES ('', '', '', TRUE, TRUE, '', 1)",
+        "DELETE FROM originals",
+        "DELETE FROM pieces",
+    ):
+        with pytest.raises(StoreError) as raised, database.write() as connection:
+            connection.exec_driver_sql(statement)
+        assert not isinstance(raised.value, RowRefused)
 
 
 def test_the_first_releases_keys_gain_their_teams_records_and_their_last_use(tmp_path, database_url):
