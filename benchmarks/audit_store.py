@@ -245,7 +245,8 @@ def main() -> None:
         for name, samples in times.items():
             median = statistics.median(samples)
             print(
-                f"| {name} | {median:.0f} | {max(samples):.0f} | {median / statistics.median(base[name]):.1f} |"
+                f"| {name} | {median:.0f} | {max(samples):.0f} "
+                f"| {median / statistics.median(base[name]):.1f} |"
             )
         if file := database_of(large).file:
             print(f"\nThe file holds {file.stat().st_size / args.requests:,.0f} bytes for each request.")

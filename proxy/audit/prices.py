@@ -33,10 +33,15 @@ def add_costs(record: StoredRecord) -> None:
     if model is None:
         return
     prices = model.get_prices(datetime.fromtimestamp(record.time, UTC))
-    record.cost_usd = round(sum(_rates(prices, usage).cost(usage) for usage in usages), 9)
+    cost = 0.0
+    for usage in usages:
+        rates = _rates(prices, usage)
+        cost += rates.cost(usage)
+    record.cost_usd = round(cost, 9)
     if not record.usage:
         return
-    rates, miss = _rates(prices, record.usage), record.cache_miss
+    # The relayed reply came last, so these are its rates.
+    miss = record.cache_miss
     paid = rates.cache_write if record.usage.cache_write_tokens else rates.input
     # What was cut would have been read from the cache, unless the agent or the clock had spoiled that too.
     spoiled = miss and miss.cause not in ("fairlead", "unknown")

@@ -107,7 +107,7 @@ class _Totals:
         if self._uncounted:
             parts.append((_TEMPORARY, HOUR, 0, _NEVER))
         # Bare names, since building a statement from a table's columns takes longer than running it.
-        groups = [column(key) if isinstance(key, str) else key for key in keys]
+        groups: list[Any] = [column(key) if isinstance(key, str) else key for key in keys]
         queries = [
             select(*groups, *map(column, figures))
             .where(table.c.grain == grain, table.c.seconds == seconds, table.c.topic == topic)
@@ -115,7 +115,7 @@ class _Totals:
             for table, seconds, start, stop in parts
             if start < stop
         ]
-        names = [column(group.name) for group in groups]
+        names: list[Any] = [column(group.name) for group in groups]
         return (
             select(*names, *(_TOTAL[name] for name in figures))
             .select_from(union_all(*queries).subquery())

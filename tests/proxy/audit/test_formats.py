@@ -142,7 +142,8 @@ def test_an_older_replica_finds_the_store_down_rather_than_its_records_refused(t
     database = Database(tmp_path, database_url)
     for statement in (
         # The first of a request's inserts that no longer fits, in both earlier releases.
-        "INSERT INTO facets (caller, route, model, failed, lossy, edits, id) VALUES ('', '', '', TRUE, TRUE, '', 1)",
+        "INSERT INTO facets (caller, route, model, failed, lossy, edits, id) "
+        "VALUES ('', '', '', TRUE, TRUE, '', 1)",
         "DELETE FROM originals",
         "DELETE FROM pieces",
     ):

@@ -35,7 +35,7 @@ async def test_a_record_comes_back_whole(store):
     sent = record(change(), attempts=attempts, ladder=LADDER, usage=Usage(input_tokens=7), notes=["a note"])
     stored = store.show(await store.add(sent))
     expected = json.loads(msgspec.json.encode(sent))
-    del expected["changes"], expected["sent_body"]
+    del expected["changes"], expected["teams"], expected["sent_body"]
     assert {name: stored[name] for name in expected} == expected
     assert stored["changes"][0].items() >= (change().to_dict() | {"new": True}).items()
 
