@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from fairlead.sanitizers import rules
 from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.jsonio import text_at
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message, Rewritten
-from fairlead.sanitizers.model.parts import Part, ToolResult
+from fairlead.sanitizers.model.parts import Part, Text, ToolResult
 from fairlead.sanitizers.profiles import DialectName, Profile
 from fairlead.sanitizers.rules.rule import Context, Edit, HistoryRule, PartRule, Rule, Surroundings
 from fairlead.sanitizers.rules.selection import is_allowed, is_in_force, limits_in_force
@@ -89,6 +90,9 @@ class _MessagePass:
         if parts != message.parts:
             if not self.changes:
                 message = message.annotated(parts)
+            elif parts and message.role == "other" and not text_at(message.node, "role"):
+                # "other" is our own word, which no provider knows.
+                message = Message("user", parts, message.origin)
             elif parts or message.role == "user":
                 message = message.with_parts(parts or [notes.made(notes.note("empty message"))])
             else:
@@ -106,6 +110,10 @@ class _MessagePass:
 
     def _parts(self, parts: tuple[Part, ...], where: Surroundings) -> tuple[Part, ...]:
         mended: list[Part] = []
+        if len(parts) > 1:
+            where = where._replace(
+                has_words=any(type(part) is Text and part.text and not part.text.isspace() for part in parts)
+            )
         for part in parts:
             if (
                 type(part) is ToolResult

@@ -6,42 +6,14 @@ from typing import NamedTuple
 
 from fairlead.proxy.audit.stored import FullRecord, StoredRecord
 from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars
-from fairlead.proxy.lessons.remedy import BLOCKS, BUDGET, FIELD, LIMIT, RULE, TYPE, VOID_REASONING
-from fairlead.proxy.records.readable import size
+from fairlead.proxy.lessons.remedy import RunRule, VoidReasoning, read_remedy
 from fairlead.proxy.records.record import OVERFLOW_PASSED, Attempt
 
 _CAUSES = {"overflow": " as too long for the model", "too_large": " as too large"}
-# What each limit of a profile means. Its value fills in `number`, or `size` if it is in bytes.
-_LIMITS = {
-    "images": "without its images",
-    "pdfs": "with its PDFs as text",
-    "media_in_results": "with attachments moved out of tool results",
-    "image_urls": "without links to images",
-    "document_urls": "without links to documents",
-    "image_types": "with its images converted to a type that the provider takes",
-    "max_request_bytes": "shrunk to {size}",
-    "max_image_bytes": "with each image reduced to {size} at most",
-    "max_document_bytes": "with no document over {size}",
-    "max_image_side": "with its images scaled down to at most {number:,} pixels a side",
-    "many_images_side": "with its images scaled down to at most {number:,} pixels a side",
-    "many_images": "with smaller images, since it has more than {number:,}",
-    "max_images": "with at most {number:,} images",
-    "max_media": "with at most {number:,} attachments",
-    "max_documents": "with at most {number:,} documents",
-    "max_messages": "with at most {number:,} messages",
-    "max_cache_marks": "with at most {number:,} cache marks",
-    "max_pdf_pages": "with at most {number:,} pages of each PDF",
-    "max_text_chars": "with each text trimmed to {number:,} characters at most",
-    "max_arguments_chars": "with each call's arguments trimmed to {number:,} characters at most",
-    "max_tool_id_chars": "with call ids of at most {number:,} characters",
-    "max_tool_name_chars": "with tool names of at most {number:,} characters",
-}
-_REMEDIES = {
-    BUDGET: "shrunk to at most {number:,} tokens by its own estimate",
-    FIELD: "without the field “{name}”",
-    TYPE: "without blocks of the type “{name}”",
-    BLOCKS: "without the blocks under suspicion",
-    VOID_REASONING: "without the reasoning that the cut voids",
+# What the next send was, where it tried no remedy.
+_CHECKS = {
+    "ping": "Fairlead sent a greeting in its place, to ask whether the host was up.",
+    "control": "Fairlead sent a version that loses less, to see whether that was still refused.",
 }
 
 
@@ -117,6 +89,8 @@ def _answer(attempt: Attempt, before: Attempt | None, is_last: bool) -> Line:
 def _tried(record: StoredRecord, attempt: Attempt, following: Attempt) -> Line:
     if attempt.status == 404 and attempt.refusal is None:
         return Line("Fairlead sent it again with the API's usual version in its path.")
+    if attempt.refusal in _CHECKS:
+        return Line(_CHECKS[attempt.refusal])
     if attempt.lessons:
         opening = "As a guess, Fairlead" if attempt.refusal == "guess" else "Fairlead"
         return _remedies(record, f"{opening} sent it again", attempt.lessons)
@@ -129,16 +103,12 @@ def _tried(record: StoredRecord, attempt: Attempt, following: Attempt) -> Line:
 
 def _remedies(record: StoredRecord, opening: str, lessons: Sequence[str]) -> Line:
     rules, ways = [], []
-    for lesson in lessons:
-        kind, _, rest = lesson.partition(":")
-        name, _, value = rest.partition("=")
-        number = int(value) if value.isdecimal() else 0
-        if kind == RULE:
-            rules.append(rest)
+    for remedy in map(read_remedy, lessons):
+        if isinstance(remedy, RunRule):
+            rules.append(remedy.name)
         # This lesson goes with every cut, whether or not the request has any reasoning.
-        elif kind != VOID_REASONING or "void-reasoning" in record.rules:
-            words = _LIMITS.get(name) if kind == LIMIT else _REMEDIES.get(kind)
-            ways.append((words or "with another change").format(name=name, number=number, size=size(number)))
+        elif not isinstance(remedy, VoidReasoning) or "void-reasoning" in record.rules:
+            ways.append(remedy.describe())
     if rules:
         ways.append("repaired by this rule" if len(rules) == 1 else "repaired by these rules")
     how = " and ".join(dict.fromkeys(ways)) or "changed"

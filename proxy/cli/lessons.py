@@ -17,25 +17,22 @@ def configure(parser: argparse.ArgumentParser) -> None:
     forget = commands.add_parser("forget", help="forget lessons, in running proxies too")
     forget.add_argument("ids", nargs="*", metavar="ID", help="as `fairlead lessons list` shows it")
     forget.add_argument("--all", action="store_true", help="forget every lesson")
-    for each in (listing, forget):
+    for command in (listing, forget):
         for name in _FILTERS:
-            each.add_argument(f"--{name}", help=f"only those of this {name}")
-        each.add_argument("--json", action="store_true", help="print JSON")
-        add_config_options(each)
+            command.add_argument(f"--{name}", help=f"only those of this {name}")
+        command.add_argument("--json", action="store_true", help="print JSON")
+        add_config_options(command)
 
 
 def run(args: argparse.Namespace) -> int:
     from fairlead.proxy.audit.db.tables import lessons
     from fairlead.proxy.audit.entries import storable
     from fairlead.proxy.audit.events import add_event, command_line_actor
-    from fairlead.proxy.audit.lessons.table import forget_lessons, live_lessons, of_kind
+    from fairlead.proxy.audit.lessons.table import forget_lessons, live_lessons
     from fairlead.proxy.cli.audit.commands import emit, existing_store
 
     given = {name: value for name in _FILTERS if (value := getattr(args, name)) is not None}
-    wanted = [
-        of_kind(storable(value)) if name == "kind" else lessons.c[name] == storable(value)
-        for name, value in given.items()
-    ]
+    wanted = [lessons.c[name] == storable(value) for name, value in given.items()]
     if args.command == "forget" and not (args.ids or wanted or args.all):
         raise UserError("say which lessons to forget: their ids, a filter such as --model, or --all.")
     with existing_store(settings_from(args)) as database:
@@ -83,4 +80,6 @@ def _as_table(found: Sequence[dict[str, Any]]) -> str:
 
 def _history(history: str) -> str:
     length = history.partition(":")[0]
+    if length == "0":
+        return "the whole conversation"
     return f"a history of {length} message{'s' * (length != '1')}" if history else "the order of searches"

@@ -24,14 +24,14 @@ def run(args: argparse.Namespace) -> int:
         return 0
     wanted = args.text.lower()
     entries = [
-        each
-        for each in reference.entries()
-        if wanted in "\n".join((each.name, each.summary, *each.errors)).lower()
+        entry
+        for entry in reference.entries()
+        if wanted in "\n".join((entry.name, entry.summary, *entry.errors)).lower()
     ]
     if not entries:
         # A whole error has its own ids and numbers in it.
         quoting = reference.rules_that_quote(args.text)
-        entries = [each for each in reference.entries() if each.name in quoting]
+        entries = [entry for entry in reference.entries() if entry.name in quoting]
     if not entries:
         raise UserError(f"no rule mentions {args.text!r}. Try a few words of the provider's error.")
     if args.json:

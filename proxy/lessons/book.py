@@ -4,9 +4,9 @@ import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-from fairlead.proxy.lessons.remedy import Remedy
+from fairlead.proxy.lessons.remedy import Remedy, remedy_of
 
 # A lesson is forgotten this long after it was learned, since providers relax their rules too.
 LIFETIME_SECONDS = 24 * 3600
@@ -24,6 +24,18 @@ class Scope(NamedTuple):
     conversation: str = ""
 
 
+class Proof(NamedTuple):
+    """The refusal that last showed a lesson to be needed."""
+
+    wording: str
+    # The request that was refused.
+    history: str
+    length: int
+    tokens: int
+    # The next retest comes once the history's length has changed by this much. None if it needs none.
+    wait: int | None
+
+
 @dataclass(frozen=True, slots=True)
 class Lesson:
     """A remedy that worked. A later lesson with the same `key` replaces an earlier one."""
@@ -34,6 +46,8 @@ class Lesson:
     value: str = ""
     # Names the refused history, as "LENGTH:HASH". A lesson with none edits nothing: it orders a search.
     history: str = ""
+    # A lesson with no proof is retested before it edits anything.
+    proof: Proof | None = None
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -41,7 +55,7 @@ class Lesson:
 
     @property
     def remedy(self) -> Remedy:
-        return Remedy(self.kind, self.name, self.value)
+        return remedy_of(self.kind, self.name, self.value)
 
 
 class LessonStore(Protocol):
@@ -67,16 +81,16 @@ class LessonBook:
         self.store: LessonStore | None = None
         self._scopes: OrderedDict[Scope, dict[tuple[str, str, str], tuple[Lesson, float]]] = OrderedDict()
         self._count = 0
-        self._accepted: OrderedDict[Scope, int] = OrderedDict()
+        # The largest size that got through is the best clue to a limit that the provider will not state.
+        self.largest_accepted: OrderedDict[Scope, int] = OrderedDict()
+        # Recovery keeps its unfinished searches here, for the client's next try.
+        self.searches: OrderedDict[object, Any] = OrderedDict()
 
     def note_accepted(self, scope: Scope, tokens: int) -> None:
-        """The largest size that got through is the best clue to a limit that the provider will not state."""
-        self._accepted[scope] = max(tokens, self._accepted.pop(scope, 0))
-        if len(self._accepted) > _MAX_ACCEPTED:
-            self._accepted.popitem(last=False)
-
-    def largest_accepted(self, scope: Scope) -> int:
-        return self._accepted.get(scope, 0)
+        sizes = self.largest_accepted
+        sizes[scope] = max(tokens, sizes.pop(scope, 0))
+        if len(sizes) > _MAX_ACCEPTED:
+            sizes.popitem(last=False)
 
     def recall(self, scope: Scope) -> list[Lesson]:
         """The live lessons of exactly this scope, oldest first."""

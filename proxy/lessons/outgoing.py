@@ -14,11 +14,9 @@ from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.engine.summary import Summary
 from fairlead.proxy.engine.tasks import repair_and_summarise, summarise_only
-from fairlead.proxy.lessons import clients
 from fairlead.proxy.lessons.book import LessonBook, Scope
+from fairlead.proxy.lessons.conversation import RequestLessons, conversation_id, session_of
 from fairlead.proxy.lessons.remedy import Remedy
-from fairlead.proxy.lessons.request_lessons import RequestLessons
-from fairlead.proxy.lessons.teaching import taught
 from fairlead.proxy.policy import Policy, Target
 from fairlead.proxy.records.record import Attempt, RequestRecord
 from fairlead.sanitizers.model.changes import Change
@@ -77,14 +75,11 @@ class Outgoing:
         both = partial(repair_and_summarise, policy=self.policy, target=self.target)
         self.summary, self._untaught = await self._placement.run(pipeline, summarise_only, both)
         self._plan = pipeline.plan_for(self.policy, self.target, self.summary.model)
-        session = clients.session_of(self.headers)
-        record.model, record.conversation = (
-            self._plan.model,
-            clients.conversation_id(session, self.summary.opening),
-        )
+        session = session_of(self.headers)
+        record.model, record.conversation = self._plan.model, conversation_id(session, self.summary.opening)
         record.session = session[:200] or None
         scope = Scope(record.route, self._plan.model, record.caller, record.conversation)
-        self.lessons = RequestLessons(book, scope, session, self.headers, self.summary)
+        self.lessons = RequestLessons(book, scope, self.headers, self.summary)
 
         version = await self.version(())
         if version.outcome.unfittable and (unfittable := (await self._run(self._plan)).unfittable):
@@ -94,8 +89,13 @@ class Outgoing:
         return version
 
     async def version(self, remedies: Sequence[Remedy]) -> Version:
-        plan = taught(self._plan, [*self.lessons.remedies, *remedies], self.summary.max_output)
+        plan = self._plan
+        for remedy in (*self.lessons.remedies, *remedies):
+            plan = remedy.apply(plan, self.summary.max_output)
         outcome = await self._run(plan)
+        if plan.mode != self._plan.mode:
+            # A remedy has taken back every edit.
+            outcome = replace(outcome, changes=(), ladder=None, cost=outcome.before)
         return Version(
             tuple(remedies), plan, outcome, self._pipeline.body if outcome.body is None else outcome.body
         )
@@ -139,4 +139,4 @@ class Outgoing:
 
     def note_accepted(self, version: Version) -> None:
         if not self.target.counting:
-            self.lessons.accepted(None if self.summary.is_stateful else version.outcome.cost.tokens)
+            self.lessons.accepted(version.outcome.cost.tokens)

@@ -19,6 +19,8 @@ MissCause = Literal[
 API_NOT_SERVED = "api_not_served"
 # The note on a request whose secrets were recorded, and sent as they were.
 SECRETS_NOT_MASKED = "secrets_not_masked"
+# The note on a request that the provider took only without our edits.
+EDIT_REFUSED = "edit_refused"
 # The note on a request whose overflow was relayed on purpose.
 OVERFLOW_PASSED = "the overflow was relayed, so that the agent writes a summary"
 

@@ -1,261 +1,199 @@
-"""Looks through a refused request for what could be at fault, and for what the refusal points at."""
+"""Classifies a refusal once, into a value. Nothing after this reads the provider's words."""
 
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from collections.abc import Sequence
+from http import HTTPStatus
+from typing import NamedTuple
 
+from fairlead.budget.cost import Cost
 from fairlead.proxy.engine.pipeline import Pipeline
-from fairlead.proxy.lessons.remedy import FIELD, TYPE, Remedy, limit, without_blocks
-from fairlead.proxy.recovery import pointing
-from fairlead.proxy.recovery.overflow import numbers_in
-from fairlead.proxy.recovery.pointing import Sent
+from fairlead.proxy.lessons.remedy import Remedy, limit
+from fairlead.proxy.recovery import pointing, wordings
+from fairlead.proxy.recovery.quoting import RequestText
 from fairlead.proxy.recovery.refusal import Refusal
-from fairlead.proxy.recovery.subjects import EXPIRED_FILE
-from fairlead.sanitizers.model.parts import (
-    Attachment,
-    Compaction,
-    Opaque,
-    Part,
-    Reasoning,
-    ServerTool,
-    Text,
-    ToolCall,
-    ToolResult,
-)
-from fairlead.sanitizers.rules.reasoning import item_fingerprint, signature_fingerprint, signature_of
-from fairlead.sanitizers.rules.refused import plain, tag_of
+from fairlead.proxy.recovery.suspects import Suspects, find_suspects
+from fairlead.proxy.recovery.wordings import Overflow, find, words
+from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.profiles import Profile
+from fairlead.sanitizers.rules import RULES, reference
+from fairlead.sanitizers.rules.refused import plain
 
-_REASONING = (
-    r"invalid `?(signature|data)`? in|thinking.{0,60}cannot be modified|encrypted.content|reasoningContent|"
-    r"signature: Field required|Item with id '?rs_|authenticated continuation|different Azure OpenAI resource"
-)
-_SIGNATURES = (
-    r"(corrupted|invalid) thought.signature|thought.signature is not valid|thought_signature'? \(TYPE_BYTES"
-)
-_STALE_ITEMS = r"Item with id .{0,200}not found|without its required '?reasoning|different Azure OpenAI resource|authenticated continuation|item id\b"
-_LINKS = (
-    r"(unable|failed) to download|(error|timeout) while downloading|invalid_image_url|media_download_failed|"
-    r"fetch content from|robots\.txt|cannot make GET"
-)
-_STORED_FILES = r"file.{0,80}(not found|not exist|expired)|" + EXPIRED_FILE
-_MEDIA = (
-    r"image|\bpdf\b|\bdocuments?\b|\bmime\b|media_processing|\bvideo|\baudio|file (type|data)|attachment|"
-    r"\b(png|jpe?g|gif|webp)\b|图片|图像|画像"
-)
-# A request may be refused for these though it does not hold them.
-_SETTINGS = (
-    r"temperature|top.?[pk]\b|penalty|tool.?(choice|config)|logprobs|effort|not valid JSON|^model:|"
-    r"\btools(\.\d|\[|'| param)|strict tools|function_declarations|tool_use_failed|previous.response|"
-    r"(invalid|unknown|unsupported|no such) model|model.not.found|supported API model|valid model|"
-    r"model\b.{0,80}(not found|not exist|is invalid|deprecated|decommissioned|retired|isn.t supported)|模型.{0,20}不存在"
-)
-# These mostly name a setting, but a picture has a header too, and a request's body a schema.
-_LIKELY_SETTINGS = r"max.?\w{0,20}tokens|schema|\bheader|\bbeta\b|\bversion|_version|\bregion|\bdeployment|^model\b|^param: (?!messages|input|contents)"
+# Each step of the search is for some topics. "named" is whatever the wording calls for, "overflow" a size
+# that the server stated, and "size" one that is guessed.
+EVERY_TOPIC = words("named shape seals media size tools other")
+# From 520 on, they are Cloudflare's for an origin that is down or slow, and Anthropic's for an overload.
+_PASSING_STATUSES = (402, 407, 408, 429, 503, 504, *range(520, 531))
+# With these a server more often speaks of the caller or the address than of the history.
+DOUBTFUL_STATUSES = (401, 403, 404, 405, 409, 501, 502)
 # It keeps "n'est" and "não" whole, so that neither names the parameter `n`.
 _WORD = re.compile(r"[0-9A-Za-z_À-ɏ]+(?:['’][A-Za-zÀ-ɏ]{2,})?")
 # These are fields of a request, but everyday words of an error about its history too.
-_EVERYDAY = frozenset(
-    {
-        "model",
-        "type",
-        "user",
-        "text",
-        "format",
-        "system",
-        "tools",
-        "thinking",
-        "reasoning",
-        "input",
-        "include",
-    }
-)
+_EVERYDAY = words("model type user text format system tools thinking reasoning input include")
+# Size is a likely cause from this many tokens on, or from fewer if the refusal sounds like it.
+_LARGE, _NOT_TINY = 4000, 500
+# How far a provider's count may be from our estimate, and how far above it if the request has links.
+_SPREAD, _SPREAD_WITH_LINKS = 4, 1.5
 
 
-@dataclass(frozen=True, slots=True)
-class Diagnosis:
-    """Each list of remedies holds alternatives, narrowest first. Blocks are named by fingerprint, oldest first."""
+class Diagnosis(NamedTuple):
+    status: int
+    # The provider's message, fit for the log.
+    message: str
+    # These tell one refusal from another: a hash of its words, its paths, and how many errors it lists.
+    wording: str
+    paths: list[str]
+    errors: int
+    # The parts of the search that may help. Empty if no edit would.
+    topics: frozenset[str]
+    # It is a rate limit, an overload or a front end's page, which the client waits out.
+    is_passing: bool
+    # It calls itself the server's fault.
+    is_servers: bool
+    # The same bytes are worth sending again.
+    may_pass: bool
+    # It says what is wrong with the history in words that we know.
+    is_understood: bool
+    # It can be checked against the request, so its remedy needs no control.
+    is_explained: bool
+    # What it says of size, in any words.
+    size: Overflow | None
+    sounds_like_size: bool
+    may_be_too_large: bool
+    # The provider counted far more than we can see, as it does behind a link.
+    counts_unseen: bool
+    # Reasoning is refused for the history that comes before it.
+    unbinds_reasoning: bool
+    # The rules and the limits that its wording calls for.
+    rules: list[str]
+    limits: list[Remedy]
+    suspects: Suspects
 
-    names_a_setting: bool
-    may_name_a_setting: bool
-    # What the refusal points at or speaks of.
-    named_fields: list[Remedy]
-    named_seals: list[Remedy]
-    named_blocks: list[Remedy]
-    named_attachments: list[str]
-    # What the request holds, whatever the refusal says.
-    optional_fields: list[Remedy]
-    seals: list[Remedy]
-    # These take out reasoning that is still to come as well.
-    all_reasoning: list[Remedy]
-    attachments: list[str]
-    links: list[str]
-    images: list[str]
-    # Each image's longer side, and its bytes as base64.
-    image_sizes: dict[str, tuple[int, int]]
-    malformed_images: list[str]
-    # Each with its type.
-    unknown_blocks: dict[str, str]
 
+def diagnose(
+    pipeline: Pipeline,
+    refusal: Refusal,
+    profile: Profile,
+    cost: Cost,
+    max_output: int,
+    credentials: Sequence[str],
+) -> Diagnosis:
+    """`pipeline` holds the version that was refused, and `profile` and `cost` are that version's."""
+    pipeline.space.charge(len(pipeline.body) / 4)
+    status, error, dialect = refusal.named_status, refusal.text, APIS[pipeline.dialect].dialect
+    is_passing = status in _PASSING_STATUSES or refusal.asks_to_wait or refusal.is_a_page
+    # No wait gets past a single request that is over a minute's tokens.
+    is_passing &= status != 413 and not find(wordings.OVER_A_MINUTES_TOKENS, error)
+    settings, messages = [], []
+    if not is_passing:
+        request, closed = pipeline.view()
+        messages = [message.opened_once() for message in closed]
+        objects = [field.value for field in request.fields.values() if isinstance(field.value, dict)]
+        settings = [key for holder in (request.fields, *objects) for key in holder]
+    sent = RequestText(pipeline.body, settings)
+    text, message = sent.removed_from(error), sent.removed_from(refusal.message)
+    paths, pointers = pointing.paths_in(error), pointing.pointers(error, messages, dialect)
+    suspects = find_suspects(messages, pointers, error, text)
 
-def diagnose(pipeline: Pipeline, refusal: Refusal) -> Diagnosis:
-    request, messages = pipeline.view()
-    sent = Sent(request.dialect, request.fields, [message.opened_once() for message in messages])
-    pointers = pointing.pointers(refusal, sent)
-    parts = [part for message in sent.messages for part in message.leaves()]
-    attachments = [part for part in parts if isinstance(part, Attachment)]
-    images = [part for part in attachments if part.kind == "image"]
-    fields = [Remedy(FIELD, field) for pointer in pointers if (field := pointer.field)]
-    blocks = [*_named_type(refusal, parts), *(each for pointer in pointers for each in _at(pointer, parts))]
-    if not pointing.refuses_a_field(refusal) or pointing.refused_type(refusal):
-        fields, blocks = [], blocks + fields
-    if refusal.search(r"support.{0,40}\bstatus\b"):
-        fields.append(Remedy(FIELD, pointing.RESULT_STATUS))
-    # An item that holds for the whole conversation, such as a list of tools, is no part of its history.
-    unknown = [
-        part
-        for message in sent.messages
-        for part in message.leaves()
-        if isinstance(part, Compaction)
-        or (isinstance(part, Opaque | ServerTool) and message.role != "system")
+    overflow = wordings.read_overflow(text, status, max_output)
+    size = overflow or wordings.read_figures(message, cost.tokens, len(pipeline.body))
+    sounds_like_size = bool(find(wordings.SIZE_HINTS, text))
+    may_be_too_large = cost.tokens >= (_NOT_TINY if sounds_like_size else _LARGE)
+    counted = _counted_tokens(overflow, suspects) if overflow and not overflow.in_bytes else 0
+    counts_unseen = counted > cost.tokens * (_SPREAD_WITH_LINKS if suspects.links else _SPREAD)
+    stated = dict(wordings.read_limits(text))
+    quoted = reference.rules_that_quote(text)
+    rules = [
+        rule.name
+        for rule in RULES
+        if pipeline.dialect in (rule.dialects or APIS)
+        and not rule.taught
+        and (find(rule.on_refusal, text) if rule.on_refusal else rule.name in quoted)
     ]
-    thoughts = [part for part in parts if isinstance(part, Reasoning)]
-    sealed = [*_names(thoughts), *_signatures(parts), *map(item_fingerprint, sent.messages)]
+    is_understood = bool(overflow or paths or stated or rules)
+    numbers, images = wordings.numbers_in(message), len(suspects.images)
+    fewer = [number for number in numbers if 0 < number < images]
+    if fewer and not paths and (images in numbers or find("images|图片", text)):
+        stated.setdefault("max_images", max(fewer))
+
+    is_servers = status >= 500 or bool(find(wordings.SERVERS_FAULT, text))
+    figures_fit = size and size.limit and not counts_unseen and not 0 < size.used < cost.tokens / _SPREAD
+    is_checked = (
+        pointers or figures_fit or suspects.named_blocks or any(value > 1 for value in stated.values())
+    )
+    # What follows a failed download is about the link's host, and not about the provider.
+    opening = "" if find(wordings.FAILED_DOWNLOAD, text) else text[:300]
+    is_page_inside = status >= 500 and find("<(!doctype|html)", text[:300])
+    is_passing |= not overflow and bool(is_page_inside or find(wordings.BUSY, opening))
+    names_the_account = find(wordings.ACCOUNT, opening) and not find(wordings.EXPIRED_FILE, text)
+    # A sealed item can belong to another key, and a plan can limit the size of one request.
+    may_be_history = overflow or find(f"{wordings.SEALS}|{wordings.ONE_REQUESTS_SIZE}", text)
+    is_forbidden = status == 451 or (status != 413 and find(wordings.POLICY, text))
+
+    names = {plain(name) for name in settings} - _EVERYDAY
+    names_a_field = names.intersection(map(plain, _WORD.findall(message)))
+    may_name_a_setting = not pointers and (names_a_field or find(wordings.LIKELY_SETTINGS, text))
+    # A gateway has only its stock "Bad Gateway" for a request that is too large for what is behind it.
+    is_stock = not text or any(
+        known.phrase.lower() in text.lower() for known in HTTPStatus if known == status
+    )
+    is_hopeless = status == 401 or (status >= 500 and not profile.asks_first)
+    is_hopeless |= status in DOUBTFUL_STATUSES and is_stock and not (status >= 500 and may_be_too_large)
+
+    if is_passing or is_forbidden or (names_the_account and not may_be_history):
+        topics = words("")
+    elif overflow:
+        topics = words("overflow")
+    elif not pointers and find(wordings.SETTINGS, text):
+        topics = words("named tools" if find(wordings.TOOLS, text) else "named")
+    elif may_name_a_setting or names_the_account:
+        topics = _topics_in(text, suspects)
+    elif is_hopeless and not (is_understood or suspects.named_attachments):
+        topics = _topics_in(text, suspects) | words("seals" if status < 500 else "")
+    else:
+        topics = EVERY_TOPIC
+    listed = find(r"(\d{1,6}) validation errors?", error)
     return Diagnosis(
-        names_a_setting=not pointers
-        and bool(re.search(_SETTINGS, refusal.text, re.IGNORECASE | re.MULTILINE)),
-        may_name_a_setting=not pointers and _may_name_a_setting(refusal, sent),
-        named_fields=_useful(fields),
-        named_seals=_useful(_named_seals(refusal, sent, parts)),
-        named_blocks=_useful(
-            [*_stated_length(refusal, pointers), *blocks, *_mentioned_types(refusal, [*thoughts, *unknown])]
-        ),
-        named_attachments=_names(_named_attachments(refusal, attachments)),
-        optional_fields=[Remedy(FIELD, field) for field in pointing.optional_fields(sent)],
-        seals=_useful([without_blocks(sealed), *_plain_reasoning(sent)]),
-        all_reasoning=_kinds(thoughts),
-        attachments=_names(attachments),
-        links=_names(part for part in attachments if part.data is None and part.text is None),
-        images=_names(images),
-        image_sizes={
-            part.fingerprint: (max(part.width, part.height), len(part.data or "")) for part in images
-        },
-        malformed_images=_names(part for part in images if part.problem or not part.tidy or part.foreign),
-        unknown_blocks={part.fingerprint: tag_of(part.node) for part in unknown},
+        status=status,
+        message=sent.loggable(refusal.message, credentials),
+        wording=refusal.wording,
+        paths=paths,
+        errors=int(listed[1]) if listed else error.count("param: "),
+        topics=topics,
+        is_passing=is_passing,
+        is_servers=is_servers,
+        may_pass=is_servers
+        or not is_understood
+        or overflow == Overflow(in_bytes=True)
+        or bool(find(wordings.PASSING, text)),
+        is_understood=is_understood,
+        is_explained=not is_servers and bool(is_checked or (is_understood and not profile.asks_first)),
+        size=size,
+        sounds_like_size=sounds_like_size,
+        may_be_too_large=may_be_too_large,
+        counts_unseen=counts_unseen,
+        unbinds_reasoning=bool(find("bound to a different conversation", text)),
+        rules=rules,
+        limits=[
+            limit(name, value) for name, value in stated.items() if wordings.is_tighter(name, value, profile)
+        ],
+        suspects=suspects,
     )
 
 
-def _named_type(refusal: Refusal, parts: list[Part]) -> Iterator[Remedy]:
-    tag = pointing.refused_type(refusal)
-    if tag and any(tag_of(part.node) == tag and not isinstance(part, Attachment) for part in parts):
-        yield Remedy(TYPE, tag)
+def _counted_tokens(overflow: Overflow, suspects: Suspects) -> int:
+    """Returns the least input that the provider can have counted. No window is as small as a short text."""
+    return overflow.used or overflow.limit - overflow.output or (_LARGE * 2 if suspects.links else 0)
 
 
-def _mentioned_types(refusal: Refusal, parts: list[Part]) -> list[Remedy]:
-    """A type with an underscore is no everyday word, so an error in any language that has it means it."""
-    tags = {tag_of(part.node) for part in parts if not (isinstance(part, Reasoning) and part.is_field)}
-    return [Remedy(TYPE, word) for word in _WORD.findall(refusal.message) if "_" in word and word in tags]
-
-
-def _named_seals(refusal: Refusal, sent: Sent, parts: list[Part]) -> Iterator[Remedy]:
-    """What only the provider can read or find. Finding each bad item would cost a request, so all go."""
-    if refusal.search(_REASONING):
-        compactions = [part for part in parts if isinstance(part, Compaction) and part.seal]
-        named = [
-            part for part in compactions if isinstance(id := part.node.get("id"), str) and id in refusal.text
-        ]
-        yield from (_blocks([part]) for part in named)
-        yield without_blocks(_reasoning(parts))
-        yield _blocks(compactions)
-    if refusal.search(_SIGNATURES):
-        yield without_blocks(_signatures(parts))
-    if refusal.search(_STALE_ITEMS):
-        unsealed = [part for part in parts if isinstance(part, Reasoning) and not part.seal]
-        yield without_blocks([*_names(unsealed), *map(item_fingerprint, sent.messages)])
-
-
-def _at(pointer: pointing.Pointer, parts: list[Part]) -> Iterator[Remedy]:
-    """Whatever it points at, unless that is a user's text."""
-    part, message = pointer.part, pointer.message
-    if isinstance(part, Reasoning):
-        yield without_blocks(_reasoning(parts))
-    elif isinstance(part, ServerTool):
-        yield _blocks(each for each in parts if isinstance(each, ServerTool) and each.id == part.id)
-    elif isinstance(part, Text | ToolCall | ToolResult) and not pointer.is_at_content:
-        return
-    elif isinstance(part, ToolResult):
-        yield _blocks(each for each in part.parts if not isinstance(each, Text))
-        yield _blocks(part.parts)
-    elif part is None:
-        suspects = [each for each in message.leaves() if isinstance(each, Attachment | Opaque)]
-        # Among several, the one at fault is found by halving.
-        yield _blocks(suspects if len(suspects) == 1 else ())
-    elif not isinstance(part, Text) or message.role == "assistant" or part not in message.parts:
-        yield _blocks([part])
-
-
-def _named_attachments(refusal: Refusal, attachments: list[Attachment]) -> list[Attachment]:
-    """The refusal says what kind of attachment, but not which."""
-    if refusal.search(_LINKS) and (links := [part for part in attachments if part.url]):
-        return [part for part in links if part.url and part.url in refusal.text] or links
-    if refusal.search(_STORED_FILES):
-        return [part for part in attachments if part.stored and part.text is None]
-    if not refusal.search(_MEDIA):
-        return []
-    types = {part.mime for part in attachments if part.mime}
-    refused = {mime for mime in types if refusal.search(f"unsupported.{{0,200}}{re.escape(mime)}")}
-    return (
-        [part for part in attachments if part.mime in refused]
-        or [part for part in attachments if refusal.search(rf"\b{part.noun}")]
-        or attachments
-    )
-
-
-def _may_name_a_setting(refusal: Refusal, sent: Sent) -> bool:
-    nested = [key for field in sent.fields.values() if isinstance(field.value, dict) for key in field.value]
-    words = {plain(word) for word in _WORD.findall(refusal.message)}
-    names = {plain(name) for name in (*sent.fields, *nested)} - _EVERYDAY
-    return bool(words & names or re.search(_LIKELY_SETTINGS, refusal.text, re.IGNORECASE | re.MULTILINE))
-
-
-def _reasoning(parts: list[Part]) -> list[str]:
-    return _names(part for part in parts if isinstance(part, Reasoning))
-
-
-def _plain_reasoning(sent: Sent) -> Iterator[Remedy]:
-    """Reasoning that is only text is never refused for whose it is, so the field goes for good."""
-    for key in ("reasoning_content", "reasoning"):
-        if any(isinstance(each.node, dict) and isinstance(each.node.get(key), str) for each in sent.messages):
-            yield Remedy(FIELD, f"message/{plain(key)}")
-
-
-def _stated_length(refusal: Refusal, pointers: list[pointing.Pointer]) -> Iterator[Remedy]:
-    """An output that is longer than a number in the refusal may keep its head and tail."""
-    for result in (each.part for each in pointers if isinstance(each.part, ToolResult)):
-        longest = max((len(each.text) for each in result.parts if isinstance(each, Text)), default=0)
-        if most := max((each for each in numbers_in(refusal) if 1000 <= each < longest), default=0):
-            yield limit("max_text_chars", most)
-
-
-def _kinds(reasoning: Iterable[Reasoning]) -> list[Remedy]:
-    return _useful(
-        Remedy(FIELD, f"message/{plain(tag_of(part.node))}")
-        if part.is_field
-        else Remedy(TYPE, tag_of(part.node))
-        for part in reasoning
-    )
-
-
-def _signatures(parts: list[Part]) -> list[str]:
-    return [signature_fingerprint(part) for part in parts if signature_of(part)]
-
-
-def _names(parts: Iterable[Part]) -> list[str]:
-    return [part.fingerprint for part in parts]
-
-
-def _blocks(parts: Iterable[Part]) -> Remedy:
-    return without_blocks(_names(parts))
-
-
-def _useful(remedies: Iterable[Remedy]) -> list[Remedy]:
-    return [each for each in dict.fromkeys(remedies) if each != without_blocks(())]
+def _topics_in(text: str, suspects: Suspects) -> frozenset[str]:
+    """A refusal that seems to be about something else is searched only as far as it speaks of the history."""
+    defines = find(wordings.DEFINITIONS, text)
+    spoken = {
+        "named": True,
+        "shape": find(wordings.SHAPE, text) and not defines,
+        "tools": defines or find("schema", text),
+        "seals": find(wordings.SEALS, text),
+        "media": suspects.named_attachments,
+        "size": find(wordings.INPUT_SIZE, text),
+    }
+    return frozenset(topic for topic, is_spoken in spoken.items() if is_spoken)

@@ -3,10 +3,9 @@
 import re
 from typing import NamedTuple
 
-from fairlead.proxy.recovery.refusal import Refusal
+from fairlead.proxy.recovery.wordings import find, words
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Json
-from fairlead.sanitizers.model.fields import Field
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Attachment, Part, Text, ToolCall, ToolResult
 from fairlead.sanitizers.rules.refused import plain, tag_of
@@ -21,81 +20,19 @@ _NAMED_FIELD = (
 _UNKNOWN_FIELD = r"extra inputs|unknown[ _]parameter|extra_forbidden|unknown field|not permitted|unexpected (field|key|property)|unsupported|not allowed"
 # Bedrock's flag for a failed tool, which not all its models take.
 RESULT_STATUS = "*/toolresult/status"
-_CONTENT = frozenset({"text", "content", "input", "arguments", "args", "output", "response"})
+_CONTENT = words("text content input arguments args output response")
 # Without these a block says nothing, or pairs with nothing. All are spelled as `plain` gives them.
-_ESSENTIAL = frozenset(
-    [
-        "type",
-        "role",
-        "content",
-        "parts",
-        "text",
-        "source",
-        "data",
-        "url",
-        "imageurl",
-        "file",
-        "filedata",
-        "inlinedata",
-        "mimetype",
-        "mediatype",
-        "bytes",
-        "format",
-        "input",
-        "arguments",
-        "args",
-        "output",
-        "response",
-        "function",
-        "toolcalls",
-        "toolcallid",
-        "tooluseid",
-        "callid",
-        "functioncall",
-        "functionresponse",
-        "tooluse",
-        "toolresult",
-        "image",
-        "document",
-        "thinking",
-        "signature",
-        "encryptedcontent",
-        "summary",
-    ]
+_ESSENTIAL = words(
+    "type role content parts text source data url imageurl file filedata inlinedata mimetype mediatype "
+    "bytes format input arguments args output response function toolcalls toolcallid tooluseid callid "
+    "functioncall functionresponse tooluse toolresult image document thinking signature encryptedcontent "
+    "summary "
 )
 # These may go if a refusal names them, but never on a guess.
-_MEANINGFUL = frozenset(
-    {
-        "id",
-        "name",
-        "iserror",
-        "custom",
-        "action",
-        "actions",
-        "operation",
-        "fileid",
-        "fileurl",
-        "filename",
-        "inputaudio",
-    }
-    | {
-        "thoughtsignature",
-        "extracontent",
-        "reasoning",
-        "reasoningcontent",
-        "reasoningdetails",
-        "refusal",
-        "audio",
-    }
+_MEANINGFUL = words(
+    "id name iserror custom action actions operation fileid fileurl filename inputaudio thoughtsignature "
+    "extracontent reasoning reasoningcontent reasoningdetails refusal audio "
 )
-
-
-class Sent(NamedTuple):
-    """A request as the provider got it."""
-
-    dialect: Dialect
-    fields: dict[str, Field]
-    messages: list[Message]
 
 
 class Pointer(NamedTuple):
@@ -126,23 +63,23 @@ class Pointer(NamedTuple):
         return "/".join([tag_of(self.part.node) if self.part else "message", *outer, last])
 
 
-def pointers(refusal: Refusal, sent: Sent) -> list[Pointer]:
-    named = refusal.search(_NAMED_FIELD)
+def pointers(error: str, messages: list[Message], dialect: Dialect) -> list[Pointer]:
+    named = find(_NAMED_FIELD, error)
     extra = [name for name in named.groups() if name] if named else []
     found = []
-    for path in paths_in(refusal):
+    for path in paths_in(error):
         index, *keys = re.findall(r"[\w-]+", path)
         places = [(int(index), keys + extra)]
-        if sent.dialect.merges_neighbours and not sent.dialect.has_items:
-            places += _in_merged_messages(sent.messages, int(index), keys)
-        found += [_follow(sent.messages[place], rest) for place, rest in places if place < len(sent.messages)]
+        if dialect.merges_neighbours and not dialect.has_items:
+            places += _in_merged_messages(messages, int(index), keys)
+        found += [_follow(messages[place], rest) for place, rest in places if place < len(messages)]
     return found
 
 
-def optional_fields(sent: Sent) -> list[str]:
+def optional_fields(messages: list[Message]) -> list[str]:
     """Every field of a message or a block that the model can do without."""
     found: set[str | None] = set()
-    for message in sent.messages:
+    for message in messages:
         holders: list[Part | None] = [part for part in message.leaves() if _is_a_known_block(part)]
         if all(part.origin is not message.origin for part in message.parts):
             holders.append(None)
@@ -152,7 +89,7 @@ def optional_fields(sent: Sent) -> list[str]:
             found.update(Pointer(message, part, (key,)).field for key in keys)
             if isinstance(part, Attachment) and part.detail and "detail" not in node:
                 found.add(Pointer(message, part, ("image_url", "detail")).field)
-    if any(result.is_error for message in sent.messages for result in message.results):
+    if any(result.is_error for message in messages for result in message.results):
         found.add(RESULT_STATUS)
     return sorted(filter(None, found))
 
@@ -163,18 +100,19 @@ def _is_a_known_block(part: Part) -> bool:
     )
 
 
-def paths_in(refusal: Refusal) -> list[str]:
-    return list(dict.fromkeys(_PATH.findall(refusal.text)))[:20]
+def paths_in(error: str) -> list[str]:
+    return list(dict.fromkeys(_PATH.findall(error)))[:20]
 
 
-def refuses_a_field(refusal: Refusal) -> bool:
-    return bool(refusal.search(_NAMED_FIELD) or refusal.search(_UNKNOWN_FIELD))
+def refuses_a_field(error: str) -> bool:
+    return bool(find(f"{_NAMED_FIELD}|{_UNKNOWN_FIELD}", error))
 
 
-def refused_type(refusal: Refusal) -> str | None:
+def refused_type(error: str) -> str | None:
     """The block type that the provider says it does not know."""
-    found = refusal.search(
-        r"Input tag '([\w.-]+)' found|Invalid value: '([\w.-]+)'\. Supported values|unknown variant `([\w.-]+)`|Unknown part type: ([\w.-]+)"
+    found = find(
+        r"Input tag '([\w.-]+)' found|Invalid value: '([\w.-]+)'\. Supported values|unknown variant `([\w.-]+)`|Unknown part type: ([\w.-]+)",
+        error,
     )
     return next(filter(None, found.groups())) if found else None
 

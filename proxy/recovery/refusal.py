@@ -1,30 +1,31 @@
 """Reads a provider's error, in any of the shapes that servers and gateways give it."""
 
+import hashlib
 import json
 import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from fairlead.proxy.recovery.wordings import words
+
 _LONGEST_TEXT = 16_000
 _DEEPEST = 12
-_DOWNLOAD = r"download|timed? ?out|fetch|cannot make GET"
+_STATUS = r"^(?:\w*(?:[cC]ode|[sS]tatus)=)?([45]\d\d)$"
+_CODES = {
+    429: r"rate.?limit|throttl|resource.exhausted|quota|slow.down",
+    503: r"overload|unavailable|not.?ready",
+    504: r"timeout|deadline",
+    401: r"authentication|unauthori[sz]ed",
+    403: r"permission|access.?denied",
+    500: r"server.?error|api.?error|internal|stream.?error|upstream",
+}
 _HTML = re.compile(rb"\s*(<\?xml[^>]*>\s*)?<(!doctype|html|head|body|title|h1)\b", re.IGNORECASE)
 # Request ids, counts and positions, which differ between two refusals for one cause.
 _INCIDENTAL = re.compile(r"\b[a-zA-Z_-]*+[0-9][a-zA-Z0-9_-]*|[0-9]+")
-_CODE = re.compile(r"param: .*|error|(?=.*(?:[_\d]|[a-z][A-Z]))[\w.=-]+|", re.ASCII)
+_CODE = re.compile(r"param: .*|error|[A-Z]+|(?=.*(?:[_\d]|[a-z][A-Z]))[\w.=-]+|", re.ASCII)
 # These hold the request's own content, which could say anything.
-_ECHOES = (
-    "input",
-    "failed_generation",
-    "instructions",
-    "tools",
-    "metadata",
-    "output",
-    "text",
-    "id",
-    "request_id",
-)
+_ECHOES = words("input failed_generation instructions tools metadata output text id request_id")
 # Servers written in Python quote it inside their message, in one of pydantic's two forms.
 _ECHO_IN_A_MESSAGE = re.compile(
     r"input_value=.*?(?=, input_type=|$)|'input': .*?(?=, '(?:ctx|url)': |\}, \{'type': '\w+', 'loc'|$)",
@@ -57,19 +58,24 @@ class Refusal:
             return "an HTML page"
         return max(self.text.split("\n"), key=lambda line: (not _CODE.fullmatch(line), len(line)))
 
-    @cached_property
-    def wording(self) -> tuple[int, str]:
-        """What two refusals for one cause have in common."""
-        return self.status, _INCIDENTAL.sub("", self.text)
+    @property
+    def wording(self) -> str:
+        """A hash of what two refusals for one cause have in common."""
+        return hashlib.sha256(ascii((self.status, _INCIDENTAL.sub("", self.text))).encode()).hexdigest()[:12]
 
     @property
     def is_a_page(self) -> bool:
         return _HTML.match(self.body) is not None
 
-    @property
-    def may_pass(self) -> bool:
-        """Whether the same bytes might be accepted a moment later, whatever the wording suggests."""
-        return self.status >= 500 or bool(self.search(_DOWNLOAD))
+    @cached_property
+    def named_status(self) -> int:
+        """Its status. An error inside a 200 has the one that it names, or that its code stands for."""
+        if self.status >= 400:
+            return self.status
+        if named := re.search(_STATUS, self.text, re.MULTILINE):
+            return int(named[1])
+        codes = " ".join(filter(_CODE.fullmatch, self.text.split("\n")))
+        return next((status for status, code in _CODES.items() if re.search(code, codes, re.IGNORECASE)), 400)
 
 
 def _lines(value: Any, key: str, depth: int) -> list[str]:
@@ -84,14 +90,14 @@ def _lines(value: Any, key: str, depth: int) -> list[str]:
                 pass
         return [f"param: {value}" if key in ("param", "paths") else _ECHO_IN_A_MESSAGE.sub("", value)]
     if isinstance(value, dict):
-        inner = (
-            (name, each)
-            for name, each in value.items()
+        kept = (
+            (name, inner)
+            for name, inner in value.items()
             if name not in _ECHOES or (name == "metadata" and "message" in value)
         )
-        return [line for name, each in inner for line in _lines(each, name, depth - 1)]
+        return [line for name, inner in kept for line in _lines(inner, name, depth - 1)]
     if isinstance(value, list):
         if key == "loc":
             return ["param: " + ".".join(map(str, value))]
-        return [line for each in value for line in _lines(each, key, depth - 1)]
+        return [line for item in value for line in _lines(item, key, depth - 1)]
     return [f"{key}={value}"] if isinstance(value, int) and not isinstance(value, bool) else []

@@ -1,118 +1,272 @@
-"""Sends versions of a refused request within the bounds, and tells what each answer means."""
+"""What a search is made of: the commands that it yields, and its account of the provider's answers.
 
-import asyncio
-from collections.abc import Awaitable, Callable, Sequence
-from typing import NamedTuple
+A search is a generator with no I/O. It yields `Build` and is given the version, or it yields `Send` and
+is given the refusal's diagnosis, or None if the provider accepted. Once the provider accepts a send that
+is no probe, the driver relays that reply and drops the search.
+"""
+
+from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
-from fairlead.proxy.lessons.outgoing import Outgoing, Version
-from fairlead.proxy.lessons.remedy import Remedy
-from fairlead.proxy.recovery import pointing, subjects
-from fairlead.proxy.recovery.refusal import Refusal
+from fairlead.proxy.engine.summary import Summary
+from fairlead.proxy.lessons.conversation import RequestLessons
+from fairlead.proxy.lessons.outgoing import Version
+from fairlead.proxy.lessons.remedy import Remedy, RunRule, Unedited, without_blocks
+from fairlead.proxy.recovery.diagnosis import EVERY_TOPIC, Diagnosis
+from fairlead.sanitizers.profiles import DialectName
+from fairlead.sanitizers.rules import RULES
+from fairlead.sanitizers.rules.selection import is_in_force
 
-# It gives the provider's refusal, or None if the provider took the body.
-Send = Callable[[bytes], Awaitable[Refusal | None]]
-
-MAX_SENDS = 16
-_BUSY_PAUSE_SECONDS = 0.2
+MAX_SENDS = 24
+T = TypeVar("T")
 
 
-class Answer(NamedTuple):
+class Cure(NamedTuple):
+    """Remedies that were tried on a fault, and what came of that."""
+
+    step: str
+    fault: Diagnosis
+    # The size of the version that had the fault.
+    tokens: int
+    remedies: Sequence[Remedy]
+    is_explained: bool = False
+    # It is a guess that loses something, and no control has been refused yet.
+    is_unproven: bool = False
+    # What the provider said to it, and whether the fault was gone. Another may have taken its place.
+    answer: Diagnosis | None = None
+    worked: bool = False
+    # Remedies that lose less, and whose refusal led to these. The proof sends them again.
+    milder: Sequence[Sequence[Remedy]] = ()
+
+
+class Build(NamedTuple):
+    remedies: tuple[Remedy, ...]
+
+
+class Send(NamedTuple):
+    # It names this send in the record.
+    code: str
     version: Version
-    # None if the provider took this version.
-    refusal: Refusal | None
-    # Whether the fault that is being searched for is gone. Another may have taken its place.
-    cured: bool
+    cures: Sequence[Cure]
+    # A probe goes in an inert form, and its reply is discarded. A ping has none of the version's history.
+    is_probe: bool
 
 
-class OutOfSends(Exception):
-    """The search has used all the sends that it may."""
+Search = Generator[Build | Send, Any, T]
+Attempt = Search[Cure | None]
 
 
-class Settled(Exception):
-    """The newest reply is the one to relay: the request passed as it was, or the provider is in trouble."""
+@dataclass
+class Progress:
+    """What a search has found out. It outlasts the request, so that a client's retry goes on from here."""
 
-    def __init__(self, answer: Answer) -> None:
-        self.answer = answer
+    # By the hash of a version's bytes.
+    answers: dict[int, Diagnosis | None] = field(default_factory=dict)
+    # The wordings that have come twice, and whether the host says a thing twice in the same words.
+    repeated: set[str] = field(default_factory=set)
+    is_steady: bool = False
+    is_up: bool = False
+    pings: int = 0
 
 
 class Trials:
-    def __init__(self, outgoing: Outgoing, send: Send, base: Version, refusal: Refusal) -> None:
-        self._outgoing, self._send = outgoing, send
-        # The version that remedies are added to, and its refusal.
-        self.base, self.refusal = base, refusal
-        self.newest = Answer(base, refusal, False)
-        self.sends = 1
-        self.accepted: list[Answer] = []
-        self._answers = {_digest(base): self.newest.refusal}
-        # Whether this refusal has come twice, and whether it came in the same words.
-        self._repeated = self._is_steady = False
-        # Whether a refusal says what is wrong with the history in words that we know.
-        self.is_understood: Callable[[Refusal], bool] = lambda _: False
+    """Sends versions of a refused request within the bounds, and tells what each answer means."""
 
-    def move_on(self, answer: Answer, refusal: Refusal) -> None:
-        """Search for the next fault, in the version that cured the last."""
-        self.base, self.refusal, self._repeated = answer.version, refusal, False
+    def __init__(
+        self,
+        first: Version,
+        fault: Diagnosis,
+        request: Summary,
+        dialect: DialectName,
+        lessons: RequestLessons,
+        progress: Progress,
+        may_shrink: bool,
+        may_probe: bool,
+    ) -> None:
+        self.request, self.dialect, self.lessons, self.progress = request, dialect, lessons, progress
+        self.may_shrink, self.may_probe = may_shrink, may_probe
+        # The fault that is being searched for, the version that has it, and the cures that made that version.
+        self.fault, self.base = fault, first
+        self.cures: list[Cure] = []
+        self.step = ""
+        # The sends in all, and the refusals since this fault came up.
+        self.sends, self.refusals = 1, 0
+        self.newest: Diagnosis | None = fault
+        # Nothing more is sent once the search is over. If the host is in trouble, the client sees that.
+        self.is_over = self.is_in_trouble = False
+        progress.answers[_digest(first)] = fault
 
-    async def add(self, code: str, remedies: Sequence[Remedy], is_a_guess: bool = False) -> Answer:
-        return await self.test(
-            code, await self._outgoing.version((*self.base.remedies, *remedies)), is_a_guess
-        )
+    def build(self, remedies: Sequence[Remedy]) -> Search[Version]:
+        version: Version = yield Build((*self.base.remedies, *remedies))
+        return version
 
-    async def test(self, code: str, version: Version, is_a_guess: bool = False) -> Answer:
-        """What the provider says to this version. Bytes that it has answered are not sent again."""
-        if (digest := _digest(version)) not in self._answers:
-            if not self._repeated and (is_a_guess or self.refusal.may_pass):
-                await self.resend()
-            # The last send is kept for the best version that was found.
-            if self.sends >= MAX_SENDS - 1:
-                raise OutOfSends
-            self._answers[digest] = (await self.send(code, version)).refusal
-        return self._judged(code, version, self._answers[digest])
+    def build_all(self, cures: Sequence[Cure]) -> Search[Version]:
+        version: Version = yield Build(tuple(remedy for cure in cures for remedy in cure.remedies))
+        return version
 
-    async def send(self, code: str, version: Version) -> Answer:
-        attempt = self._outgoing.record.attempts[-1]
-        attempt.refusal = attempt.refusal or (code if self.newest.refusal else None)
-        attempt.lessons = [str(each) for each in version.remedies if each not in self.base.remedies]
-        self._outgoing.note_sending(version)
+    def attempt(
+        self, code: str, remedies: Sequence[Remedy], probe: bool = False, proven: bool = False
+    ) -> Search[Cure]:
+        """Tries remedies on the fault. `probe` is for a step that will go on, whatever the answer is."""
+        version = yield from self.build(remedies)
+        is_explained = code != "guess" and self.fault.is_explained
+        is_unproven = not (proven or is_explained or _losses(version) <= _losses(self.base))
+        cure = Cure(self.step, self.fault, self.base.outcome.cost.tokens, remedies, is_explained, is_unproven)
+        cures, answers, digest = [*self.cures, cure], self.progress.answers, _digest(version)
+        probe = probe or any(earlier.is_unproven for earlier in cures)
+        if digest not in answers or (answers[digest] is None and not probe):
+            if not proven:
+                yield from self.check_host()
+            # The last sends are kept for the controls, and for the version that is relayed.
+            reserved = sum(controls_for(earlier.fault) for earlier in cures if earlier.is_unproven) + probe
+            if self.is_over or self.sends + reserved >= MAX_SENDS or (probe and not self.may_probe):
+                return cure._replace(answer=self.fault)
+            yield from self.send(code, version, cures, probe)
+        return cure._replace(answer=answers[digest], worked=self.is_gone(answers[digest], code))
+
+    def send(
+        self, code: str, version: Version, cures: Sequence[Cure], probe: bool
+    ) -> Search[Diagnosis | None]:
         self.sends += 1
-        refusal = await self._send(version.body)
-        self.newest = answer = self._judged(code, version, refusal)
-        self.accepted += [] if refusal else [answer]
-        if refusal and self._is_a_new_trouble(refusal):
-            raise Settled(answer)
-        if refusal and not answer.cured:
-            self._repeated = True
-            self._is_steady |= refusal.wording == self.refusal.wording
+        answer: Diagnosis | None = yield Send(code, version, cures, probe)
+        self.newest = answer
+        if code != "ping":
+            self.progress.answers[_digest(version)] = answer
+        if answer is None:
+            self.progress.is_up = True
+        elif answer.wording == self.fault.wording:
+            self.progress.is_steady = True
+        elif not (answer.topics and answer.is_understood):
+            is_passing = answer.status in (401, 403, 409) or answer.status >= 500
+            self.is_over = self.is_in_trouble = answer.is_passing or (
+                is_passing and answer.status != self.fault.status
+            )
+        if code != "ping" and not self.is_gone(answer, code):
+            self.progress.repeated.add(self.fault.wording)
+            self.refusals += 1
         return answer
 
-    async def resend(self) -> None:
-        if self.refusal.status >= 500:
-            await asyncio.sleep(_BUSY_PAUSE_SECONDS)
-        self._repeated = True
-        if (answer := await self.send("resend", self.base)).refusal is None:
-            raise Settled(answer)
-
-    def _judged(self, code: str, version: Version, refusal: Refusal | None) -> Answer:
-        if refusal is None:
-            return Answer(version, None, True)
-        was = self.refusal
-        # A guess may move the messages about, and the fault with them.
-        has_moved_on = code != "guess" and pointing.paths_in(refusal) != pointing.paths_in(was)
-        differs = refusal.wording != was.wording or has_moved_on
-        # Some servers never say a thing twice in the same words, so new words alone prove nothing.
-        is_telling = self._is_steady or self.is_understood(was) or self.is_understood(refusal)
-        return Answer(version, refusal, differs and is_telling)
-
-    def _is_a_new_trouble(self, refusal: Refusal) -> bool:
-        """Whether the client should see this error and try again, as it would have without us."""
-        if refusal.wording == self.refusal.wording or (
-            subjects.may_be_the_history(refusal) and self.is_understood(refusal)
-        ):
+    def is_gone(self, answer: Diagnosis | None, code: str) -> bool:
+        """Whether this answer shows the fault to be gone."""
+        if answer is None:
+            return True
+        fault = self.fault
+        if self.is_over or 1 < fault.errors <= answer.errors:
             return False
-        is_passing = refusal.status in (401, 403, 409) or refusal.status >= 500
-        return subjects.is_of_the_moment(refusal) or (is_passing and refusal.status != self.refusal.status)
+        # A guess may move the messages about, and the fault with them.
+        has_moved_on = code != "guess" and answer.paths != fault.paths
+        # Some servers never say a thing twice in the same words, so new words alone prove nothing.
+        is_telling = self.progress.is_steady or fault.is_understood or answer.is_understood
+        return is_telling and (answer.wording != fault.wording or has_moved_on)
+
+    def check_host(self) -> Search[None]:
+        """Before any guess, sends the same bytes again, and then asks whether the host is up at all."""
+        fault, progress = self.fault, self.progress
+        if fault.may_pass and fault.wording not in progress.repeated:
+            progress.repeated.add(fault.wording)
+            yield from self.retry("resend", self.cures)
+        is_vague = fault.topics == EVERY_TOPIC and not fault.is_understood
+        if progress.is_up or not (fault.is_servers or is_vague):
+            return
+        # A host that is down gets four sends, and two on each retry. Some take only one spelling of a ping.
+        is_first_try, is_edited = not progress.pings, self.base.outcome.body is not None
+        for _ in range(2 if is_first_try and not is_edited else 1):
+            if not progress.is_up:
+                progress.pings += 1
+                progress.is_up = self.is_gone((yield from self.retry("ping", [], probe=True)), "ping")
+        if not progress.is_up:
+            if is_first_try:
+                yield from self.offer_unedited()
+            self.is_over = True
+        elif fault.is_servers:
+            yield from self.retry("resend", self.cures)
+
+    def retry(self, code: str, cures: Sequence[Cure], probe: bool = False) -> Search[Diagnosis | None]:
+        """Sends these cures afresh. Once the search is over, nothing is sent and nothing passes."""
+        self.is_over |= self.sends >= MAX_SENDS
+        if self.is_over:
+            return self.fault
+        version = yield from self.build_all(cures)
+        return (yield from self.send(code, version, cures, probe or any(cure.is_unproven for cure in cures)))
+
+    def offer_unedited(self) -> Search[None]:
+        """Sends the agent's own request, in case the fault lies in our edits."""
+        remedies = [Unedited("request")]
+        version = yield from self.build(remedies)
+        is_larger = "overflow" in self.fault.topics and len(version.body) >= len(self.base.body)
+        if _digest(version) not in self.progress.answers and not is_larger:
+            yield from self.retry("unedited", [Cure("unedited", self.fault, 0, remedies)])
+
+
+def controls_for(fault: Diagnosis) -> int:
+    """Returns how many controls must be refused before a guess may lose something."""
+    return 1 if fault.is_understood and not fault.is_servers else 2
+
+
+def rules_with_work(
+    trials: Trials, names: Sequence[str], beside: Sequence[Remedy] = ()
+) -> Search[tuple[list[Remedy], list[Remedy]]]:
+    """Returns the waiting rules among these that have work: those that lose nothing, and the others."""
+    profile = trials.base.plan.profile
+    running = profile.rules_on | {rule.name for rule in RULES if is_in_force(rule, trials.dialect, profile)}
+    rules = [RunRule(name) for name in dict.fromkeys(names) if name not in running]
+    changes = (yield from trials.build([*beside, *rules])).outcome.changes if rules else ()
+    losing = {change.rule for change in changes if change.lossy}
+    keeping = {change.rule for change in changes} - losing
+    return [rule for rule in rules if rule.name in keeping], [rule for rule in rules if rule.name in losing]
+
+
+def first_of(trials: Trials, code: str, alternatives: Sequence[Remedy]) -> Attempt:
+    for remedy in list(dict.fromkeys(alternatives))[:4]:
+        # A rule that the wording calls for may have work only once this remedy has done its own.
+        woken, _ = yield from rules_with_work(trials, trials.fault.rules, [remedy])
+        if (cure := (yield from trials.attempt(code, [remedy, *woken]))).worked:
+            return cure
+    return None
+
+
+def halve(
+    trials: Trials,
+    code: str,
+    suspects: list[str],
+    without: Callable[[list[str]], list[Remedy]] = without_blocks,
+) -> Search[tuple[Cure, list[str], bool]]:
+    """Finds the fewest suspects that the request must do without, and whether they are only too many.
+
+    The oldest go first, which finds a limit on their number as well as a bad one. And the newest is the
+    likeliest to be bad, so most probes are refused, which costs nothing.
+    """
+
+    def lacking(gone: list[str]) -> Search[Cure]:
+        return trials.attempt(code, without(gone), probe=len(suspects) > 1)
+
+    bad: list[str] = []
+    left = suspects
+    while True:
+        too_few, enough = 0, len(left)
+        while enough - too_few > 1:
+            middle = (too_few + enough) // 2
+            too_few, enough = (
+                (too_few, middle) if (yield from lacking(bad + left[:middle])).worked else (middle, enough)
+            )
+        bad = [*bad, left[enough - 1]]
+        if (cure := (yield from lacking(bad))).worked:
+            spared = [without([item for item in bad if item != kept]) for kept in bad[:-1]]
+            return cure._replace(milder=spared), bad, False
+        gone = bad + left[: enough - 1]
+        cure, left = (yield from lacking(gone)), left[: max(0, enough - 2)]
+        # Were the number at fault, one more suspect in the request would be refused, whichever it is.
+        if not (cure.worked and left and (yield from lacking(bad + left)).worked):
+            return cure._replace(milder=[without(bad + left)]), gone, len(bad) == 1
+
+
+def _losses(version: Version) -> set[tuple[str, str, int]]:
+    return {
+        (change.rule, change.path, change.bytes_after) for change in version.outcome.changes if change.lossy
+    }
 
 
 def _digest(version: Version) -> int:

@@ -8,11 +8,8 @@ from fairlead.proxy.config.routes import provider_at
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
 from fairlead.proxy.policy import Target
 from fairlead.proxy.records.record import API_NOT_SERVED
-from fairlead.proxy.recovery.quoting import loggable
+from fairlead.proxy.recovery.drivers import recover
 from fairlead.proxy.recovery.refusal import Refusal
-from fairlead.proxy.recovery.rehearsal import rehearse
-from fairlead.proxy.recovery.search import recover
-from fairlead.proxy.recovery.trials import Send
 from fairlead.proxy.server.body import Body, arriving, read_body
 from fairlead.proxy.server.digests import sha256_of
 from fairlead.proxy.server.exchange import Exchange
@@ -103,7 +100,7 @@ async def _send_repaired(
         if (refusal := await sender.send(version.body)) is None:
             if sender.replies[0].response.status < 300:
                 outgoing.note_accepted(version)
-        elif await _recovers(outgoing, version, refusal, sender.send):
+        elif await sender.recovers(outgoing, version, refusal):
             return (chosen := sender.replies[-1])
         elif refusal.status in (404, 405) and not refusal.search(r"model|\bitem|file[_-]|response with id"):
             record.notes.append(API_NOT_SERVED)
@@ -130,7 +127,7 @@ class _Sender:
     # The first reply is kept, since its error is the one that speaks of the request as the agent knows it.
     replies: list[Reply] = field(default_factory=list)
 
-    async def send(self, plain: bytes) -> Refusal | None:
+    async def send(self, plain: bytes, is_probe: bool = False) -> Refusal | None:
         exchange, record = self.exchange, self.exchange.record
         if len(self.replies) > 1:
             self.replies.pop().close()
@@ -140,11 +137,10 @@ class _Sender:
         )
         self.replies.append(reply)
         if (error := await reply.error(self.dialect, self.services.settings.hold_seconds)) is None:
+            if is_probe:
+                record.attempts[-1].usage = await reply.discard()
             return None
         refusal = Refusal(reply.response.status, error, "retry-after" in reply.response.headers)
-        credentials = [*exchange.secrets, *presented_keys(exchange.request.headers, exchange.query)]
-        credentials += self.withholder.values if self.withholder else ()
-        record.attempts[-1].message = loggable(refusal.message, plain, credentials)
         if len(record.attempts) == 1 and (url := _other_address(self.to, refusal)):
             record.notes.append(
                 "the upstream has no such path, so it was tried under the API's usual version"
@@ -154,24 +150,24 @@ class _Sender:
             return await self.send(plain)
         return refusal
 
+    async def recovers(self, outgoing: Outgoing, version: Version, refusal: Refusal) -> bool:
+        exchange = self.exchange
+        credentials = [*exchange.secrets, *presented_keys(exchange.request.headers, exchange.query)]
+        credentials += self.withholder.values if self.withholder else ()
+        try:
+            return await recover(outgoing, version, refusal, self.send, credentials)
+        except Rejection:
+            raise
+        except Exception as error:
+            exchange.record.notes.append(f"recovery failed with {type(error).__name__}")
+            return False
+
 
 def _other_address(to: Destination, refusal: Refusal) -> str | None:
     """A client's base URL may have lacked the version, unless the 404 is about the model."""
     if refusal.status != 404 or not to.route.upstream or refusal.search(r"\bmodel\b|model_"):
         return None
     return guessed(str(to.route.upstream).rstrip("/"), to.path)
-
-
-async def _recovers(outgoing: Outgoing, version: Version, refusal: Refusal, send: Send) -> bool:
-    try:
-        if outgoing.policy.mode == "report":
-            await rehearse(outgoing, version, refusal)
-        return await recover(outgoing, version, refusal, send)
-    except Rejection:
-        raise
-    except Exception as error:
-        outgoing.record.notes.append(f"recovery failed with {type(error).__name__}")
-        return False
 
 
 def _target(to: Destination, endpoint: Endpoint) -> Target:

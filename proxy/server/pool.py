@@ -1,37 +1,72 @@
-"""The pool of connections to providers, which can tell a stale connection from a provider that failed."""
+"""The pool of connections to providers, which can tell when a request never reached one."""
 
-import time
+import contextlib
+import errno
+import socket
+import sys
 import weakref
+from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
 import aiohttp
 from aiohttp.connector import Connection
 
+if sys.platform == "linux":
+    import fcntl
+    import termios
+
 HUNG_UP = (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError, aiohttp.ClientConnectionResetError)
-# A close that crossed our request on the wire arrives within a round trip. After a later one, the provider
-# may have done the work.
-_CROSSING_SECONDS = 2
+# Second handles on the sockets that this task's request has reused. They outlive a failure.
+_reused: ContextVar[list[socket.socket] | None] = ContextVar("reused", default=None)
+
+
+class NeverArrived(Exception):
+    """The provider had closed an idle connection before the request reached it."""
 
 
 class Pool(aiohttp.TCPConnector):
     def __init__(self, **options: Any) -> None:
         super().__init__(**options)
         self._used: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._reused_at: ContextVar[float | None] = ContextVar("reused_at", default=None)
 
     async def connect(self, req: aiohttp.ClientRequest, traces: Any, timeout: Any) -> Connection:
-        self._reused_at.set(None)
         connection = await super().connect(req, traces, timeout)
-        if connection.protocol in self._used:
-            self._reused_at.set(time.monotonic())
-        else:
-            self._used.add(connection.protocol)
+        if (
+            connection.protocol in self._used
+            and connection.transport
+            and (handles := _reused.get()) is not None
+        ):
+            with contextlib.suppress(OSError):
+                handles.append(connection.transport.get_extra_info("socket").dup())
+        self._used.add(connection.protocol)
         return connection
 
-    def was_stale(self, error: Exception) -> bool:
-        """Whether this task's request failed because the provider was closing its idle connection."""
-        reused_at = self._reused_at.get()
-        # aiohttp puts the start of a reply, if one came, in the place of the message.
-        answered = not isinstance(getattr(error, "message", ""), str)
-        return reused_at is not None and not answered and time.monotonic() - reused_at < _CROSSING_SECONDS
+
+@contextlib.contextmanager
+def watching_for_a_close() -> Iterator[None]:
+    """Raises `NeverArrived` for a request that the provider's close crossed on the wire."""
+    handles: list[socket.socket] = []
+    token = _reused.set(handles)
+    try:
+        yield
+    except HUNG_UP as error:
+        # A close acknowledges all that came before it. A reset does not, so it proves nothing.
+        if (
+            handles
+            and getattr(error, "errno", None) != errno.ECONNRESET
+            and _has_unacknowledged_bytes(handles[-1])
+        ):
+            raise NeverArrived from None
+        raise
+    finally:
+        _reused.reset(token)
+        for handle in handles:
+            handle.close()
+
+
+def _has_unacknowledged_bytes(handle: socket.socket) -> bool:
+    if sys.platform == "linux":
+        with contextlib.suppress(OSError):
+            return any(fcntl.ioctl(handle, termios.TIOCOUTQ, bytes(4)))
+    return False

@@ -7,12 +7,16 @@ import time
 import aiohttp
 
 from fairlead.proxy.compression import PIECE, Decompressor, Undecodable, decompress_start
-from fairlead.proxy.wire.observers import Opening
+from fairlead.proxy.wire.observers import Opening, UsageObserver
+from fairlead.proxy.wire.stream import ReplyStream
 from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.framing import AWS_STREAM, Unframed
 from fairlead.sanitizers.profiles import DialectName
 
-_ERROR_SECONDS = 10
+_ERROR_SECONDS, _PROBE_SECONDS = 10, 3
+# No error is longer.
+_SHORT = 1 << 16
 BROKEN = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
@@ -54,19 +58,33 @@ class Reply:
         content_type, prelude = headers.get("content-type", ""), APIS[dialect].prelude
         # Codex's backend has been seen to stream without naming a type.
         is_stream = content_type.startswith("text/event-stream") or not content_type
-        if not (content_type.startswith(AWS_STREAM) or (is_stream and prelude is not None)):
+        # A gateway may answer 200 before it knows. Gemini's lists are streams, and have no length.
+        length = self.response.content_length
+        is_whole = content_type.startswith("application/json") and (
+            length < _SHORT if length else prelude is not None
+        )
+        if not (is_whole or content_type.startswith(AWS_STREAM) or (is_stream and prelude is not None)):
             return None
         opening = Opening(prelude or (), content_type)
         with contextlib.suppress(Undecodable, Unframed, *BROKEN):
             async with asyncio.timeout(hold_seconds):
                 await self._read_opening(opening, Decompressor(encoding))
-        return opening.error
+        return opening.error if not is_whole or b'"error' in (opening.error or b"") else None
 
-    async def hold_error(self) -> None:
+    async def hold_error(self, seconds: float = _ERROR_SECONDS) -> None:
         with contextlib.suppress(*BROKEN):
-            async with asyncio.timeout(_ERROR_SECONDS):
+            async with asyncio.timeout(seconds):
                 while await self._hold_more():
                     pass
+
+    async def discard(self) -> Usage | None:
+        """Reads a probe's short reply to its end, for the figures that the provider bills."""
+        observer = UsageObserver()
+        stream = ReplyStream(self.response.headers.copy(), [observer])
+        await self.hold_error(_PROBE_SECONDS)
+        stream.feed(self.held)
+        stream.end()
+        return observer.usage()
 
     def close(self) -> None:
         """A connection whose reply was not read to its end is dropped, which stops the provider's work."""

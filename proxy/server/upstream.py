@@ -1,6 +1,7 @@
 """Sends one request to the provider."""
 
 import asyncio
+import contextlib
 import secrets
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from functools import cached_property, partial
@@ -16,7 +17,7 @@ from fairlead.proxy.server.digests import hashed_on_its_way
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_ACCOUNT, spelt_alike
 from fairlead.proxy.server.network import CONNECT_SECONDS, OutboundProxies, trusted_authorities, unreachable
-from fairlead.proxy.server.pool import HUNG_UP, Pool
+from fairlead.proxy.server.pool import HUNG_UP, NeverArrived, Pool, watching_for_a_close
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.wire.credentials import is_aws_signed, key_header, remove_keys
@@ -148,11 +149,8 @@ class Upstream:
         if not isinstance(body, bytes):
             # It can be sent only once, so it must not meet a stale connection.
             return await through(self._unpooled)(data=body)
-        try:
+        with contextlib.suppress(NeverArrived), watching_for_a_close():
             return await _upload(through(self._session), body)
-        except HUNG_UP as error:
-            if not self._connector.was_stale(error):
-                raise
         return await _upload(through(self._unpooled), body)
 
     def trace_send(self, exchange: Exchange, to: Destination, url: URL, headers: CIMultiDict[str]) -> None:

@@ -7,11 +7,13 @@ from typing import ClassVar, NamedTuple
 from msgspec import Struct
 
 from fairlead.sanitizers.apis.dialect import Dialect
-from fairlead.sanitizers.jsonio import Object, text_at
+from fairlead.sanitizers.jsonio import Object, objects_in, text_at
 from fairlead.sanitizers.profiles import DialectName, Profile, Provider
 
 # In a path's pattern, the segment that names the model.
 MODEL = r"(?P<model>[^/]+?)"
+# The output that a probe asks for. The Responses API takes no less.
+LEAST_OUTPUT = 16
 _MAX_COUNT = 2**31 - 1
 
 
@@ -91,6 +93,13 @@ class Api(ABC):
     overflow: ClassVar[str]
     # The server-sent events that may come before a refusal inside a 200. None if none comes that way.
     prelude: ClassVar[frozenset[str] | None] = None
+    # Where a request limits its output: a field, or a field and its key. A probe with none gets the first.
+    output_keys: ClassVar[tuple[tuple[str, ...], ...]] = (("max_tokens",),)
+    # The least message, in each spelling that some host insists on.
+    pings: ClassVar[tuple[Object, ...]] = (
+        {"role": "user", "content": "Hi."},
+        {"role": "user", "content": [{"type": "text", "text": "Hi."}]},
+    )
 
     @abstractmethod
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
@@ -104,9 +113,20 @@ class Api(ABC):
     def read_deltas(self, event: Object) -> Deltas:
         """Yields the pieces of text and of calls' arguments in a stream's event, but not of reasoning."""
 
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        """Returns a request's fields such that it stores and starts nothing, or None if they cannot be."""
+        return None
+
     def is_hollow(self, event: Object) -> bool:
         """Whether the event is so empty that the API's clients take it for a fault."""
         return False
+
+
+def without_hosted_tools(fields: Object, none: object) -> Object:
+    """Sets `tool_choice` to `none` if the provider might run a tool itself. The tools stay, for the cache."""
+    types = {text_at(tool, "type") for tool in objects_in(fields.get("tools"))}
+    is_hosted = types - {"", "function", "custom"} or fields.get("mcp_servers")
+    return {**fields, "tool_choice": none} if is_hosted else fields
 
 
 def delta_at(

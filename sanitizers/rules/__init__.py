@@ -42,11 +42,11 @@ PART_RULES = (
     attachments.media_label,
     text.empty_part,
     text.blank_text,
+    text.whitespace_text,
     foreign.foreign_part,
     foreign.foreign_tool_block,
     server_tools.server_tool_id,
     server_tools.sealed_search_results,
-    pairing.result_without_id,
     calls.tool_id,
     calls.plain_tool_ids,
     calls.nine_character_ids,
@@ -78,6 +78,7 @@ MESSAGE_RULES = (
     respellings.empty_content,
     respellings.absent_content,
     respellings.string_content,
+    respellings.string_item,
     respellings.complete_reply,
     respellings.message_name,
     reasoning.item_id,
@@ -100,6 +101,9 @@ HISTORY_RULES = (
     reasoning.unstored_reasoning,
     reasoning.plain_reasoning,
     server_tools.missing_tool_reference,
+    respellings.stale_comparison,
+    pairing.missing_call_id,
+    pairing.result_without_id,
     # Ids are made distinct, then results with no place go, then the rest move, then the gaps are filled.
     calls.repeated_tool_id,
     pairing.duplicate_result,
@@ -118,6 +122,7 @@ HISTORY_RULES = (
     server_tools.unpaired_server_tool,
     reasoning.lone_reasoning,
     reasoning.trailing_thinking,
+    respellings.reply_id,
     history_rule(
         on_refusal=r"(oneOf|anyOf|allOf).{0,40}at the top level",
         errors=(

@@ -312,7 +312,7 @@ def misplaced_media(messages: list[Message], context: Context) -> list[Message]:
     banned = Has.ATTACHMENT_IN_RESULT * (not profile.media_in_results)
     banned |= Has.ATTACHMENT_IN_ERROR * (not profile.media_in_error_results)
     holders = (messages[index] for index in context.holding(messages, Has.ATTACHMENT))
-    suspects = (each for each in holders if each.role != "user" or each.facts.kinds & banned)
+    suspects = (holder for holder in holders if holder.role != "user" or holder.facts.kinds & banned)
     misplaced = {message: found for message in suspects if (found := _find(message, profile))}
     if not misplaced:
         return messages
@@ -358,7 +358,7 @@ def _find(message: Message, profile: Profile) -> list[tuple[Attachment, str | No
     if not {"assistant": profile.media_in_replies, "system": profile.media_in_system}.get(message.role, True):
         found += [(part, None, None) for part in message.parts if isinstance(part, Attachment)]
     # One that is still foreign cannot be sent anywhere.
-    return [each for each in found if each[0].edited or not each[0].foreign]
+    return [entry for entry in found if entry[0].edited or not entry[0].foreign]
 
 
 def _carrier(parts: list[Part]) -> Message:

@@ -131,13 +131,13 @@ def result_shape(part: ToolResult, where: Surroundings) -> Edit | None:
     if not where.dialect.has_json_blocks:
         return None
     bare = {
-        each
-        for each in part.parts
-        if isinstance(each, Text) and each.is_data and not each.text.startswith("{")
+        inner
+        for inner in part.parts
+        if isinstance(inner, Text) and inner.is_data and not inner.text.startswith("{")
     }
     if not bare:
         return None
-    parts = tuple(each.edit() if each in bare else each for each in part.parts)
+    parts = tuple(inner.edit() if inner in bare else inner for inner in part.parts)
     return repaired(part.edit(parts=parts), "a json block must hold an object")
 
 
@@ -194,7 +194,7 @@ def tool_id(part: ToolCall | ToolResult, where: Surroundings) -> Edit | None:
     id, profile = _id_of(part), where.profile
     if id is None or profile.results_by_position or _is_acceptable(id, profile):
         return None
-    return repaired(_with_id(part, _derived(id, id, profile)), "the provider refuses this form of id")
+    return repaired(_with_id(part, derived_id(id, id, profile)), "the provider refuses this form of id")
 
 
 @part_rule(
@@ -212,7 +212,7 @@ def plain_tool_ids(part: ToolCall | ToolResult, where: Surroundings) -> Edit | N
     id = _id_of(part)
     if not id or not _NOT_PLAIN.search(id):
         return None
-    return repaired(_with_id(part, _derived(id, id, where.profile)), "the model refuses this form of id")
+    return repaired(_with_id(part, derived_id(id, id, where.profile)), "the model refuses this form of id")
 
 
 @part_rule(
@@ -273,7 +273,7 @@ def _distinct_ids(messages: list[Message], profile: Profile) -> Iterator[list[st
         answering |= message.role != "assistant"
         for id in facts.call_ids:
             use = uses[id] = uses.get(id, 0) + 1
-            new_ids.append(new := id if use == 1 else _derived(id, f"{id}\n{use}", profile))
+            new_ids.append(new := id if use == 1 else derived_id(id, f"{id}\n{use}", profile))
             waiting.setdefault(id, deque()).append(new)
         for old in facts.result_ids:
             queue = waiting.get(old)
@@ -295,7 +295,7 @@ def _is_acceptable(id: str, profile: Profile) -> bool:
     return not profile.tool_id_characters or re.fullmatch(f"[{profile.tool_id_characters}]+", id) is not None
 
 
-def _derived(id: str, seed: str, profile: Profile) -> str:
+def derived_id(id: str, seed: str, profile: Profile) -> str:
     """Some of the old id, to be recognisable, and a hash, to be distinct."""
     room = min(profile.max_tool_id_chars or 40, 40) - _HASH_CHARS - 1
     if room <= 0 or "nine-character-ids" in profile.rules_on:

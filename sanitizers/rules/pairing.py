@@ -13,13 +13,13 @@ from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.facts import Has
 from fairlead.sanitizers.model.message import Message, exchange
 from fairlead.sanitizers.model.parts import Attachment, Origin, Part, Text, ToolCall, ToolResult
+from fairlead.sanitizers.rules.calls import derived_id
 from fairlead.sanitizers.rules.foreign import tool_block_as_text
 from fairlead.sanitizers.rules.rule import (
     Context,
     Edit,
     dropped,
     history_rule,
-    part_rule,
     repaired,
 )
 
@@ -302,18 +302,46 @@ def orphan_result(messages: list[Message], context: Context) -> list[Message]:
     return exchange(messages, swaps)
 
 
-@part_rule(
-    ToolResult,
+@history_rule(errors=("messages[3]: missing field `tool_call_id`",))
+def missing_call_id(messages: list[Message], context: Context) -> list[Message]:
+    """Gives a result with no call id that of the one call which is open where it stands."""
+    missing = {None, "", derived_id("", "", context.profile)}
+    if context.profile.results_by_position or all(
+        missing.isdisjoint(message.facts.result_ids) for message in messages
+    ):
+        return messages
+    answered = {id for message in messages for id in message.facts.result_ids}
+    swaps: dict[Part, list[Part]] = {}
+    open_calls: list[str] = []
+    is_answering = False
+    for message in messages:
+        if message.role == "assistant" and is_answering:
+            open_calls = []
+        is_answering = message.role != "assistant"
+        open_calls += [id for id in message.facts.call_ids if id not in answered]
+        for result in message.results if len(open_calls) == 1 else ():
+            if result.call_id in missing and open_calls:
+                swaps[result] = [result.edit(call_id=open_calls.pop())]
+                context.make(result.origin, Edit(swaps[result], "it had no call id, and one call was open"))
+    return exchange(messages, swaps)
+
+
+@history_rule(
     dialects=("responses",),
     on_refusal=r"missing.{0,60}call_id|call_id.{0,40}required",
     group="spelling",
     errors=("missing field `call_id`",),
 )
-def result_without_id(part: ToolResult, _: object) -> Edit | None:
-    """Keeps an output with no `call_id` as fenced text. OpenAI accepts such an output; other hosts don't."""
-    if part.call_id is not None:
-        return None
-    return Edit(result_as_text(part, _NO_CALL), "this host wants a call id on every output")
+def result_without_id(messages: list[Message], context: Context) -> list[Message]:
+    """Keeps any other output with no `call_id` as fenced text. OpenAI takes such an output; other hosts don't."""
+    swaps: dict[Part, list[Part]] = {}
+    for result in (
+        result for message in messages if None in message.facts.result_ids for result in message.results
+    ):
+        if result.call_id is None:
+            swaps[result] = result_as_text(result, _NO_CALL)
+            context.make(result.origin, Edit(swaps[result], "this host wants a call id on every output"))
+    return exchange(messages, swaps)
 
 
 def result_as_text(result: ToolResult, remark: str = "") -> list[Part]:
@@ -402,7 +430,8 @@ def _complete(
     results = []
     for call in step.calls:
         if call in found.answers:
-            results += [found.answers[call]] * (found.answers[call] in in_place)
+            if found.answers[call] in in_place:
+                results.append(found.answers[call])
         elif not found.is_unanswered(call):
             continue
         elif (result := _unknown_outcome(call, context)) is not None:

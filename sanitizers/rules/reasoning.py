@@ -238,7 +238,7 @@ def missing_reasoning(messages: list[Message], context: Context) -> list[Message
     dialect, mended = context.where.dialect, []
     for role, group in groupby(messages, lambda message: message.role):
         first, *rest = run = list(group)
-        if role == "assistant" and not any(each.facts.kinds & Has.REASONING for each in run):
+        if role == "assistant" and not any(reply.facts.kinds & Has.REASONING for reply in run):
             origin = Origin(first.origin.path)
             blank = Reasoning(" ", origin=origin, node=dialect.blank_reasoning)
             context.insert(origin, blank, "this model wants reasoning in every reply")

@@ -1,5 +1,6 @@
 """Other ways to write the same content, for servers that know only one of them."""
 
+import hashlib
 import re
 from dataclasses import replace
 
@@ -185,10 +186,10 @@ def string_output(part: ToolResult, where: Surroundings) -> Edit | None:
     key = _OUTPUT_KEYS.get(text_at(part.node, "type"))
     if part.foreign or key is None or not isinstance(part.node.get(key), list):
         return None
-    texts = [each for each in part.parts if isinstance(each, Text) and each.mark is None]
+    texts = [inner for inner in part.parts if isinstance(inner, Text) and inner.mark is None]
     if not texts or len(texts) < len(part.parts):
         return None
-    joined = texts[0].as_text("\n\n".join(each.text for each in texts))
+    joined = texts[0].as_text("\n\n".join(inner.text for inner in texts))
     new = part.edit(parts=(joined,), node={**part.node, key: ""})
     return repaired(new, "this host takes an output only as a string")
 
@@ -282,8 +283,8 @@ def no_call_ids(messages: list[Message], context: Context) -> list[Message]:
         for part in (*message.calls, *message.results):
             node = (
                 {
-                    key: without(each, "id") if isinstance(each, dict) else each
-                    for key, each in part.node.items()
+                    key: without(value, "id") if isinstance(value, dict) else value
+                    for key, value in part.node.items()
                 }
                 if part.node
                 else part.node
@@ -303,7 +304,7 @@ def no_call_ids(messages: list[Message], context: Context) -> list[Message]:
 )
 def empty_result(part: ToolResult, where: Surroundings) -> Edit | None:
     """Gives a result with no content a line that says so."""
-    if any(not isinstance(each, Text) or each.text.strip() for each in part.parts):
+    if any(not isinstance(inner, Text) or inner.text.strip() for inner in part.parts):
         return None
     words = notes.made(notes.note("the tool gave no output"))
     return repaired(part.edit(parts=(words,)), "this host takes no empty result")
@@ -364,7 +365,7 @@ def one_call_at_a_time(messages: list[Message], context: Context) -> list[Messag
     while index < len(messages):
         reply, index = messages[index], index + 1
         ids = reply.facts.call_ids
-        answers = {each.facts.result_ids: each for each in messages[index : index + len(ids)]}
+        answers = {answer.facts.result_ids: answer for answer in messages[index : index + len(ids)]}
         is_answered = len(answers) == len(ids) and all((id,) in answers for id in ids)
         if len(ids) < 2 or reply.foreign or not is_answered:
             mended.append(reply)
@@ -373,10 +374,71 @@ def one_call_at_a_time(messages: list[Message], context: Context) -> list[Messag
         replies = [reply.with_parts(part for part in reply.parts if part not in others)]
         replies += [Message("assistant", [call], reply.origin) for call in others]
         context.make(reply.origin, Edit([*replies], "this model takes one call at a time", action="moved"))
-        for each, call in zip(replies, (first, *others), strict=True):
-            mended += [each, answers[call.id,]]
+        for own, call in zip(replies, (first, *others), strict=True):
+            mended += [own, answers[call.id,]]
         index += len(ids)
     return messages if len(mended) == len(messages) else mended
+
+
+@history_rule(
+    dialects=("responses",),
+    group="full",
+    on_refusal=r"missing.{0,20}\bid\b|OutputMessage\w*\W+id\b",
+    errors=("{'type': 'missing', 'loc': ('body', 'input', 1, 'ResponseOutputMessageParam', 'id')}",),
+)
+def reply_id(messages: list[Message], context: Context) -> list[Message]:
+    """Gives a reply that has no `id` one made from its place in the history."""
+    mended = list(messages)
+    for index, message in enumerate(messages):
+        if (
+            message.role == "assistant"
+            and not message.facts.item_id
+            and text_at(message.node, "role")
+            and not message.foreign
+        ):
+            id = "msg_" + hashlib.sha256(message.origin.path.encode()).hexdigest()[:24]
+            mended[index] = message.with_node({**message.node, "id": id})
+            context.make(message.origin, repaired(mended[index], "this host needs a reply's id"))
+    return messages if mended == messages else mended
+
+
+@message_rule(
+    dialects=("responses",),
+    group="rare",
+    on_refusal=r"content.{0,60}(must be|expected|should be) a (valid )?string",
+    errors=("input[1].content: Input should be a valid string",),
+)
+def string_item(message: Message, where: Surroundings) -> Edit | None:
+    """Writes a message item's list of plain text parts as one string."""
+    # A reply's text comes with an empty list of annotations, which says nothing.
+    plain: dict[Part, Part] = {
+        part: part.with_node(_less_empty(part.node))
+        for part in message.parts
+        if isinstance(part, Text) and isinstance(part.node, dict)
+    }
+    return string_content.fix(message.replacing(plain), where) if plain and not message.foreign else None
+
+
+def _less_empty(node: Json) -> Json:
+    return {key: value for key, value in node.items() if value != []}
+
+
+@history_rule(
+    dialects=("anthropic", "chat", "responses"),
+    group="ids",
+    on_refusal=r"diagnostics\W+previous_message_id|comparison_response_id",
+    errors=("diagnostics.previous_message_id: must be the `id` from a prior /v1/messages response",),
+)
+def stale_comparison(messages: list[Message], context: Context) -> list[Message]:
+    """Removes the id of an earlier reply that the request names only to have its prompt cache diagnosed."""
+    for name, key in (
+        ("diagnostics", "previous_message_id"),
+        ("prompt_cache_options", "comparison_response_id"),
+    ):
+        options = context.values.get(name)
+        if text_at(options, key):
+            context.set_field(name, without(options, key), "the provider does not know that reply")
+    return messages
 
 
 def _rewritten(message: Message, node: Json) -> Message:

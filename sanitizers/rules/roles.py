@@ -9,6 +9,7 @@ from fairlead.sanitizers.model.facts import Has
 from fairlead.sanitizers.model.message import Message, Role
 from fairlead.sanitizers.model.parts import (
     Attachment,
+    Opaque,
     Origin,
     Part,
     Reasoning,
@@ -111,7 +112,7 @@ def _as_user(message: Message, why: str) -> Edit:
     lossy = len(parts) < len(message.parts) or _has_settings(message)
     if not parts:
         return dropped(why, lossy)
-    label = [notes.made(notes.SYSTEM_FOLLOWS)] * bool(texts)
+    label = [notes.made(notes.SYSTEM_FOLLOWS)] if texts else []
     return repaired(Message("user", [*label, *parts], message.origin), why, lossy)
 
 
@@ -172,20 +173,25 @@ def untyped_reply(message: Message, where: Surroundings) -> Edit | None:
 
 
 @message_rule(
-    on_refusal=r"unexpected role|valid role|\.role\b|role: unknown variant",
+    on_refusal=r"unexpected role|valid role|\.role\b|role: unknown variant|missing.{0,20}\brole\b",
     group="spelling",
     errors=('Unexpected role "narrator". Allowed roles are "user" or "assistant"',),
 )
 def unknown_role(message: Message, where: Surroundings) -> Edit | None:
-    """Keeps a message whose role the provider refuses as fenced text in a user message."""
+    """Keeps a message whose role is missing or refused as fenced text in a user message."""
     role = text_at(message.node, "role")
     if role in where.dialect.result_roles and message.results and not message.foreign:
         return repaired(message.with_parts(message.parts), "this model takes results only from the user")
-    if message.role != "other" or not role:
+    node = message.node if isinstance(message.node, dict) else {}
+    is_roleless = not role and node.keys() & {"content", "parts"} and "type" not in node
+    if not (role and message.role == "other") and not (
+        is_roleless and any(isinstance(part, Opaque) and part.node is node for part in message.parts)
+    ):
         return None
     content = message.node.get("content", message.node.get("parts"))
     text = notes.fenced(
-        f"a message with role {notes.name(role)}", content if isinstance(content, str) else to_text(content)
+        f"a message with role {notes.name(role)}" if role else "a message with no role",
+        content if isinstance(content, str) else to_text(content),
     )
     return repaired(Message("user", [notes.made(text)], message.origin), "the provider refused this role")
 
@@ -333,14 +339,18 @@ def no_prefill(messages: list[Message], context: Context) -> list[Message]:
 )
 def prefill_whitespace(messages: list[Message], context: Context) -> list[Message]:
     """Removes the whitespace that a prefill ends with."""
-    if not messages or messages[-1].role != "assistant" or not messages[-1].parts:
+    if not messages or messages[-1].role != "assistant":
         return messages
-    last = messages[-1].parts[-1]
-    if not isinstance(last, Text) or not last.text[-1:].isspace():
-        return messages
-    stripped = last.edit(text=last.text.rstrip())
-    context.make(last.origin, repaired(stripped, "a prefill cannot end with whitespace"))
-    return [*messages[:-1], messages[-1].replacing({last: stripped})]
+    parts, why = list(messages[-1].parts), "a prefill cannot end with whitespace"
+    while parts[1:] and isinstance(parts[-1], Text) and parts[-1].text.isspace():
+        context.make(parts.pop().origin, dropped(why, lossy=False))
+    last = parts[-1] if parts else None
+    if isinstance(last, Text) and last.text[-1:].isspace():
+        parts[-1] = last.edit(text=last.text.rstrip())
+        context.make(last.origin, repaired(parts[-1], why))
+    return (
+        messages if tuple(parts) == messages[-1].parts else [*messages[:-1], messages[-1].with_parts(parts)]
+    )
 
 
 def _insert(

@@ -44,6 +44,8 @@ class Surroundings(NamedTuple):
     media: Converter
     role: Role = "user"
     in_result: bool = False
+    # The content that holds the part has some text that is not blank.
+    has_words: bool = False
 
 
 class Edit(NamedTuple):
@@ -55,7 +57,7 @@ class Edit(NamedTuple):
     action: Action = "repaired"
 
     def change(self, rule: str, origin: Origin) -> Change:
-        size = sum(len(encode(each.value)) if isinstance(each, Field) else each.size for each in self.new)
+        size = sum(len(encode(new.value)) if isinstance(new, Field) else new.size for new in self.new)
         shown = "\n".join(map(_show, self.new))[:SHOWN_CHARS]
         return origin.original.change(rule, self.action, self.lossy, origin.path, self.reason, size, shown)
 

@@ -7,7 +7,7 @@ from fairlead.sanitizers.profiles import DialectName, Profile
 from fairlead.sanitizers.rules import LONE_SURROGATE, RULES
 from fairlead.sanitizers.rules.rule import Rule
 
-_NUMBERS = (*(each.name for each in fields(Profile) if each.name.startswith("max_")), "many_images_side")
+_NUMBERS = (*(field.name for field in fields(Profile) if field.name.startswith("max_")), "many_images_side")
 
 
 def is_allowed(rule: Rule, dialect: DialectName, profile: Profile) -> bool:

@@ -148,4 +148,4 @@ def _references(value: Json) -> set[str]:
     if text_at(value, "type") == "tool_reference":
         return {text_at(value, "tool_name")}
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return {name for each in inner for name in _references(each)}
+    return {name for item in inner for name in _references(item)}

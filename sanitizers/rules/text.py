@@ -42,12 +42,25 @@ _ESCAPED_CONTROL = re.compile(r"(?<!\\)((?:\\\\)*+)\\u00(0[0-8BbEeFf]|1[0-9A-Fa-
     ),
 )
 def blank_text(part: Text, where: Surroundings) -> Edit | None:
-    """Drops a text block that is empty or only whitespace."""
-    if (
-        where.profile.blank_text
-        or (part.text and not part.text.isspace())
-        or text_at(part.node, *SIGNATURE_KEYS)
-    ):
+    """Drops a text block that is empty, or that is whitespace with no other text beside it."""
+    if where.profile.blank_text or (part.text and where.has_words):
+        return None
+    return _without_blank(part, where)
+
+
+@part_rule(
+    Text,
+    on_refusal=r"non-whitespace text|text field .{0,80} is blank",
+    group="spelling",
+    errors=("text content blocks must contain non-whitespace text",),
+)
+def whitespace_text(part: Text, where: Surroundings) -> Edit | None:
+    """Drops a block of whitespace beside other text. Anthropic writes such blocks itself, and takes them."""
+    return _without_blank(part, where) if where.has_words else None
+
+
+def _without_blank(part: Text, where: Surroundings) -> Edit | None:
+    if (part.text and not part.text.isspace()) or text_at(part.node, *SIGNATURE_KEYS):
         return None
     if where.in_result and not where.dialect.refuses_blank_text_in_results:
         return None
@@ -135,7 +148,7 @@ def _symbol(control: int) -> str:
 )
 def empty_error_result(part: ToolResult, where: Surroundings) -> Edit | None:
     """Gives an error result with no content a line of text."""
-    if not part.is_error or any(not isinstance(each, Text) or each.text.strip() for each in part.parts):
+    if not part.is_error or any(not isinstance(inner, Text) or inner.text.strip() for inner in part.parts):
         return None
     words = notes.made(notes.note("the tool failed and gave no output"))
     return repaired(part.edit(parts=(words,)), "empty error result")

@@ -8,7 +8,7 @@ from functools import cache
 
 from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.recovery.quoting import loggable
+from fairlead.proxy.recovery.quoting import RequestText
 from fairlead.proxy.recovery.refusal import Refusal
 from fairlead.proxy.wire.observers import Opening
 from fairlead.sanitizers.apis import APIS
@@ -82,8 +82,8 @@ async def _recover(body, dialect, refusal):
 
     target = target_of(dialect, None, known=False)
     record, _ = await carry(body, target, Policy(), book, answer)
-    assert len(sent) <= 16
-    loggable(refusal.message, body, ()).encode()
+    assert len(sent) <= 24
+    RequestText(body).loggable(refusal.message, ()).encode()
     # What was learned must not spoil the next request.
     await carry(body, target, Policy(), book, lambda _: None)
     assert not any("failed" in note for note in record.notes), record.notes

@@ -195,6 +195,9 @@ lessons = Table(
     Column("kind", Text, nullable=False),
     Column("name", Text, nullable=False),
     Column("value", Text, nullable=False),
+    Column("history", Text, nullable=False, server_default=""),
+    # As JSON. A lesson with none is retested before it edits anything.
+    Column("proof", Text, nullable=False, server_default="null"),
     Column("used_at", Double, nullable=False),
     # The row stays for a while, to tell running proxies.
     Column("forgotten", Boolean, nullable=False),

@@ -4,7 +4,18 @@ from dataclasses import replace
 from typing import ClassVar
 
 from fairlead.sanitizers.apis.anthropic.dialect import Anthropic
-from fairlead.sanitizers.apis.api import MODEL, Api, ApiPath, Deltas, End, Usage, delta_at, status_name, total
+from fairlead.sanitizers.apis.api import (
+    MODEL,
+    Api,
+    ApiPath,
+    Deltas,
+    End,
+    Usage,
+    delta_at,
+    status_name,
+    total,
+    without_hosted_tools,
+)
 from fairlead.sanitizers.jsonio import Object, object_at, objects_in, text_at
 from fairlead.sanitizers.profiles import MIB, PLAIN_CHARACTERS, Profile
 
@@ -46,6 +57,13 @@ _ERROR_TYPES = {
 }
 
 
+def with_least_thinking(fields: Object) -> Object:
+    thinking = object_at(fields, "thinking")
+    return (
+        {**fields, "thinking": {**thinking, "budget_tokens": 1024}} if "budget_tokens" in thinking else fields
+    )
+
+
 class AnthropicApi(Api):
     dialect = Anthropic()
     title = "Anthropic's Messages API"
@@ -77,6 +95,12 @@ class AnthropicApi(Api):
 
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
         return {"type": "error", "error": {"type": status_name(_ERROR_TYPES, status), "message": message}}, {}
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        # A thread is stored, and a paused turn goes on with its server tool.
+        if fields.get("thread") or b'"server_tool_use"' in last_message or b'"mcp_tool_use"' in last_message:
+            return None
+        return with_least_thinking(without_hosted_tools(fields, {"type": "none"}))
 
     def read_usage(self, figures: Object) -> Usage | None:
         is_openais = "prompt_tokens" in figures or object_at(figures, "input_tokens_details")

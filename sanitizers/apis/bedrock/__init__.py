@@ -3,10 +3,19 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from fairlead.sanitizers.apis.anthropic import CLAUDE_ON_BEDROCK
-from fairlead.sanitizers.apis.api import Api, ApiPath, Deltas, End, Usage, delta_at, status_name, total
+from fairlead.sanitizers.apis.anthropic import CLAUDE_ON_BEDROCK, with_least_thinking
+from fairlead.sanitizers.apis.api import (
+    Api,
+    ApiPath,
+    Deltas,
+    End,
+    Usage,
+    delta_at,
+    status_name,
+    total,
+)
 from fairlead.sanitizers.apis.bedrock.dialect import Bedrock
-from fairlead.sanitizers.jsonio import Object, object_at
+from fairlead.sanitizers.jsonio import Object, object_at, objects_in
 from fairlead.sanitizers.profiles import PLAIN_CHARACTERS
 
 _EXCEPTIONS = {
@@ -43,10 +52,19 @@ class BedrockApi(Api):
     client_headers = ("x-amz-date",)
     caches_at_marks = True
     cache_settings = ("toolConfig.toolChoice", "additionalModelRequestFields", "outputConfig")
+    output_keys = (("inferenceConfig", "maxTokens"),)
+    pings = ({"role": "user", "content": [{"text": "Hi."}]},)
     overflow = "Input is too long for requested model"
 
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
         return {"message": message}, {"x-amzn-errortype": status_name(_EXCEPTIONS, status)}
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        # Converse has no way to forbid a tool that Bedrock runs.
+        if any("systemTool" in tool for tool in objects_in(object_at(fields, "toolConfig").get("tools"))):
+            return None
+        extra = object_at(fields, "additionalModelRequestFields")
+        return {**fields, "additionalModelRequestFields": with_least_thinking(extra)} if extra else fields
 
     def read_usage(self, figures: Object) -> Usage | None:
         if "inputTokens" not in figures:

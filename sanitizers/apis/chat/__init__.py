@@ -3,7 +3,18 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from fairlead.sanitizers.apis.api import MODEL, Api, ApiPath, Deltas, End, Usage, delta_at, status_name, total
+from fairlead.sanitizers.apis.api import (
+    MODEL,
+    Api,
+    ApiPath,
+    Deltas,
+    End,
+    Usage,
+    delta_at,
+    status_name,
+    total,
+    without_hosted_tools,
+)
 from fairlead.sanitizers.apis.chat.dialect import Chat
 from fairlead.sanitizers.apis.gemini import GEMINI
 from fairlead.sanitizers.jsonio import Object, object_at, objects_in, text_at, without
@@ -56,10 +67,14 @@ class ChatApi(OpenAiApi):
         "prompt_cache_key",
         "service_tier",
     )
+    output_keys = (("max_tokens",), ("max_completion_tokens",))
     overflow = (
         "This model's maximum context length is {limit} tokens. "
         "However, your messages resulted in {needed} tokens"
     )
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        return without_hosted_tools(without(fields, "store", "web_search_options", "plugins"), "none")
 
     def read_usage(self, figures: Object) -> Usage | None:
         if "prompt_tokens" not in figures:

@@ -3,7 +3,17 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from fairlead.sanitizers.apis.api import MODEL, Api, ApiPath, Deltas, End, Usage, delta_at, status_name, total
+from fairlead.sanitizers.apis.api import (
+    MODEL,
+    Api,
+    ApiPath,
+    Deltas,
+    End,
+    Usage,
+    delta_at,
+    status_name,
+    total,
+)
 from fairlead.sanitizers.apis.gemini.dialect import Gemini
 from fairlead.sanitizers.jsonio import Object, object_at, objects_in, text_at, without
 from fairlead.sanitizers.profiles import MIB, WEB_IMAGES, Profile
@@ -11,6 +21,7 @@ from fairlead.sanitizers.profiles import MIB, WEB_IMAGES, Profile
 GEMINI = "https://generativelanguage.googleapis.com"
 CODE_ASSIST = "https://cloudcode-pa.googleapis.com"
 _VERB = r":(generateContent|streamGenerateContent|(?P<count>countTokens))"
+_DECLARATIONS = {"functionDeclarations", "function_declarations"}
 _STATUS_NAMES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -59,12 +70,18 @@ class GeminiApi(Api):
     key_header = "x-goog-api-key"
     client_headers = ("x-goog-api-key", "x-goog-api-client")
     cache_settings = ("toolConfig", "cachedContent", "generationConfig.thinkingConfig")
+    output_keys = (("generationConfig", "maxOutputTokens"), ("generation_config", "max_output_tokens"))
+    pings = ({"role": "user", "parts": [{"text": "Hi."}]},)
     overflow = "The input token count ({needed}) exceeds the maximum number of tokens allowed ({limit})"
 
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
         return {
             "error": {"code": status, "message": message, "status": status_name(_STATUS_NAMES, status)}
         }, {}
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        declared = [tool for tool in objects_in(fields.get("tools")) if tool.keys() <= _DECLARATIONS]
+        return {**fields, "tools": declared} if declared else without(fields, "tools")
 
     def read_usage(self, figures: Object) -> Usage | None:
         if "promptTokenCount" not in figures:

@@ -3,10 +3,10 @@
 from dataclasses import replace
 from typing import ClassVar
 
-from fairlead.sanitizers.apis.api import ApiPath, Deltas, End, Usage, delta_at, total
+from fairlead.sanitizers.apis.api import ApiPath, Deltas, End, Usage, delta_at, total, without_hosted_tools
 from fairlead.sanitizers.apis.chat import AZURE_PREFIX, OPENAI, OpenAiApi
 from fairlead.sanitizers.apis.responses.dialect import Responses
-from fairlead.sanitizers.jsonio import Object, object_at, text_at
+from fairlead.sanitizers.jsonio import Object, object_at, text_at, without
 
 CHATGPT = "https://chatgpt.com"
 _RESPONSES = r"/responses(/compact|(?P<count>/input_tokens))?"
@@ -41,6 +41,11 @@ class ResponsesApi(OpenAiApi):
         "prompt_cache_key",
         "service_tier",
     )
+    output_keys = (("max_output_tokens",),)
+    pings = (
+        {"role": "user", "content": "Hi."},
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Hi."}]},
+    )
     overflow = "Your input exceeds the context window of this model"
     prelude = frozenset(
         {
@@ -52,6 +57,12 @@ class ResponsesApi(OpenAiApi):
             "codex.rate_limits",
         }
     )
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        # A conversation keeps every input, and an approval runs its call whatever `tool_choice` says.
+        if fields.get("conversation") or b'"mcp_approval_response"' in last_message:
+            return None
+        return without_hosted_tools({**without(fields, "background"), "store": False}, "none")
 
     def read_usage(self, figures: Object) -> Usage | None:
         details = object_at(figures, "input_tokens_details")

@@ -5,7 +5,7 @@ from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.lessons.outgoing import Outgoing
 from fairlead.proxy.policy import Target
 from fairlead.proxy.records.record import Attempt, RequestRecord
-from fairlead.proxy.recovery.search import recover
+from fairlead.proxy.recovery.drivers import recover
 
 OWN = {
     "anthropic": "anthropic",
@@ -32,7 +32,7 @@ async def carry(raw, target, policy, book, answer, caller="ann", route="default"
     """`answer` gives a body's refusal, or None. Returns the record, and whether the last reply counts."""
     record = RequestRecord(request_id="r", time=0, method="POST", path="/", caller=caller, route=route)
 
-    async def send(body):
+    async def send(body, is_probe=False):
         record.attempts.append(Attempt())
         return answer(body)
 

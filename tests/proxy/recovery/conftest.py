@@ -16,10 +16,11 @@ class Exchange:
     sent: list = field(default_factory=list)
     # What the model saw, or None if the agent got an error.
     seen: object = None
+    accepted: int = 0
 
     @property
     def refusals(self):
-        return len(self.sent) - (self.seen is not None)
+        return len(self.sent) - self.accepted
 
 
 @dataclass
@@ -49,6 +50,7 @@ class Line:
             except standin.Refusal as refusal:
                 exchange.seen = None
                 return Refusal(refusal.status, json.dumps(refusal.payload(wire.name)).encode())
+            exchange.accepted += 1
             return None
 
         raw = json.dumps(body).encode()
@@ -62,5 +64,5 @@ class Line:
 
 @pytest.fixture
 def line(monkeypatch):
-    monkeypatch.setattr("fairlead.proxy.recovery.trials._BUSY_PAUSE_SECONDS", 0)
+    monkeypatch.setattr("fairlead.proxy.recovery.drivers.BUSY_PAUSE_SECONDS", 0)
     return Line()

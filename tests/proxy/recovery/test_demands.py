@@ -142,12 +142,16 @@ DEMANDS = {
 
 
 @pytest.mark.parametrize("name", DEMANDS)
-async def test_a_demand_is_met_with_every_word_kept_and_is_paid_for_once(name):
+async def test_a_demand_is_met_with_every_word_kept_and_is_searched_for_once(name):
     (wire, refuses, losing, extra), book = DEMANDS[name], LessonBook()
     _, lost = await exchange(wire, request(wire, 3, extra), refuses, book)
     assert lost == set(losing)
 
     longer = request(wire, 4, extra)
+    (retest, _), _ = await exchange(wire, longer, refuses, book)
+    assert retest == longer
+
+    longer = request(wire, 5, extra)
     (sent,), _ = await exchange(wire, longer, refuses, book)
     assert set(re.findall(rb"KEPT-\w+", longer)) == set(re.findall(rb"KEPT-\w+", sent))
 
@@ -195,8 +199,8 @@ async def test_a_gateway_that_comes_back_during_the_search_gets_the_request_as_i
 
 async def test_reasoning_that_is_refused_turn_after_turn_stops_being_sent():
     book, refuses = LessonBook(), has(type="thinking")
-    counts = [len((await exchange(A, request(A, turns), refuses, book))[0]) for turns in (1, 2, 3, 4)]
-    assert counts[2:] == [1, 1]
+    counts = [len((await exchange(A, request(A, turns), refuses, book))[0]) for turns in range(1, 6)]
+    assert counts[2:] == [2, 1, 1]
 
 
 async def test_a_type_that_an_error_mentions_is_all_that_goes():

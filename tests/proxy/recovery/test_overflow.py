@@ -96,10 +96,11 @@ async def test_size_is_a_candidate_for_a_large_request_whatever_the_words(line, 
         veto=lambda _, seen: Refusal("요청을 처리할 수 없습니다") if seen.tokens > WINDOW else None,
     )
     assert (await line.send(wire, long(wire))).seen.tokens > 0.4 * WINDOW
-    assert (await line.send(wire, long(wire), wire.assistant("ok"), wire.user("on"))).refusals == 0
+    assert (await line.send(wire, long(wire), wire.assistant("ok"), wire.user("on"))).refusals == 1
     # Another conversation is asked about, and then goes straight to what worked.
     other = await line.send(wire, long(wire, "other"))
-    assert (other.sent[0] == other.sent[1], len(other.sent)) == (True, 3)
+    tried = [attempt.refusal for attempt in other.record.attempts]
+    assert [code for code in tried if code] == ["resend", "ping", "overflow", "control", "proven"]
 
 
 async def test_an_output_that_the_server_made_up_takes_no_room(line):

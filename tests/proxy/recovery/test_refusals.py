@@ -6,7 +6,7 @@ import pytest
 
 from fairlead.proxy.lessons.book import Lesson, Scope
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.recovery.quoting import loggable
+from fairlead.proxy.recovery.quoting import RequestText
 from tests.histories.long import turns
 from tests.sanitizers.support import MARK
 from tests.standin import Refusal, media, seals
@@ -46,7 +46,7 @@ async def test_lessons_of_the_last_release_edit_nothing_unasked(line):
     assert (await line.send(C, history)).record.changes == ()
     line.set(veto=lambda body, _: Refusal("nein") if "call_1" in str(body) else None)
     exchange = await line.send(C, history)
-    assert (exchange.seen.images, len(exchange.sent)) == ([ONE], 3)
+    assert (exchange.seen.images, len(exchange.sent)) == ([ONE], 4)
 
 
 async def test_one_refused_image_costs_that_image_in_that_conversation(line):
@@ -118,9 +118,7 @@ async def test_bad_images_among_many_are_found_by_halving(line, bad, words):
     history = A.user("look", *map(A.image, images))
     exchange = await line.send(A, history)
     lost = [index for index, image in enumerate(images) if image not in exchange.seen.images]
-    assert (lost, len(exchange.sent) <= 10) == (bad, True) or (
-        len(bad) > 1 and set(bad) <= set(lost) <= set(range(12))
-    )
+    assert (lost, len(exchange.sent) <= 13 * len(bad)) == (bad, True)
     assert (await line.send(A, history)).sent == exchange.sent[-1:]
 
 
@@ -129,7 +127,7 @@ async def test_a_limit_on_images_is_found_and_holds_for_those_to_come(line):
     history = C.user("look", *(C.image(media.png(seed)) for seed in range(10, 18)))
     assert (await line.send(C, history)).seen.images[-3:] == [media.png(seed) for seed in (15, 16, 17)]
     later = await line.send(C, history, C.assistant("ok"), C.user("and", C.image(ONE), C.image(TWO)))
-    assert (later.refusals, later.seen.images[-2:]) == (0, [ONE, TWO])
+    assert (later.refusals, later.seen.images[-2:]) == (1, [ONE, TWO])
 
 
 @pytest.mark.parametrize(
@@ -205,9 +203,9 @@ VAGUE = [
 @pytest.mark.parametrize(
     ("dislikes", "reasoning", "images", "refusals"),
     [
-        (lambda seen: seen.reasoning, [], [ONE], 2),
-        (lambda seen: seen.images, ["hm"], [], 3),
-        (lambda seen: seen.images or seen.reasoning, [], [], 4),
+        (lambda seen: seen.reasoning, [], [ONE], 4),
+        (lambda seen: seen.images, ["hm"], [], 5),
+        (lambda seen: seen.images or seen.reasoning, [], [], 7),
     ],
 )
 async def test_a_400_that_names_nothing_keeps_only_the_guess_that_worked(
@@ -224,7 +222,7 @@ async def test_a_400_that_names_nothing_keeps_only_the_guess_that_worked(
 async def test_guesses_that_all_fail_leave_no_trace(line, wire):
     line.set(veto=lambda *_: Refusal("Bad Request"))
     assert 4 <= len((await line.send(wire, rich(wire))).sent) <= 8
-    assert len((await line.send(wire, wire.user("only text"))).sent) <= 3
+    assert len((await line.send(wire, wire.user("only text"))).sent) <= 4
     line.set(veto=None)
     assert (await line.send(wire, rich(wire))).record.changes == ()
 
@@ -273,7 +271,7 @@ async def test_a_rule_that_is_off_stays_off(line):
 def test_the_providers_message_is_kept_less_content_and_credentials(said, kept):
     body = json.dumps(A.request(A.user("<private>", "my private plan for the launch", "私密计划内容")))
     for padding in ("", " " * 3_000_000):
-        message = loggable(said, (body + padding).encode(), ["privatekey"])
+        message = RequestText((body + padding).encode()).loggable(said, ["privatekey"])
         assert "priv" not in message and "私密" not in message
         assert kept in message or padding
 

@@ -110,9 +110,9 @@ async def test_another_spelling_loses_nothing(line, status, words):
         (524, "no", 1),
         (401, "Accès refusé", 1),
         (403, "Forbidden", 1),
-        (403, "Zugriff verweigert", 2),
-        (404, "Modell nicht gefunden", 2),
-        (502, "upstream said no", 3),
+        (403, "Zugriff verweigert", 4),
+        (404, "Modell nicht gefunden", 4),
+        (502, "upstream said no", 4),
     ],
 )
 async def test_a_refusal_of_something_else_stays_cheap(line, status, words, sends):

@@ -120,9 +120,10 @@ async def test_error_larger_than_what_is_read_arrives_whole(proxy, upstream):
     ids=["error", "failed", "chat", "bedrock"],
 )
 async def test_refusal_inside_a_200_is_mended(proxy, upstream, path, dialect, content_type, refusal, output):
-    upstream.answers(stream(refusal, content_type=content_type), stream(output, content_type=content_type))
+    # With no figures the cut is a guess, so a probe and a control come first.
+    upstream.answers(*[stream(reply, content_type=content_type) for reply in (refusal, output) * 2])
     assert (await post(proxy, path, dialect))[1] == output
-    assert len(upstream.calls) == 2
+    assert len(upstream.calls) == 4
 
 
 async def test_refusal_inside_a_compressed_stream_is_mended(proxy, upstream):

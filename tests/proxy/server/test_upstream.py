@@ -3,12 +3,14 @@ import contextlib
 import io
 import socket
 import ssl
+import sys
 
 import pytest
 import trustme
 from yarl import URL
 
 from fairlead.proxy.runtime.process import bind, origin_of
+from fairlead.proxy.server.pool import Pool
 from tests.proxy.server.conftest import Upstream
 from tests.proxy.server.samples import HELLO, hang_up, wait_for
 
@@ -216,22 +218,32 @@ async def test_only_an_upload_that_was_cut_short_is_sent_again(start, cut_after,
     server.close()
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux tells what was acknowledged")
 @pytest.mark.parametrize("path", ["/v1/messages", "/v1/embeddings"])
 @pytest.mark.parametrize("size", [0, 600_000])
-@pytest.mark.parametrize(("last_words", "status"), [(b"", 200), (b"HTTP/1.1 200 OK\r\nX-", 502)])
-async def test_a_stale_connection_is_no_error_unless_it_answered(start, path, size, last_words, status):
-    body, served = HELLO.ljust(size), []
+@pytest.mark.parametrize(("last_words", "status"), [(None, 200), (b"", 502), (b"HTTP/1.1 200 OK\r\nX-", 502)])
+async def test_a_request_is_sent_again_only_if_it_never_arrived(
+    start, monkeypatch, path, size, last_words, status
+):
+    body, served, idle, connect = HELLO.ljust(size), [], [], Pool.connect
 
     async def one_request_each(reader, writer):
         await reader.readuntil(b"\r\n\r\n")
         served.append(await reader.readexactly(len(body)))
         writer.write(b"HTTP/1.1 200 OK\r\nContent-Length: 2\r\n\r\n{}")
-        if await reader.read(1) and last_words:
+        idle.append(writer)
+        with contextlib.closing(writer), contextlib.suppress(asyncio.IncompleteReadError, ConnectionError):
             await reader.readuntil(b"\r\n\r\n")
             await reader.readexactly(len(body))
-            writer.write(last_words)
-        writer.close()
+            writer.write(last_words or b"")
 
+    async def connect_as_it_closes(*arguments, **options):
+        connection = await connect(*arguments, **options)
+        if idle and last_words is None:
+            idle.pop().get_extra_info("socket").shutdown(socket.SHUT_RDWR)
+        return connection
+
+    monkeypatch.setattr(Pool, "connect", connect_as_it_closes)
     server = await asyncio.start_server(one_request_each, "127.0.0.1", 0)
     proxy = await start(upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}")
     streamed_through = size and path == "/v1/embeddings"  # Such a body never meets a pooled connection.

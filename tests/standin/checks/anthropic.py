@@ -91,7 +91,13 @@ class Check(ClaudeCheck):
             for position, block in enumerate(_blocks(content)):
                 self.shape(f"{path}.content.{position}", role, block)
                 turns[-1].blocks.append((f"{path}.content.{position}", block))
+            self.note_words(f"{path}.content", content)
         return turns
+
+    def note_words(self, path, content):
+        blocks = _blocks(content)
+        if any(block["type"] == "text" and str(block["text"]).strip() for block in blocks):
+            self.beside_words.update(f"{path}.{index}" for index in range(len(blocks)))
 
     def shape(self, path, role, block):
         require(isinstance(block, dict), f"{path}: Input should be a valid dictionary")
@@ -120,6 +126,7 @@ class Check(ClaudeCheck):
             )
             for index, inner in enumerate(_blocks(content)):
                 self.shape(f"{path}.tool_result.content.{index}", "tool", inner)
+            self.note_words(f"{path}.content", content)
 
     def block(self, path, role, block, merged_path=None, call_id=""):
         kind = block["type"]

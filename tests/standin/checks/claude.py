@@ -23,11 +23,14 @@ class ClaudeCheck(BaseCheck):
         self.pictures = []
         self.pages = 0
         self.ttls = []
+        # The paths of blocks that stand beside some text. Whitespace is taken there.
+        self.beside_words = set()
 
     def text(self, path, role, text, call_id=""):
         require(isinstance(text, str), f"{path}.text: Input should be a valid string")
         require(text, f"{path}: text content blocks must be non-empty")
-        require(text.strip(), f"{path}: text content blocks must contain non-whitespace text")
+        is_taken = text.strip() or path in self.beside_words
+        require(is_taken, f"{path}: text content blocks must contain non-whitespace text")
         self.seen.add(role, "text", text, id=call_id)
 
     def image(self, path, role, mime, encoded, call_id=""):
