@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from operator import gt
+from operator import add, gt, sub
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -13,8 +13,6 @@ BYTES_A_TOKEN = 8
 
 
 class Cost(Struct, frozen=True, gc=False):
-    """Its sums are written out, since a long history that is new takes tens of thousands of them."""
-
     tokens: int = 0
     bytes: int = 0
     # Images and PDF pages together.
@@ -32,17 +30,14 @@ class Cost(Struct, frozen=True, gc=False):
         return max(self.tokens, -(-self.bytes // BYTES_A_TOKEN))
 
     def plus(self, other: "Cost") -> "Cost":
-        return total((self, other))
+        return Cost(*map(add, astuple(self), astuple(other)))
 
     def minus(self, other: "Cost") -> "Cost":
-        return Cost(
-            self.tokens - other.tokens,
-            self.bytes - other.bytes,
-            self.media - other.media,
-            self.images - other.images,
-            self.documents - other.documents,
-            self.messages - other.messages,
-        )
+        return Cost(*map(sub, astuple(self), astuple(other)))
+
+    def scaled(self, share: float) -> "Cost":
+        """Returns this share of each size, and nothing of a size that is negative."""
+        return Cost(*[max(int(size * share), 0) for size in self])
 
     def exceeds(self, limit: "Cost") -> bool:
         return self.tokens > limit.tokens or any(map(gt, astuple(self), astuple(limit)))
@@ -63,12 +58,4 @@ def room_under(limits: Cost, used: Cost) -> int:
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    tokens = size = media = images = documents = messages = 0
-    for cost in costs:
-        tokens += cost.tokens
-        size += cost.bytes
-        media += cost.media
-        images += cost.images
-        documents += cost.documents
-        messages += cost.messages
-    return Cost(tokens, size, media, images, documents, messages)
+    return Cost(*map(sum, zip(*map(astuple, costs), strict=True)))

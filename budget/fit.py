@@ -2,7 +2,7 @@
 
 from bisect import bisect
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import accumulate
 from operator import attrgetter
 
@@ -12,9 +12,10 @@ from fairlead.budget.cost import UNLIMITED, Cost, room_under, total
 from fairlead.budget.draft import Draft
 from fairlead.budget.fold import PREAMBLE_STEPS, Folded
 from fairlead.budget.history import History, Lookups
+from fairlead.budget.markers import Marker
 from fairlead.budget.prices import Price
 from fairlead.budget.report import LadderReport, RungReport, Unfittable
-from fairlead.budget.rungs import DROP_TURNS, REPORTED
+from fairlead.budget.rungs import DROPS, REPORTED
 from fairlead.budget.settings import ShrinkSettings
 from fairlead.budget.stubs import find_stubs, priced_as_restored, settle_stubs
 from fairlead.sanitizers.model.facts import Has
@@ -34,6 +35,8 @@ class Fit:
     report: LadderReport | None = None
     # Set if it is still over a limit. The plan is then the best that could be done.
     unfittable: Unfittable | None = None
+    # Each by the place of the message that it stands before.
+    markers: dict[int, Marker] = field(default_factory=dict)
 
 
 def fit(
@@ -55,8 +58,8 @@ def fit(
     if not before.exceeds(limits) or _fits_since_compaction(messages, costs, before, limits):
         if not void_before:
             return Fit(before, before)
-        draft = Draft([], preamble)
-        draft.extend(History(messages, prices, lookups), range(len(messages)))
+        draft = Draft(preamble)
+        draft.extend(History(messages, prices, lookups), len(messages))
         draft.void_reasoning(void_before)
         return Fit(before, draft.total, draft)
 
@@ -67,7 +70,7 @@ def fit(
     )
     history = History(messages[lead:], prices[lead:], lookups)
     stubs = find_stubs(history, settings.meter, room_under(limits, rounded) // 2)
-    draft, last_cut, _ = fold(priced_as_restored(history, stubs) if stubs else history, rounded)
+    draft, markers, last_cut, _ = fold(priced_as_restored(history, stubs) if stubs else history, rounded)
     if stubs:
         settle_stubs(draft, history, stubs)
     if settings.binds_reasoning:
@@ -76,10 +79,11 @@ def fit(
         draft.void_reasoning(
             UNLIMITED if is_all_void else _first_overflow(costs[lead:], fixed, before, limits)
         )
-    if not draft.dropped and not any(entry.cuts for entry in draft.entries):
+    if not draft.dropped and not any(message.cuts for message in draft.kept.values()):
         return Fit(before, before, unfittable=_unfittable(before, limits))
     after = draft.total.minus(rounded).plus(fixed)
-    return Fit(before, after, draft, lead, _report(before, after, draft, limits), _unfittable(after, limits))
+    report = _report(before, after, draft, limits)
+    return Fit(before, after, draft, lead, report, _unfittable(after, limits), markers)
 
 
 def _round_up(size: int, limit: int) -> int:
@@ -110,14 +114,20 @@ def _unfittable(after: Cost, limits: Cost) -> Unfittable | None:
 
 
 def _report(before: Cost, after: Cost, draft: Draft, limits: Cost) -> LadderReport:
-    """A message that was dropped counts whole for `drop-turns`, whatever was planned for it before."""
+    """A dropped message counts whole for the rung that dropped it, whatever was planned for it before."""
     savings: dict[str, list[Cost]] = {name: [] for name in REPORTED}
-    for entry in draft.entries:
-        for cut in entry.cuts:
+    for message in draft.kept.values():
+        for cut in message.cuts:
             savings[cut.rung].append(cut.saving)
-    saved = {name: total(each) for name, each in savings.items()}
-    saved[DROP_TURNS] = before.minus(after).minus(total(saved.values()))
-    counts = {name: len(each) for name, each in savings.items()} | {DROP_TURNS: len(draft.dropped)}
-    rungs = tuple(RungReport(name, counts[name], saved[name].tokens, saved[name].bytes) for name in REPORTED)
+    for run in draft.dropped:
+        savings[run.rung].append(run.cost)
+    saved = {name: total(costs) for name, costs in savings.items()}
+    if draft.dropped:
+        # The markers and the digest count against the rung that dropped most.
+        largest = max(DROPS, key=lambda name: saved[name].tokens)
+        saved[largest] = saved[largest].plus(before.minus(after).minus(total(saved.values())))
+    rungs = tuple(
+        RungReport(name, len(savings[name]), cost.tokens, cost.bytes) for name, cost in saved.items()
+    )
     budget = None if limits.tokens == UNLIMITED else limits.tokens
     return LadderReport(budget, before.tokens, after.tokens, before.bytes, after.bytes, draft.lifted, rungs)

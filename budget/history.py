@@ -3,27 +3,34 @@
 from collections.abc import Callable, Hashable, Sequence
 from copy import copy
 from itertools import accumulate
-from typing import Literal, Protocol, TypeVar
+from typing import NamedTuple, Protocol, TypeVar
 
 from fairlead.budget.prices import Price
-from fairlead.budget.user_role import Says
 from fairlead.sanitizers.model.facts import Has
 from fairlead.sanitizers.model.message import Message
 
 T = TypeVar("T")
-Kind = Literal["prompt", "system", "marker", "step-marker", "other"]
 
 _NOT_AWAITED = 0
+# In a `Leaf`, the whole message, which is lost only if it is dropped.
+WHOLE = -1
+
+
+class Leaf(NamedTuple):
+    """Names one part of a history: its message's place, and its index among the leaves there."""
+
+    place: int
+    leaf: int
 
 
 class Lookups(Protocol):
     """How the planner gets the few things that prices don't tell."""
 
     def remember(self, name: Hashable, work: Callable[..., T], messages: Sequence[Message]) -> T:
-        """What the work makes of these messages. It depends on them and `name` alone, so it may be kept."""
+        """Returns what the work makes of these messages, which may depend only on them and on `name`."""
 
     def ref_of(self, messages: list[Message]) -> str:
-        """The ref under which these are kept, if they are dropped together."""
+        """Returns the ref under which these are kept, if they are dropped together."""
 
 
 class History:
@@ -33,8 +40,6 @@ class History:
         self.messages, self.prices, self._lookups = messages, prices, lookups
         # For each point between messages, both ends included: whether it parts a call from its result.
         self.waits = _awaits_a_result(messages)
-        replies = (place for place, message in enumerate(messages) if message.role == "assistant")
-        self.first_reply = next(replies, len(messages))
 
     def with_prices(self, prices: list[Price]) -> "History":
         other = copy(self)
@@ -47,9 +52,6 @@ class History:
     def ref_of(self, places: Sequence[int]) -> str:
         return self._lookups.ref_of([self.messages[place] for place in places])
 
-    def is_prompt(self, place: int) -> bool:
-        return bool(self.prices[place].says & Says.PROMPT)
-
     def ends_a_request(self, end: int) -> bool:
         messages = self.messages
         return end == len(messages) or (
@@ -58,14 +60,17 @@ class History:
             and not self.waits[end]
         )
 
-    def kind_at(self, place: int) -> Kind:
-        """A turn starts at a prompt: never at results, at attachments moved out of them, or at our notes."""
-        facts, brings = self.messages[place].facts, self.prices[place].input
-        if facts.role != "user" or facts.result_ids:
-            return "system" if facts.role == "system" else "other"
+    def starts_a_turn(self, place: int) -> bool:
+        """A turn never starts at results, at attachments that were moved out of them, or at our notes."""
+        brings = self.prices[place].input
+        if self.waits[place] or self.messages[place].facts.result_ids:
+            return False
         if brings == "attachments":
-            return "other" if place and self.messages[place - 1].facts.result_ids else "prompt"
-        return "prompt" if brings == "words" else brings
+            return not (place and self.messages[place - 1].facts.result_ids)
+        return brings == "words"
+
+    def is_system(self, place: int) -> bool:
+        return self.messages[place].role == "system" or self.prices[place].input == "system"
 
 
 def _awaits_a_result(messages: list[Message]) -> list[int]:

@@ -1,144 +1,145 @@
-"""The turns and steps of a draft: what may be dropped, in which order, and what is spared."""
+"""What a draft may lose at one cut, and in which order: steps first, and the dialogue last."""
 
-from functools import cached_property
-from itertools import pairwise
+from collections.abc import Iterable
 
 from fairlead.budget.cost import Cost, total
-from fairlead.budget.draft import Entry
+from fairlead.budget.draft import Draft
 from fairlead.budget.history import History
-from fairlead.budget.user_role import Says
-
-# The indexes of entries that go together or not at all.
-Unit = list[int]
+from fairlead.budget.speakers import Says
+from fairlead.budget.timeline import LONG_PROMPT, Timeline, Unit
 
 _PROTECTED_TURNS = 3
+# The dialogue is too large past the first share of the room that is free, and is then cut to the second.
+_MOST_DIALOGUE, _DIALOGUE_AFTER_A_CUT = 1 / 2, 1 / 3
 
 
 class Layout:
-    def __init__(self, entries: list[Entry], history: History, budget: int) -> None:
-        self._entries, self._history = entries, history
-        self._prompts, self._replies = prompts, replies = _starts(entries, history)
-        self.prompt = prompts[-1] if prompts else None
-        self._turn = turn = self.prompt or 0
-        # The newest exchange: the last reply and its results, or the last prompt if none follows it.
-        self.newest = max(turn, replies[-1] if replies else 0)
-        if len(prompts) > 1:
-            self.protected = prompts[-_PROTECTED_TURNS if len(prompts) > _PROTECTED_TURNS else -1]
-        else:
-            self.protected = self.newest
-        self.has_protection = len(prompts) > 1
+    def __init__(
+        self, draft: Draft, history: History, timeline: Timeline, limits: Cost, fixed: Cost, marker: Cost
+    ) -> None:
+        """`fixed` is the cost of what stands outside the history, and `marker` that of one marker."""
+        self._draft, self._history, self._timeline, self._marker = draft, history, timeline, marker
+        turns, self.newest = timeline.turns, timeline.newest
+        # The place from which turns are protected. A single turn has no protection.
+        self.protected = draft.end
+        if len(turns) > 1:
+            self.protected = turns[-_PROTECTED_TURNS if len(turns) > _PROTECTED_TURNS else -1]
+        units = list(dict.fromkeys([timeline.units[place] for place in draft.kept]))
 
-        self.standing = _standing(entries[:turn], history, budget // 4)
-        self.systems = [index for index, entry in enumerate(entries) if entry.kind == "system"]
-        old = [index for index in self.systems if index < self.protected]
+        systems = [unit for unit in units if unit.kind == "system"]
+        self._excess_systems = self._oldest_beyond(systems, limits.tokens // 2)
+        excess = set(self._excess_systems)
+        self._systems = [unit for unit in systems if unit not in excess]
+        units = [unit for unit in units if unit.kind != "system"]
+        # These never go. With no turn, what precedes the first reply stands in for its prompt.
+        live = [timeline.units[turns[-1]]] if turns else self._before_the_first_reply(units)
+        self._live = live
+        self._standing = [unit for unit in self._opening(units, limits.tokens // 4) if unit not in live]
+        pinned = {*live, *self._standing}
+        self._newest = [unit for unit in units if unit.places[0] >= self.newest and unit not in pinned]
+        older = [unit for unit in units if unit.places[0] < self.newest and unit not in pinned]
+        self._fixed, self._pinned = fixed, [*live, *self._standing, *self._systems]
+
+        # The newest prompt and the reply that it answers stay as long as they can fit at all.
+        self._answered: list[Unit] = []
+        for unit in reversed(timeline.question_and_prompt):
+            if unit in older and not self._least([*self._pinned, *self._newest, unit], fixed).exceeds(limits):
+                older.remove(unit)
+                self._answered.insert(0, unit)
+                self._pinned.append(unit)
+        self._steps = [unit for unit in older if unit.kind == "step"]
+        dialogue = [unit for unit in older if unit.kind != "step"]
+        self._divide(dialogue, limits.minus(self._least(self._pinned, fixed)))
+
+    def _before_the_first_reply(self, units: list[Unit]) -> list[Unit]:
+        first_reply = self._timeline.first_reply
+        return [unit for unit in units if first_reply is None or unit.places[0] < first_reply]
+
+    def _opening(self, units: list[Unit], most: int) -> list[Unit]:
+        """Agents put a project's instructions before the first reply. That text stays as far as it fits."""
+        standing = []
+        for unit in self._before_the_first_reply(units):
+            most -= self._draft.least(unit.places).tokens
+            # Results this early answer calls that the provider holds, and it will ask for them.
+            if most <= 0 and not self._history.messages[unit.places[0]].facts.result_ids:
+                break
+            standing.append(unit)
+        return standing
+
+    def _oldest_beyond(self, systems: list[Unit], most: int) -> list[Unit]:
+        """System messages stay, but an endless run of reminders must not crowd out the conversation."""
+        old = [unit for unit in systems if unit.places[0] < min(self.protected, self.newest)]
         # A summary that the provider has sealed is all that is left of what came before it, so it goes last.
-        sealed = [i for i in old if history.prices[entries[i].place].says & Says.SEALED_SUMMARY][-1:]
-        self._excess_systems = _oldest_beyond(
-            entries, [i for i in old if i not in sealed] + sealed, budget // 2
-        )
+        sealed = [unit for unit in old if self._history.prices[unit.places[0]].says & Says.SEALED_SUMMARY][
+            -1:
+        ]
+        excess, chosen = self._least(old).tokens - most, []
+        for unit in [unit for unit in old if unit not in sealed] + sealed:
+            if excess <= 0:
+                break
+            excess -= self._least([unit]).tokens
+            chosen.append(unit)
+        return chosen
 
-    # Most cuts drop nothing, and never ask for these.
-    @cached_property
-    def markers(self) -> list[int]:
-        return [index for index, entry in enumerate(self._entries) if entry.kind in ("marker", "step-marker")]
+    def _divide(self, dialogue: list[Unit], free: Cost) -> None:
+        """Orders the dialogue as it would go, and finds how much of it is too much."""
 
-    @cached_property
-    def turns(self) -> list[Unit]:
-        return self._units([0, *self._prompts])
+        def rank(unit: Unit) -> int:
+            if unit.kind == "reply":
+                return 0
+            return 1 if self._history.prices[unit.places[-1]].cost.tokens > LONG_PROMPT else 2
 
-    @cached_property
-    def steps(self) -> list[Unit]:
-        steps = self._units([index for index in self._replies if index >= self._turn])
-        # A step in which the user spoke, beside a tool's result, may hold the real instruction.
-        spoken = [step for step in steps if any(map(self._has_words, step))]
-        return [step for step in steps if step not in spoken[-1:]] + spoken[-1:]
+        self._dialogue, self._excess_dialogue = sorted(dialogue, key=rank), list[Unit]()
+        if not self._with_markers(dialogue).exceeds(free.scaled(_MOST_DIALOGUE)):
+            return
+        most = free.scaled(_DIALOGUE_AFTER_A_CUT)
+        used, is_full, staying = Cost(), False, list[Unit]()
+        for unit in reversed(self._dialogue):
+            cost = self._with_markers([unit])
+            if not is_full and not used.plus(cost).exceeds(most):
+                used = used.plus(cost)
+                staying.append(unit)
+            else:
+                self._excess_dialogue.append(unit)
+                # What is too large by itself must go whatever else does, so it takes nothing else along.
+                is_full = is_full or not cost.exceeds(most)
+        self._dialogue = staying[::-1]
+        self._excess_dialogue.reverse()
+        self._excess_dialogue.sort(key=lambda unit: not self._least([unit]).exceeds(most))
 
-    @cached_property
-    def _kept(self) -> set[int]:
-        markers = (i for i in self.markers if self._entries[i].kind == "marker" or i > self._turn)
-        return {*self.standing, *self.systems, *markers}
+    def _least(self, units: Iterable[Unit], beside: Cost | None = None) -> Cost:
+        least = self._draft.least([place for unit in units for place in unit.places])
+        return least.plus(beside) if beside else least
 
-    def unprotected(self) -> list[Unit]:
-        turns = [turn for turn in self.turns if turn[0] < self.protected]
-        return [*self._excess_systems, *turns, *([] if self.has_protection else self.steps)]
-
-    def lifted(self) -> list[Unit]:
-        return [*self._excess_systems, *self.turns, *self.steps]
-
-    def last_resorts(self) -> list[Unit]:
-        """What goes only when the request would otherwise be unfittable."""
-        # With no prompt, what precedes the first reply stands in for one.
-        start = min(self._replies, default=len(self._entries)) if self.prompt is None else self.prompt + 1
-        newest = [index for index in range(start, len(self._entries)) if index not in self._kept]
-        units = [*self.turns, *self.steps, self.standing, *([index] for index in self.systems)]
-        taken = {index for unit in units for index in unit}
-        return [unit for unit in (*units, [index for index in newest if index not in taken]) if unit]
+    def _with_markers(self, dialogue: list[Unit]) -> Cost:
+        """A reply has a marker before it once its steps have gone."""
+        units = self._timeline.units
+        count = sum([unit.kind == "reply" and units[unit.places[0] - 1].kind == "step" for unit in dialogue])
+        return self._least(dialogue, self._marker.scaled(count))
 
     def floor(self) -> Cost:
-        """What is left when all is dropped that may be, with the newest exchange as it is."""
-        entries, dropped = self._entries, {unit[0] for unit in self._excess_systems}
-        texts = {*self.standing, self.prompt}
-        costs = [entry.cost for entry in entries[self.newest :]]
-        costs += [
-            entries[index].cost for index in self.systems if index < self.newest and index not in dropped
-        ]
-        costs += [
-            text_cost(entries[index], self._history)
-            for index in texts
-            if index is not None and index < self.newest
-        ]
-        return total(costs)
+        """Returns what is left without the older dialogue and steps, with the newest exchange as it is."""
+        newest = [message.cost for place, message in self._draft.kept.items() if place >= self.newest]
+        older = [unit for unit in self._pinned if unit.places[0] < self.newest]
+        return total([self._least(older, self._fixed), *newest])
 
-    def _has_words(self, index: int) -> bool:
-        entry = self._entries[index]
-        return not entry.marker and self._history.prices[entry.place].input == "words"
+    def too_large(self, limits: Cost) -> list[Unit]:
+        """Returns the newest exchange if it could not stay even beside its prompt alone."""
+        least = self._least([*self._live, *self._newest], self._fixed.minus(self._marker.scaled(2)))
+        return self._newest if least.exceeds(limits) else []
 
-    def _units(self, starts: list[int]) -> list[Unit]:
-        units = ([i for i in range(start, end) if i not in self._kept] for start, end in pairwise(starts))
-        return [unit for unit in units if unit]
+    def dialogue(self) -> Cost:
+        """Returns the cost of the older dialogue that is to stay."""
+        return self._with_markers(self._dialogue)
 
+    def droppable(self, before: int) -> list[Unit]:
+        units = (*self._excess_systems, *self._steps, *self._excess_dialogue)
+        return [unit for unit in units if unit.places[0] < before]
 
-def text_cost(entry: Entry, history: History) -> Cost:
-    """What an entry costs with no more than its text."""
-    price = history.prices[entry.place]
-    if entry.marker or price.text_cost is None:
-        return entry.cost if not history.messages[entry.place].facts.result_ids else Cost(messages=1)
-    return Cost(*map(min, price.text_cost, entry.cost))
+    def older(self) -> list[Unit]:
+        """Returns all that may go so that the newest exchange fits."""
+        return [*self.droppable(self.newest), *self._dialogue]
 
-
-def _starts(entries: list[Entry], history: History) -> tuple[list[int], list[int]]:
-    """Where prompts and replies start. Neither does while a call awaits its result."""
-    prompts, replies, before, waits = [], [], "", history.waits
-    for index, entry in enumerate(entries):
-        if entry.kind == "prompt" and not waits[entry.place]:
-            prompts.append(index)
-        elif entry.role == "assistant" and before != "assistant" and not waits[entry.place]:
-            replies.append(index)
-        before = entry.role
-    return prompts, replies
-
-
-def _standing(entries: list[Entry], history: History, most: int) -> Unit:
-    """The text before the first reply, where agents put a project's instructions, as far as it fits."""
-    standing, tokens = [], 0
-    for index, entry in enumerate(entries):
-        if entry.place >= history.first_reply or entry.kind == "marker":
-            break
-        if entry.kind != "system":
-            tokens += text_cost(entry, history).tokens
-            # Results this early answer calls that the provider holds, and it will ask for them.
-            if tokens >= most and not history.messages[entry.place].facts.result_ids:
-                break
-            standing.append(index)
-    return standing
-
-
-def _oldest_beyond(entries: list[Entry], indexes: list[int], most: int) -> list[Unit]:
-    """System messages stay, but an endless run of reminders must not crowd out the conversation."""
-    excess, units = sum(entries[index].cost.tokens for index in indexes) - most, []
-    for index in indexes:
-        if excess <= 0:
-            break
-        excess -= entries[index].cost.tokens
-        units.append([index])
-    return units
+    def last_resorts(self) -> list[Unit]:
+        """Returns what goes only when the request would otherwise be unfittable."""
+        return [*self.older(), *self._standing, *self._systems, *self._answered, *self._newest]

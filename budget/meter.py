@@ -1,14 +1,15 @@
 """Estimates what parts and messages cost."""
 
+import json
+import string
 from collections.abc import Iterable
+from importlib.resources import files
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from fairlead.budget.blobs import without_blobs
 from fairlead.budget.cost import Cost, total
-from fairlead.budget.framing import FRAMINGS
-from fairlead.budget.pixels import image_tokens, page_tokens
-from fairlead.budget.playtime import clip_tokens
+from fairlead.budget.media import clip_tokens, image_tokens, page_tokens
 from fairlead.budget.text import text_tokens
 from fairlead.sanitizers.families import ImagePricing, Tokenizer
 from fairlead.sanitizers.jsonio import Json, encode, to_text
@@ -28,6 +29,33 @@ from fairlead.sanitizers.model.parts import (
 _SEALED_CHARS_A_TOKEN, _BINARY_CHARS_A_TOKEN = 6, 100
 # This much of a seal is keys and checksums. OpenAI's hold more of them.
 _SEAL_CHARS, _OPENAI_SEAL_CHARS = 200, 800
+_SHORTEST_BLOB = 1000
+_ALPHABET = (string.ascii_letters + string.digits + "+/_=-").encode()
+_IS_BASE64 = bytes(byte in _ALPHABET for byte in range(256))
+
+
+class Framing(NamedTuple):
+    """What a family's chat template adds to the text. `benchmarks/tokens` fits it to providers' counts."""
+
+    # Tokens around each of these.
+    request: int
+    system: int
+    message: int
+    call: int
+    result: int
+    tool: int
+    # The provider's own instructions on using tools, which come once with any tool.
+    tool_guide: int
+    # Templates rewrite a schema. This much of its JSON, descriptions aside, is charged.
+    schema_percent: int
+    # Tokens for 100 characters of the sealed thoughts on a call.
+    signature_percent: int
+
+
+FRAMINGS = {
+    family: Framing(**numbers)
+    for family, numbers in json.loads(files(__package__).joinpath("framing.json").read_bytes()).items()
+}
 
 
 class Meter:
@@ -80,9 +108,9 @@ class Meter:
 
     def part(self, part: Part) -> Cost:
         cost = Cost(self._tokens(part), part.size)
-        for each in part.parts if type(part) is ToolResult else (part,):
-            if type(each) is Attachment:
-                cost = cost.plus(_counts(each))
+        for leaf in part.parts if type(part) is ToolResult else (part,):
+            if type(leaf) is Attachment:
+                cost = cost.plus(_counts(leaf))
         return cost
 
     def _tokens(self, part: Part) -> int:
@@ -102,7 +130,7 @@ class Meter:
         if clip := billable.clip_in(part.node):
             return clip_tokens(clip, self._pricing)
         written = encode(part.node)
-        rest = without_blobs(written)
+        rest = _without_blobs(written)
         rate = (
             _SEALED_CHARS_A_TOKEN
             if len(rest) < len(written) and b'"encrypted_' in rest
@@ -126,3 +154,18 @@ def _counts(part: Attachment) -> Cost:
     if part.kind == "image":
         return Cost(media=1, images=1)
     return Cost(media=max(part.pages, 1) if part.kind == "document" else 0, documents=1)
+
+
+def _without_blobs(data: bytes) -> bytes:
+    """Removes long runs of base64, in time that does not depend on the text."""
+    marks = data.translate(_IS_BASE64) + b"\0"
+    kept, start, at = [], 0, 0
+    while at + _SHORTEST_BLOB <= len(data):
+        # No blob starts before the window's last break, so any two steps advance by a whole window.
+        last_break = marks.rfind(0, at, at + _SHORTEST_BLOB)
+        if last_break >= 0:
+            at = last_break + 1
+        else:
+            kept.append(data[start:at])
+            start = at = marks.index(0, at + _SHORTEST_BLOB)
+    return b"".join([*kept, data[start:]])

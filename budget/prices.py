@@ -1,81 +1,132 @@
-"""A message's price: what it costs, and what each rung could save on it. The ladder plans on these alone."""
+"""A message's price: what it costs, what each rung could save on it, and what it says and does.
+
+The ladder plans on prices alone, so a message that was seen before need not be decoded again.
+"""
+
+from collections.abc import Iterator
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fairlead.budget.cost import Cost, total
+from fairlead.budget.agents import phrases
+from fairlead.budget.cost import Cost
 from fairlead.budget.meter import Meter
-from fairlead.budget.outputs import Output, output_of
-from fairlead.budget.rungs import BESIDE_OUTPUTS
-from fairlead.budget.rungs.clear_outputs import CLEAR_OUTPUTS, saved_by_clearing
-from fairlead.budget.rungs.rung import Cut
-from fairlead.budget.rungs.trim_inputs import LONGEST_INPUT
-from fairlead.budget.rungs.void_reasoning import reasoning_cuts
-from fairlead.budget.speakers import Input, input_of, says_of, words_of
+from fairlead.budget.rungs import (
+    BESIDE_OUTPUTS,
+    CLEAR_OUTPUTS,
+    LONGEST_INPUT,
+    REASONING_REMOVED,
+    VOID_REASONING,
+    Cut,
+    output_texts,
+)
+from fairlead.budget.speakers import Input, input_of, quote_in, recall_tool_announced_by, said_in
 from fairlead.budget.tools import Use, use_of
-from fairlead.budget.user_role import Says
+from fairlead.sanitizers.jsonio import encode
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.facts import Has
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Part, Reasoning, Text, ToolCall, ToolResult
 
-# What the digest puts round a prompt, and round an instruction.
-_NUMBERING, _FENCE = 9, 30
+# An output of no more characters than this saves nothing, once its placeholder is paid for.
+_WORTH_CLEARING = 80
+# With the keys that an API may put round it.
+_PLACEHOLDER_BYTES = 96
+_STUB, _NEW_TASK = phrases("stub"), phrases("new_task")
 
 
-class Price(Struct, frozen=True, gc=False):
+class Output(Struct, frozen=True, gc=False, array_like=True):
+    """What the planner must know of a tool's result."""
+
+    # The result's index among its message's leaves.
+    leaf: int
+    # A stub is how Claude Code answers a repeated read: it only points at the earlier result.
+    sort: Literal["content", "stub", "error"]
+    tokens: int
+    # The id that it gives to a new task.
+    task: str
+    # The size of what it passes on as said by the user.
+    quoted: int
+
+
+class Price(Struct, frozen=True, gc=False, array_like=True):
     cost: Cost
+    # The cuts that the rungs could make.
     cuts: tuple[Cut, ...]
     input: Input
-    # What it would cost with no more than its text, if it is a user's.
-    text_cost: Cost | None
     # The bits of `Says`.
     says: int
-    # The room that its prompt and its instructions would take in the digest.
-    words: int
     # One for each of its calls, and one for each of its results.
     uses: tuple[Use | None, ...]
     outputs: tuple[Output, ...]
-    has_stub: bool
+    # The name of the recall tool, if it announces that.
+    recall_tool: str
 
 
 def price_of(message: Message, meter: Meter) -> Price:
     costs = {part: meter.part(part) for part in message.parts}
-    cost, facts = meter.message(message, costs.values()), message.facts
-    leaves = message.leaves() if facts.result_ids else list(message.parts)
-    cuts, outputs = [], []
+    leaves, cuts, outputs = message.leaves(), [], []
     for leaf, part in enumerate(leaves):
         if type(part) is ToolResult:
-            outputs.append(output_of(part, leaf, costs[part].tokens))
-            if saving := saved_by_clearing(part, costs[part], meter):
+            outputs.append(_output(part, leaf, costs[part].tokens, meter))
+            if saving := _saved_by_clearing(part, costs[part], meter):
                 cuts.append(Cut(CLEAR_OUTPUTS.name, leaf, saving))
     # Most messages hold nothing that another rung could cut.
-    for rung in BESIDE_OUTPUTS if message.size > LONGEST_INPUT or not all(map(_is_plain, leaves)) else ():
-        places = {part: leaf for leaf, part in enumerate(leaves)}
+    if message.size > LONGEST_INPUT or not all(map(_is_plain, leaves)):
+        cuts += _other_cuts(message, costs, meter)
+    if reasoning := message.reasoning:
+        savings = [costs[part] for part in reasoning]
+        if len(reasoning) == len(message.parts):
+            savings[-1] = savings[-1].minus(meter.part(notes.made(REASONING_REMOVED)))
+        cuts += [Cut(VOID_REASONING, 0, saving) for saving in savings]
+    says = 0
+    for bits, _ in said_in(message):
+        says |= bits
+    return Price(
+        meter.message(message, costs.values()),
+        tuple(cuts),
+        input_of(message, says),
+        says,
+        tuple(map(use_of, message.calls)),
+        tuple(outputs),
+        "" if message.role == "assistant" else recall_tool_announced_by(message),
+    )
+
+
+def _output(result: ToolResult, leaf: int, tokens: int, meter: Meter) -> Output:
+    first = result.parts[0].text if result.parts and type(result.parts[0]) is Text else ""
+    task, quote = _NEW_TASK.match(first), quote_in(result)
+    return Output(
+        leaf,
+        "error" if result.is_error else "stub" if _STUB.match(first) else "content",
+        tokens,
+        task[task.lastindex or 0] if task else "",
+        meter.size(quote) if quote else 0,
+    )
+
+
+def _saved_by_clearing(result: ToolResult, cost: Cost, meter: Meter) -> Cost | None:
+    """It makes no placeholder, since a long history that is new has a great many outputs to price."""
+    texts = output_texts(result)
+    if sum([len(part.text) for part in texts]) <= _WORTH_CLEARING:
+        return None
+    if len(texts) == len(result.parts):
+        tokens = cost.tokens - meter.framing.result
+    else:
+        tokens = sum([meter.text(part.text) for part in texts])
+    size = sum([len(encode(part.node if part.is_data else part.text)) for part in texts])
+    return Cost(tokens - meter.cleared_output, size - _PLACEHOLDER_BYTES)
+
+
+def _other_cuts(message: Message, costs: dict[Part, Cost], meter: Meter) -> Iterator[Cut]:
+    leaves = {part: leaf for leaf, part in enumerate(message.leaves())}
+    for rung in BESIDE_OUTPUTS:
         for part in rung.targets(message):
             if made := rung.replace(part, Cut(rung.name)):
                 whole = costs.get(part) or meter.part(part)
                 # Its own JSON tells its size best, escapes and all.
                 whole = whole if part.edited else replace(whole, bytes=part.origin.original.size)
-                cuts.append(Cut(rung.name, places[part], whole.minus(meter.part(made.part))))
-    if facts.kinds & Has.REASONING:
-        cuts += reasoning_cuts(message, costs, meter)
-    text_cost = None
-    if message.role != "assistant" and len(facts.result_ids) < facts.parts:
-        text_cost = cost.minus(
-            total(each for part, each in costs.items() if not isinstance(part, Text) or notes.is_fenced(part))
-        )
-    has_stub = "stub" in [output.sort for output in outputs]
-    says, words = says_of(message), 0
-    if says & (Says.PROMPT | Says.INSTRUCTIONS):
-        said = words_of(message)
-        words = (
-            meter.size(said.prompt)
-            + _NUMBERING
-            + sum(meter.size(each) + _FENCE for each in said.instructions)
-        )
-    uses = tuple(map(use_of, message.calls))
-    return Price(cost, tuple(cuts), input_of(message), text_cost, says, words, uses, tuple(outputs), has_stub)
+                yield Cut(rung.name, leaves[part], whole.minus(meter.part(made[0])))
 
 
 def _is_plain(part: Part) -> bool:

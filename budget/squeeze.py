@@ -1,8 +1,9 @@
-"""Cuts the newest exchange when it cannot fit even alone. That comes first: no other loss would help.
+"""Trims the newest exchange when it cannot fit beside what must stay. No other loss would help then.
 
 How much of a text may stay cannot be told from numbers, so this is the one planner that opens messages.
 """
 
+from bisect import bisect_left
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -11,95 +12,80 @@ from fairlead.budget.cost import UNLIMITED, Cost, total
 from fairlead.budget.draft import Draft
 from fairlead.budget.history import History
 from fairlead.budget.meter import Meter
-from fairlead.budget.rungs import BESIDE_OUTPUTS
-from fairlead.budget.rungs.cap import SHORTEST, longest_cap
-from fairlead.budget.rungs.clear_outputs import output_length, output_texts
-from fairlead.budget.rungs.rung import Cut, Rung
-from fairlead.budget.rungs.trim_outputs import TRIM_OUTPUTS
-from fairlead.budget.rungs.trim_transcript import TRIM_TRANSCRIPT, pasted_length
+from fairlead.budget.rungs import BESIDE_OUTPUTS, SHORTEST_TRIM, TRIM_OUTPUTS, TRIM_TRANSCRIPT, Cut, Rung
 from fairlead.budget.settings import ShrinkSettings
-from fairlead.sanitizers.model.parts import Part, Text, ToolResult
+from fairlead.sanitizers.model.parts import Part
+
+# The model has not read the newest outputs yet, so they are never trimmed to a mark below this one.
+_LOWEST_MARK = 0.8
 
 
 class _Trimming:
-    """What a rung would save on the entries from `start` on, for each length that it might keep."""
+    """What a rung would save on the messages from `start` on, for each length that it might keep."""
 
     def __init__(self, rung: Rung, draft: Draft, history: History, start: int, meter: Meter) -> None:
         self._rung, self._draft, self._meter = rung, draft, meter
-        # Each with its entry's index, its index among the leaves, and its cost.
-        self.targets: dict[Part, tuple[int, int, Cost]] = {}
-        for index, entry in enumerate(draft.entries[start:], start):
-            if not entry.marker and (targets := rung.targets(message := history.messages[entry.place])):
+        # Each with its place, its index among the leaves, and its cost.
+        self._targets: dict[Part, tuple[int, int, Cost]] = {}
+        for place in range(start, draft.end):
+            message = history.messages[place]
+            if place in draft.kept and (targets := rung.targets(message)):
                 leaves = {part: leaf for leaf, part in enumerate(message.leaves())}
-                spent = {cut.leaf for cut in entry.cuts if not cut.keep}
+                spent = {cut.leaf for cut in draft.kept[place].cuts if not cut.keep}
                 for part in targets:
                     if leaves[part] not in spent:
-                        self.targets[part] = index, leaves[part], meter.part(part)
+                        self._targets[part] = place, leaves[part], meter.part(part)
 
-    def cuts(self, keep: int) -> dict[int, list[Cut]]:
+    def _cuts(self, keep: int) -> dict[int, list[Cut]]:
         cuts = defaultdict(list)
-        for part, (index, leaf, cost) in self.targets.items():
-            if made := self._rung.replace(part, cut := Cut(self._rung.name, leaf, keep=keep)):
-                cuts[index].append(replace(cut, saving=cost.minus(self._meter.part(made.part))))
+        for part, (place, leaf, cost) in self._targets.items():
+            cut = Cut(self._rung.name, leaf, keep=keep)
+            if made := self._rung.replace(part, cut):
+                cuts[place].append(replace(cut, saving=cost.minus(self._meter.part(made[0]))))
         return cuts
 
-    def saving(self, keep: int) -> Cost:
-        return total(cut.saving for cuts in self.cuts(keep).values() for cut in cuts)
+    def saving(self, keep: int = SHORTEST_TRIM) -> Cost:
+        return total(cut.saving for cuts in self._cuts(keep).values() for cut in cuts)
 
-    def save(self, wanted: Cost, longest: int) -> None:
+    def save(self, wanted: Cost) -> None:
+        """Keeps the most characters that save enough, to 1%. Head and tail may be denser than the middle."""
+
         def suffices(keep: int) -> bool:
             saved = self.saving(keep)
             return saved.tokens >= wanted.tokens and saved.bytes >= wanted.bytes
 
-        for index, cuts in self.cuts(longest_cap(longest, suffices)).items():
-            self._draft.take(index, cuts)
+        lengths, longest = [SHORTEST_TRIM], max(cost.bytes for _, _, cost in self._targets.values())
+        while lengths[-1] < longest:
+            lengths.append(lengths[-1] + lengths[-1] // 100)
+        lengths.reverse()
+        self._draft.take(self._cuts(lengths[bisect_left(lengths, True, hi=len(lengths) - 1, key=suffices)]))
 
 
 def squeeze_outputs(
-    draft: Draft, history: History, newest: int, floor: Cost, settings: ShrinkSettings
+    draft: Draft, history: History, newest: int, floor: Cost, dialogue: Cost, settings: ShrinkSettings
 ) -> None:
-    """`newest` is the exchange's first entry, and `floor` the cost of all that cannot be dropped."""
+    """`newest` is the exchange's first place, and `floor` the cost of all that stays but the `dialogue`."""
     trimming, limits = _Trimming(TRIM_OUTPUTS, draft, history, newest, settings.meter), settings.limits
-    results = [part for part in trimming.targets if isinstance(part, ToolResult)]
-    outputs, droppable = total(_trimmable(each, settings.meter) for each in results), draft.total.minus(floor)
-    places = range(draft.entries[newest].place, UNLIMITED)
-    # Attachments and inputs go only if trimming the outputs to nothing would not be enough.
-    draft.climb(BESIDE_OUTPUTS, places, limits.plus(droppable).plus(outputs))
+    outputs, older = trimming.saving(), draft.total.minus(floor)
+    # Attachments and inputs go only if neither the outputs nor the dialogue could make room for them.
+    draft.climb(BESIDE_OUTPUTS, range(newest, UNLIMITED), limits.plus(older).plus(outputs))
 
-    def excess(whole: int, past: int, output: int, limit: int) -> int:
-        """Outputs get the room that is free, and at least half of what dropping could free."""
-        if whole - past <= limit:
+    def excess(whole: int, steps: int, output: int, limit: int) -> int:
+        """Outputs get the room that is free, and at least half of what dropping steps could free."""
+        if whole - steps <= limit:
             return 0
-        mark, staying = int(limit * settings.low_water), whole - past - output
-        return output - max(mark - staying - past, (mark - staying) // 2, (limit - staying) // 4, 0)
+        mark, staying = int(limit * max(settings.low_water, _LOWEST_MARK)), whole - steps - output
+        return output - max(mark - staying - max(steps, 0), (mark - staying) // 2, (limit - staying) // 4, 0)
 
-    saving = Cost(*map(excess, draft.total, droppable, outputs, limits))
-    if results and (saving.tokens > 0 or saving.bytes > 0):
-        trimming.save(saving, max(map(output_length, results)))
-
-
-def _trimmable(result: ToolResult, meter: Meter) -> Cost:
-    """How much trimming could save at the most."""
-    share = max(0, 1 - 2 * SHORTEST / max(output_length(result), 1))
-    return total(
-        Cost(int(cost.tokens * share), int(cost.bytes * share))
-        for cost in map(meter.part, output_texts(result))
-    )
+    saving = Cost(*map(excess, draft.total, older.minus(dialogue), outputs, limits))
+    if outputs.tokens > 0 and (saving.tokens > 0 or saving.bytes > 0):
+        trimming.save(saving)
 
 
 def squeeze_transcript(
-    draft: Draft, history: History, prompt: int, floor: Cost, settings: ShrinkSettings
+    draft: Draft, history: History, newest: int, floor: Cost, settings: ShrinkSettings
 ) -> None:
-    """`prompt` is the newest prompt's entry, which may be a request for a summary of a pasted history."""
-    trimming = _Trimming(TRIM_TRANSCRIPT, draft, history, prompt, settings.meter)
-    most = trimming.saving(SHORTEST)
-
-    def excess(size: int, saved: int, limit: int) -> int:
-        """It goes down to the low-water mark, or to half of the free room if that is more."""
-        return size - (
-            limit if size <= limit else max(int(limit * settings.low_water), (size - saved + limit) // 2)
-        )
-
-    if floor.relieved_by(most, settings.limits):
-        longest = max(pasted_length(part) for part in trimming.targets if isinstance(part, Text))
-        trimming.save(Cost(*map(excess, floor, most, settings.limits)), longest)
+    """The newest prompt may be a request for a summary of a pasted history, which keeps all that fits."""
+    trimming = _Trimming(TRIM_TRANSCRIPT, draft, history, newest, settings.meter)
+    if floor.relieved_by(trimming.saving(), settings.limits):
+        trimming.save(floor.minus(settings.limits))

@@ -11,13 +11,11 @@ from msgspec.structs import replace
 
 from fairlead.budget.cost import Cost
 from fairlead.budget.draft import Draft
-from fairlead.budget.history import History
+from fairlead.budget.history import History, Leaf
 from fairlead.budget.meter import Meter
-from fairlead.budget.outputs import without_reminders
-from fairlead.budget.rungs.clear_outputs import CLEAR_OUTPUTS, output_at
-from fairlead.budget.rungs.restore_output import RESTORE_OUTPUT
-from fairlead.budget.rungs.rung import Cut
-from fairlead.budget.timeline import Leaf, Pairing
+from fairlead.budget.rungs import CLEAR_OUTPUTS, RESTORE_OUTPUT, Cut
+from fairlead.budget.speakers import output_at
+from fairlead.budget.timeline import Pairing
 from fairlead.sanitizers.model.message import Message
 
 # With less room than this, a stub is left as it is.
@@ -27,13 +25,13 @@ _LEAST_TOKENS = 100
 class Stub(NamedTuple):
     at: Leaf
     source: Leaf
-    # It saves less than nothing.
+    # Its saving is negative, because restoring adds tokens.
     restoring: Cut
 
 
 def find_stubs(history: History, meter: Meter, room: int) -> list[Stub]:
     """The stubs of one exchange share `room` tokens."""
-    if not any(price.has_stub for price in history.prices):
+    if not any(output.sort == "stub" for price in history.prices for output in price.outputs):
         return []
     stubs, pairing, left = [], Pairing(history), room
     # The newest read of each file: by the lines that it shows, and under None whichever they are.
@@ -54,12 +52,11 @@ def find_stubs(history: History, meter: Meter, room: int) -> list[Stub]:
 
 
 def _restoring(leaf: int, source_leaf: int, room: int, meter: Meter, stub: Message, source: Message) -> Cut:
-    part, ref = stub.leaves()[leaf], source.leaves()[source_leaf].origin.original.ref
-    # The read's reminders were for their moment, and may hold a prompt that would be obeyed again.
-    text = without_reminders(output_at(source_leaf, source))
-    cut = Cut(RESTORE_OUTPUT.name, leaf, Cost(), text=meter.shortened(text, room, ref))
+    part, read = stub.leaves()[leaf], source.leaves()[source_leaf]
+    text = output_at(source_leaf, source)
+    cut = Cut(RESTORE_OUTPUT.name, leaf, Cost(), text=meter.shortened(text, room, read.origin.original.ref))
     made = RESTORE_OUTPUT.replace(part, cut)
-    return replace(cut, saving=meter.part(part).minus(meter.part(made.part))) if made else cut
+    return replace(cut, saving=meter.part(part).minus(meter.part(made[0]))) if made else cut
 
 
 def priced_as_restored(history: History, stubs: list[Stub]) -> History:
@@ -75,25 +72,20 @@ def priced_as_restored(history: History, stubs: list[Stub]) -> History:
 
 def settle_stubs(draft: Draft, history: History, stubs: list[Stub]) -> None:
     """Puts what really happens to each stub in the plan. `history` has the true prices."""
-    indexes = {entry.place: index for index, entry in enumerate(draft.entries) if not entry.marker}
     restored: set[Leaf] = set()
-
-    def is_whole(at: Leaf) -> bool:
-        return at.place in indexes and at.leaf not in draft.entries[indexes[at.place]].leaves_cut()
-
-    for at, source, restoring in (stub for stub in stubs if stub.at.place in indexes):
-        entry = draft.entries[indexes[at.place]]
-        cuts = entry.cuts
+    for at, source, restoring in stubs:
+        if not (message := draft.kept.get(at.place)):
+            continue
+        cuts, cost = message.cuts, message.cost
         if planned := _clearing(cuts, at.leaf):
             real = _clearing(history.prices[at.place].cuts, at.leaf)
-            cuts = (*(cut for cut in cuts if cut is not planned), *([real] if real else ()))
-            cost = entry.cost
-        elif is_whole(at) and not is_whole(source) and source not in restored:
-            cuts, cost = (*cuts, restoring), entry.cost
+            cuts = tuple([cut for cut in (*cuts, real) if cut and cut is not planned])
+        elif not draft.has_lost(at) and draft.has_lost(source) and source not in restored:
+            cuts = (*cuts, restoring)
             restored.add(source)
         else:
-            cost = entry.cost.plus(restoring.saving)
-        draft.put(indexes[at.place], replace(entry, cost=cost, cuts=cuts))
+            cost = cost.plus(restoring.saving)
+        draft.put(at.place, replace(message, cost=cost, cuts=cuts))
 
 
 def _clearing(cuts: tuple[Cut, ...], leaf: int) -> Cut | None:

@@ -1,29 +1,34 @@
-"""Follows what an agent has done as its history grows: the files, the plans, and who said what.
+"""Follows a conversation as it grows: its turns and steps, the agent's files and plans, and who said what.
 
-It knows only the messages that it was advanced over, so a cut never depends on what came after it.
+A timeline knows only the messages that it was advanced over, so a cut never depends on what came after it.
 """
 
 from collections import defaultdict, deque
 from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
 
-from fairlead.budget.history import History
-from fairlead.budget.outputs import Output
+from fairlead.budget.history import History, Leaf
+from fairlead.budget.prices import Output
+from fairlead.budget.speakers import Says
 from fairlead.budget.tools import Does, Use
-from fairlead.budget.user_role import Says
 from fairlead.sanitizers.model.facts import Has
 
-# What follows the name of a file if every try to read it, or to edit it, has failed.
-FAILED = " (failed)"
-# Every cut looks at each skill, so only the newest are followed.
-_MOST_SKILLS = 100
+# A prompt of more tokens than this is mostly pasted.
+LONG_PROMPT = 600
+_UNKNOWN_TOOL = Use("other")
 
 
-class Leaf(NamedTuple):
-    """Names one part of a history."""
+@dataclass(slots=True, eq=False)
+class Unit:
+    """Messages that are dropped together or not at all, such as a reply's items and their results.
 
-    place: int
-    leaf: int
+    A `prompt` holds words of the user's, even if only beside a result. A `reply` is the last in which the
+    model said something before the next turn. Those two are the dialogue, and the rest of a turn is steps.
+    """
+
+    kind: Literal["prompt", "reply", "step", "system"]
+    places: list[int]
 
 
 class Answer(NamedTuple):
@@ -33,15 +38,12 @@ class Answer(NamedTuple):
     output: Output
     use: Use
     # The call's place, and its index among the calls there.
-    call: tuple[int, int]
+    call: Leaf
 
 
-class Touch(NamedTuple):
-    """The places of the first and the last call that did something to a file."""
-
-    first: int
+class FileUse(NamedTuple):
+    # The place of the last call that did something to the file, and how many such calls have not failed.
     last: int
-    # How many of those calls have not failed.
     worked: int
 
 
@@ -50,133 +52,170 @@ class Pairing:
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._waiting: defaultdict[str, deque[tuple[Use | None, tuple[int, int]]]] = defaultdict(deque)
+        self._waiting: defaultdict[str, deque[tuple[Use, Leaf]]] = defaultdict(deque)
 
     def answers_at(self, place: int) -> Iterator[Answer]:
         """It must be asked about every place in turn."""
         facts, price = self._history.messages[place].facts, self._history.prices[place]
-        for call, (id, use) in enumerate(zip(facts.call_ids, price.uses, strict=True)):
-            if use or not id:
-                self._waiting[id].append((use, (place, call)))
-        for answered, output in zip(facts.result_ids, price.outputs, strict=True):
-            if calls := self._waiting.get(answered or ""):
-                use, asked = calls.popleft()
-                if use:
-                    yield Answer(Leaf(place, output.leaf), output, use, asked)
+        for call, use in enumerate(price.uses):
+            if use or not facts.call_ids[call]:
+                self._waiting[facts.call_ids[call]].append((use or _UNKNOWN_TOOL, Leaf(place, call)))
+        for index, output in enumerate(price.outputs):
+            calls = self._waiting.get(facts.result_ids[index] or "")
+            if calls or output.quoted:
+                at = Leaf(place, output.leaf)
+                yield Answer(at, output, *(calls.popleft() if calls else (_UNKNOWN_TOOL, at)))
 
 
 class Timeline:
     def __init__(self, history: History) -> None:
         self._history, self._pairing = history, Pairing(history)
         self.end = 0
-        # The places of the messages that hold each.
-        self.prompts: list[int] = []
-        self.instructions: list[int] = []
-        # The newest that was declared as one, and the newest that was asked for, which a user can do too.
-        self.summaries: dict[bool, int] = {}
+        # The unit of each place, and the places where turns start.
+        self.units: list[Unit] = []
+        self.turns: list[int] = []
+        self.first_reply: int | None = None
+        # Where the newest exchange starts: the last reply and its results, or the last turn if that has none.
+        self.newest = 0
+        # The reply that the newest prompt answers, and that prompt.
+        self.question_and_prompt: list[Unit] = []
+        # The unit that takes the next result, and the last in which the model spoke, if there is one.
+        self._open: Unit | None = None
+        self._talk: list[Unit] = []
+
+        self.recall_tool = ""
+        # The newest summary that was declared as one and the newest that was asked for, by their bits.
+        self.summaries: dict[int, int] = {}
         self._awaits_summary = False
+        self.long_prompts: list[int] = []
+        self.instructions: list[int] = []
+        # The place of each subagent's report, with its result unless it came as a message.
+        self.reports: list[tuple[int, Answer | None]] = []
         # The results that pass on something as said by the user.
-        self.quotes: list[Leaf] = []
-        # These are in the order of their last use.
-        self.edited: dict[str, Touch] = {}
-        self.read: dict[str, Touch] = {}
-        self.skills: dict[str, Leaf] = {}
-        # The newest of each kind, with its place.
+        self.quotes: list[Answer] = []
+        # These three are in the order of their last use.
+        self.skills: dict[str, Answer] = {}
+        self.edited: dict[str, FileUse] = {}
+        self.read: dict[str, FileUse] = {}
+        # The newest to-do list and written plan, each with its place.
         self.plans: dict[Does, tuple[int, str]] = {}
-        # By id: the place where it was made, its subject and its status.
-        self.tasks: dict[str, tuple[int, str, str]] = {}
+        # Each task's subject and status, by its id.
+        self.tasks: dict[str, tuple[str, str]] = {}
         # The newest result for each file, by the lines that it shows.
-        self.views: defaultdict[str, dict[str, Leaf]] = defaultdict(dict)
-        # The calls that wrote to each file since it was last seen whole, by place and index among the calls.
-        self.written: defaultdict[str, dict[tuple[int, int], None]] = defaultdict(dict)
-        # The file that each read shows.
-        self.shown: dict[Leaf, str] = {}
-        # The names of all these files and tasks, as they came.
-        self.listed: list[str] = []
+        self.views: defaultdict[str, dict[str, Answer]] = defaultdict(dict)
         self.outdated: set[Leaf] = set()
+        # The calls that wrote to each file since it was last seen whole.
+        self.written: defaultdict[str, dict[Leaf, Use]] = defaultdict(dict)
 
     def advance(self, end: int) -> None:
         for place in range(self.end, end):
             price = self._history.prices[place]
+            self._add_to_a_unit(place)
+            self.recall_tool = price.recall_tool or self.recall_tool
             if price.says or self._awaits_summary:
-                self._hear(place, price.says)
+                self._note_words(place, price.says)
             for call, use in enumerate(price.uses):
                 if use:
-                    self._note_call(place, call, use)
+                    self._note_call(Leaf(place, call), use)
             for answer in self._pairing.answers_at(place):
+                if answer.output.quoted or answer.use.does == "ask":
+                    self.quotes.append(answer)
                 if answer.output.sort == "error":
                     self._note_failure(answer)
                 else:
                     self._note_answer(answer)
-            for output in price.outputs:
-                if output.quotes_the_user:
-                    self.quotes.append(Leaf(place, output.leaf))
         self.end = end
 
-    def _hear(self, place: int, says: int) -> None:
-        if says & Says.PROMPT:
-            self.prompts.append(place)
+    def _add_to_a_unit(self, place: int) -> None:
+        history = self._history
+        price, is_reply = history.prices[place], history.messages[place].role == "assistant"
+        starts_a_turn = history.starts_a_turn(place)
+        if is_reply and not history.waits[place]:
+            if not place or history.messages[place - 1].role != "assistant":
+                self._open, self.newest = Unit("step", []), place
+            if self.first_reply is None:
+                self.first_reply = place
+        elif starts_a_turn:
+            self.turns.append(place)
+            self._open, self.newest = None, place
+        unit = Unit("system", []) if history.is_system(place) else self._open or Unit("step", [])
+        unit.places.append(place)
+        self.units.append(unit)
+
+        if price.says & Says.TALK:
+            self._talk = [unit]
+        is_prompt = price.says & Says.PROMPT or (starts_a_turn and price.input == "attachments")
+        if (is_prompt or starts_a_turn) and self._talk and self._talk[0].kind == "step":
+            self._talk[0].kind = "reply"
+        if is_prompt:
+            unit.kind, self.question_and_prompt = "prompt", [*self._talk, unit]
+
+    def _note_words(self, place: int, says: int) -> None:
+        if says & Says.PROMPT and self._history.prices[place].cost.tokens > LONG_PROMPT:
+            self.long_prompts.append(place)
         if says & Says.INSTRUCTIONS:
             self.instructions.append(place)
+        if says & Says.REPORT:
+            self.reports.append((place, None))
+        if says & Says.SUMMARY:
+            self.summaries[Says.SUMMARY] = place
         # OpenCode's summary is the reply to its question. Reasoning may come first, as a message of its own.
         facts = self._history.messages[place].facts
         is_the_reply = self._awaits_summary and facts.role == "assistant"
-        if says & Says.SUMMARY or is_the_reply:
-            self.summaries[is_the_reply] = place
+        if is_the_reply:
+            self.summaries[Says.TALK] = place
         is_only_reasoning = facts.parts == 1 and facts.kinds & Has.REASONING
-        self._awaits_summary = bool((is_the_reply and is_only_reasoning) or says & Says.ASKS_FOR_SUMMARY)
+        self._awaits_summary = bool((is_the_reply and is_only_reasoning) or says & Says.SUMMARY_QUESTION)
 
-    def _note_call(self, place: int, call: int, use: Use) -> None:
-        touched = self._files_for(use)
+    def _note_call(self, call: Leaf, use: Use) -> None:
+        files = self._files_for(use)
         for path in use.paths:
-            if path not in touched:
-                self.listed.append(path)
-            first, _, worked = touched.pop(path, (place, place, 0))
-            touched[path] = Touch(first, place, worked + 1)
+            before = files.pop(path, None)
+            files[path] = FileUse(call.place, before.worked + 1 if before else 1)
         if use.written:
-            self.written[use.paths[0]][place, call] = None
+            self.written[use.paths[0]][call] = use
         if use.does in ("todos", "plan"):
-            self.plans[use.does] = place, use.text
+            self.plans[use.does] = call.place, use.text
         if use.todos:
-            self.plans["todos"] = place, use.todos
+            self.plans["todos"] = call.place, use.todos
 
-    def _files_for(self, use: Use) -> dict[str, Touch]:
+    def _files_for(self, use: Use) -> dict[str, FileUse]:
         return self.edited if use.does in ("edit", "write") else self.read
 
     def _note_failure(self, answer: Answer) -> None:
-        use, touched = answer.use, self._files_for(answer.use)
+        use, files = answer.use, self._files_for(answer.use)
         if use.paths and not use.by_shell:
             for path in use.paths:
-                touched[path] = touched[path]._replace(worked=touched[path].worked - 1)
-                self.listed += [FAILED] * (not touched[path].worked)
+                files[path] = files[path]._replace(worked=files[path].worked - 1)
             self.written[use.paths[0]].pop(answer.call, None)
-        elif use.does in ("todos", "plan") and self.plans[use.does][0] == answer.call[0]:
-            self.plans[use.does] = answer.call[0], f"(This one was refused.)\n{use.text}"
+        elif use.does in ("todos", "plan") and self.plans[use.does][0] == answer.call.place:
+            self.plans[use.does] = answer.call.place, f"(This one was refused.)\n{use.text}"
 
     def _note_answer(self, answer: Answer) -> None:
-        at, output, use, call = answer
-        if use.does == "skill":
+        at, output, use, _ = answer
+        if use.does == "subagent":
+            self.reports.append((at.place, answer))
+        elif use.does == "skill":
             if output.sort == "content":
-                self.skills.pop(name := "".join(use.paths) + use.detail, None)
-                self.skills[name] = at
-                if len(self.skills) > _MOST_SKILLS:
-                    del self.skills[next(iter(self.skills))]
+                name = "".join(use.paths) + use.detail
+                self.skills.pop(name, None)
+                self.skills[name] = answer
         elif use.does == "task" and (id := use.detail or output.task):
-            made, subject, status = self.tasks.get(id, (at.place, "", "pending"))
-            self.listed.append(use.text if id in self.tasks else f"#{id} [in_progress] {use.text}")
-            self.tasks[id] = made, use.text or subject, use.status or status
-        elif len(use.paths) == 1:
-            # The result of an edit may show the lines round it, which are a part of their own.
-            views, lines = self.views[use.paths[0]], f"edit {at}" if use.does == "edit" else use.detail
-            # A whole read or write outdates all that showed the file. A part outdates only the same part.
-            for each in [lines] if lines else list(views):
-                if each in views:
-                    self.outdated.add(views.pop(each))
-            views[lines] = at
-            if use.does == "read":
-                self.shown[at] = use.paths[0]
-            if use.does == "read" and not lines and output.sort == "content":
-                self.written.pop(use.paths[0], None)
-            if use.does == "write":
-                later = (each for each in self.written[use.paths[0]] if each >= call)
-                self.written[use.paths[0]] = dict.fromkeys(later)
+            subject, status = self.tasks.get(id, ("", "pending"))
+            self.tasks[id] = use.text or subject, use.status or status
+        elif use.paths:
+            self._note_view(answer)
+
+    def _note_view(self, answer: Answer) -> None:
+        """A whole read or write outdates all that showed the file. A part outdates only the same part."""
+        at, output, use, call = answer
+        path = use.paths[0]
+        # The result of an edit may show the lines round it, which are a part of their own.
+        lines = f"edit {at}" if use.does == "edit" else use.detail + "".join(use.paths[1:])
+        views = self.views[path]
+        for shown in [lines] if lines else list(views):
+            if shown in views:
+                self.outdated.add(views.pop(shown).at)
+        views[lines] = answer
+        if not lines and output.sort == "content":
+            self.written[path] = {later: edit for later, edit in self.written[path].items() if later >= call}

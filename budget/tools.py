@@ -2,21 +2,21 @@
 
 import re
 from collections.abc import Callable, Mapping
-from functools import partial
-from types import MappingProxyType
+from functools import lru_cache, partial
 from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from fairlead.budget import shell
+from fairlead.budget.agents import TOOL_KINDS
 from fairlead.sanitizers.jsonio import Json, Object, text_at, to_text
 from fairlead.sanitizers.model.arguments import arguments_of, strings_in
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import ToolCall
 
 # An edit changes a part of a file, and a write all of it. A task is one item of a to-do list.
-Does = Literal["read", "edit", "write", "todos", "plan", "task", "skill"]
+Does = Literal["read", "edit", "write", "todos", "plan", "task", "skill", "subagent", "ask", "other"]
 
 _PATH_KEYS = (
     "file_path",
@@ -39,11 +39,11 @@ _WRITTEN_KEYS = (
     "content",
     "file_text",
 )
-# These match a name whose words are set apart by spaces. Each group is named for a tool in the table.
+# These match a name whose words are set apart by spaces. Each group is named for a kind of tool.
 _VERBS = re.compile(
-    r"(?P<todowrite>.*\btodos?\b)|.*\b(?P<edit>edit|replace|apply diff|insert|append)\b"
+    r"(?P<todos>.*\btodos?\b)|.*\b(?P<edit>edit|replace|apply diff|insert|append)\b"
     r"|.*\b(?P<write>write|save|create .*file)\b|(?P<read>read|view|open|.*\b(?:read|view|get) file)\b"
-    r"|.*\b(?P<bash>shell|bash|terminal|(?:run|execute) command)\b"
+    r"|.*\b(?P<shell>shell|bash|terminal|(?:run|execute) command)\b"
 )
 _NAME_WORD, _LONGEST_NAME = re.compile(r"[A-Z]?[a-z]+|[A-Z]+"), 64
 _LONGEST_PATH, _MOST_PATHS = 300, 100
@@ -53,14 +53,14 @@ _PATCH_START, _PATCH_END = "*** Begin Patch", "*** End Patch"
 _MOST_STEPS = 100
 
 
-class Use(Struct, frozen=True, gc=False):
+class Use(Struct, frozen=True, gc=False, omit_defaults=True):
     """What one call does."""
 
     does: Does
     paths: tuple[str, ...] = ()
     # Which lines a read shows ("" for all), a skill's name, or a task's id.
     detail: str = ""
-    # A plan as text, or a task's subject.
+    # A plan as text, a task's subject, or the questions for the user.
     text: str = ""
     status: str = ""
     # How many characters an edit puts into its file.
@@ -72,19 +72,23 @@ class Use(Struct, frozen=True, gc=False):
 
 
 def use_of(call: ToolCall) -> Use | None:
-    """None for a tool that we don't know. A prefix, as in `mcp__files__read_file`, does not count."""
+    """Returns None for a tool that we don't know."""
+    # A prefix, as in `mcp__files__read_file`, does not count.
     name = call.name.rpartition("__")[2].rpartition(".")[2]
-    if (reader := _TOOLS.get(name.lower().replace("_", "").removesuffix("call")) or _by_verb(name)) is None:
+    if not (kind := _kind_of(name[:_LONGEST_NAME])):
         return None
     arguments = arguments_of(call)
-    use = reader(arguments if isinstance(arguments, dict) else {"command": arguments})
+    use = _READERS[kind](arguments if isinstance(arguments, dict) else {"command": arguments})
     return replace(use, written=len(_written(arguments))) if use and use.does in ("edit", "write") else use
 
 
-def _by_verb(name: str) -> Callable[[Object], Use | None] | None:
-    """Another agent's tool is known by a word in its name, if its arguments also have the usual shape."""
-    verb = _VERBS.match(" ".join(_NAME_WORD.findall(name[:_LONGEST_NAME])).lower())
-    return _TOOLS[verb.lastgroup] if verb and verb.lastgroup else None
+@lru_cache(1024)
+def _kind_of(name: str) -> str | None:
+    """A tool that is in no agent's row is known by a word in its name."""
+    if kind := TOOL_KINDS.get(name.lower().replace("_", "").removesuffix("call")):
+        return kind
+    verb = _VERBS.match(" ".join(_NAME_WORD.findall(name)).lower())
+    return verb.lastgroup if verb else None
 
 
 def written_by(call: int, message: Message) -> str:
@@ -95,7 +99,7 @@ def written_by(call: int, message: Message) -> str:
 def _written(arguments: Json) -> str:
     """A patch gives the lines that it leaves."""
     edits = arguments.get("edits") if isinstance(arguments, dict) else None
-    texts = [text_at(each, *_WRITTEN_KEYS) for each in (edits if isinstance(edits, list) else [arguments])]
+    texts = [text_at(edit, *_WRITTEN_KEYS) for edit in (edits if isinstance(edits, list) else [arguments])]
     if any(texts):
         return "\n...\n".join(filter(None, texts))
     patch = text_at(arguments, "diff") or next(filter(None, map(_patch_in, strings_in(arguments))), "")
@@ -195,26 +199,28 @@ def _skill(arguments: Object) -> Use:
     return Use("skill", detail=text_at(arguments, "name", "skill"))
 
 
-# Names are in lower case, without underscores.
-_TOOLS: Mapping[str, Callable[[Object], Use | None]] = MappingProxyType(
-    {
-        name: reader
-        for names, reader in (
-            (
-                "read readfile readtextfile readmanyfiles view viewfile notebookread",
-                partial(_on_file, "read"),
-            ),
-            ("edit multiedit editfile replace strreplace notebookedit", partial(_on_file, "edit")),
-            ("write writefile createfile", partial(_on_file, "write")),
-            ("strreplaceeditor strreplacebasededittool", _editor),
-            ("applypatch patch", _patch),
-            ("bash shell localshell shellcommand runshellcommand execcommand", _shell),
-            ("exec", _script),
-            ("todowrite writetodos updateplan", _todos),
-            ("exitplanmode", _plan),
-            ("taskcreate taskupdate trackercreatetask trackerupdatetask", _task),
-            ("skill activateskill", _skill),
-        )
-        for name in names.split()
-    }
-)
+def _subagent(arguments: Object) -> Use | None:
+    """The result of one that runs in the background says only that it has started."""
+    is_awaited = not (arguments.get("run_in_background") or arguments.get("background"))
+    return Use("subagent") if is_awaited else None
+
+
+def _ask(arguments: Object) -> Use:
+    return Use("ask", text=to_text(arguments))
+
+
+_READERS: Mapping[str, Callable[[Object], Use | None]] = {
+    "read": partial(_on_file, "read"),
+    "edit": partial(_on_file, "edit"),
+    "write": partial(_on_file, "write"),
+    "editor": _editor,
+    "patch": _patch,
+    "shell": _shell,
+    "script": _script,
+    "todos": _todos,
+    "plan": _plan,
+    "task": _task,
+    "skill": _skill,
+    "subagent": _subagent,
+    "ask": _ask,
+}

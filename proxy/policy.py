@@ -55,7 +55,7 @@ class SecretSources:
 class Policy:
     mode: Mode = "enforce"
     budget_tokens: int | None = None
-    low_water: float = 0.8
+    low_water: float | None = None
     on_overflow: OnOverflow = "auto"
     overrides: Overrides = ()
     rules_on: frozenset[str] = frozenset()

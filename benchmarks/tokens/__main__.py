@@ -14,7 +14,7 @@ from fit_framing import estimate
 from recordings import Recording, recordings, texts
 from sources import counters, fetch
 
-from fairlead.budget.framing import FRAMINGS
+from fairlead.budget.meter import FRAMINGS
 from fairlead.budget.text import TABLE_OF, text_tokens
 
 PRICES = Path(__file__).parents[2] / "budget/text_prices.json"

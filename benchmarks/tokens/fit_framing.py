@@ -6,8 +6,7 @@ import numpy as np
 from recordings import Recording, preamble
 from scipy.optimize import lsq_linear
 
-from fairlead.budget.framing import Framing
-from fairlead.budget.meter import Meter
+from fairlead.budget.meter import Framing, Meter
 from fairlead.sanitizers.families import Tokenizer
 
 # What stands where the recordings say little, and how far each number is expected to stray from it.

@@ -83,7 +83,7 @@ class SharedSettings(ModelSettings):
     """Leave secrets alone, record them, or mask them in the request and restore them in the reply."""
     on_overflow: Annotated[OnOverflow, Flag("proxy")] = "auto"
     """When the provider says that a request is too long: shrink it, or let the agent see the error."""
-    low_water: float = Field(0.8, ge=0.1, le=1)
+    low_water: float | None = Field(None, ge=0.1, le=1)
     """The share of the budget that a shrink aims at. Lower keeps the prompt cache for longer."""
     rules: dict[RuleName, bool] = Field(default_factory=dict)
     """Rules to switch on (true) or off (false), by name."""

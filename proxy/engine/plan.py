@@ -18,7 +18,7 @@ class Plan:
     model: str = ""
     budget: int | None = None
     mode: Mode = "enforce"
-    low_water: float = 0.8
+    low_water: float | None = None
     shrink: bool = True
     # The reasoning in this many messages is known to be void.
     void_before: int = 0

@@ -1,54 +1,39 @@
 """Runs the ladder for one request: prices from the cache, a plan on those numbers, and one pass of edits."""
 
+import dataclasses
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from itertools import accumulate
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
 from fairlead.budget.cost import Cost
-from fairlead.budget.draft import Draft, Entry
-from fairlead.budget.dropping import marker_message
-from fairlead.budget.editing import make_cuts
+from fairlead.budget.draft import Draft, Dropped
 from fairlead.budget.fit import Fit, fit
 from fairlead.budget.fold import Checkpoint, Folded, fold
 from fairlead.budget.history import History
+from fairlead.budget.markers import Marker
 from fairlead.budget.prices import Price, price_of
-from fairlead.budget.rungs import DROP_TURNS
+from fairlead.budget.rungs import make_cuts
+from fairlead.budget.speakers import recall_tool_in
 from fairlead.proxy.engine.plan import Setup
-from fairlead.proxy.engine.reading import MESSAGE_WORK
 from fairlead.proxy.engine.request import Request
 from fairlead.proxy.engine.rewriting import Rewriter
-from fairlead.proxy.engine.workspace import Portable, Workspace
+from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers.apis.marks import around_marks
-from fairlead.sanitizers.jsonio import encode
+from fairlead.sanitizers.jsonio import to_text
+from fairlead.sanitizers.model import billable, notes
 from fairlead.sanitizers.model.changes import Change, Original
 from fairlead.sanitizers.model.fields import Field
 from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.parts import Origin
 
 T = TypeVar("T")
 
-# Roughly what these take in memory.
-_PRICE_BYTES, _CUT_BYTES, _ENTRY_BYTES, _DROPPED_BYTES = 300, 300, 300, 200
-
-
-class _Priced(Portable, frozen=True):
-    price: Price
-
-
-class _Remembered(Portable, frozen=True):
-    value: Any
-
-
-class _Resumable(Portable, frozen=True):
-    checkpoint: Checkpoint
-
-
-class _Dropped(Portable, frozen=True):
-    original: Original
-    change: Change
+# Planning for one message takes about as long as reading this many bytes.
+_PLANNING_BYTES = 500
 
 
 class Shrunk(NamedTuple):
@@ -65,45 +50,26 @@ class Shrinker:
         self._request, self._space, self._rewriter, self._setup = request, space, rewriter, setup
 
     def shrink(self, messages: list[Message], fields: dict[str, Field], void_before: int) -> Shrunk:
-        plan = fit(
-            messages,
-            self.prices(messages),
-            self.preamble(fields),
-            self._setup.settings,
-            void_before,
-            self._fold,
-            self,
-        )
+        prices, preamble, settings = self.prices(messages), self.preamble(fields), self._setup.settings
+        plan = fit(messages, prices, preamble, settings, void_before, partial(self._fold, fields), self)
         if plan.draft is None:
             return Shrunk(plan)
-        kept, changes = self._carry_out(plan.draft, messages[plan.lead :])
+        kept, changes = self._carry_out(plan.draft, plan.markers, messages[plan.lead :])
         return Shrunk(plan, messages[: plan.lead] + kept, changes) if changes else Shrunk(plan)
 
     def prices(self, messages: Sequence[Message]) -> list[Price]:
-        salt, key_of = self._setup.prices_salt, self._rewriter.key_of
-        keys = [(message.key or key_of(message)) ^ salt for message in messages]
-        known = self._space.get_all(keys)
-        return [each.price if each else self._price(messages[at], keys[at]) for at, each in enumerate(known)]
-
-    def _price(self, message: Message, key: int) -> Price:
-        self._space.spend(MESSAGE_WORK / 4)
-        price = price_of(message.opened_once(), self._setup.settings.meter)
-        uses = sum([_CUT_BYTES + 2 * len(encode(use)) for use in price.uses if use])
-        self._space.put(key, _Priced(price), _PRICE_BYTES + _CUT_BYTES * len(price.cuts) + uses)
-        return price
+        meter, key_of = self._setup.settings.meter, self._rewriter.key_of
+        keys = [message.key or key_of(message) for message in messages]
+        return self._space.memo_all(
+            self._setup.prices_salt, keys, lambda index: price_of(messages[index].opened_once(), meter)
+        )
 
     def remember(self, name: Hashable, work: Callable[..., T], messages: Sequence[Message]) -> T:
         key = name, self._setup.prices_salt, *[message.key for message in messages]
-        if (known := self._space.get(key)) is None:
-            opened = [message.opened_once() for message in messages]
-            self._space.spend(sum(message.size for message in opened) / 4)
-            known = _Remembered(work(*opened))
-            self._space.put(key, known, 2 * _PRICE_BYTES + 2 * len(encode(known.value)))
-        value: T = known.value
-        return value
+        return self._space.memo(key, lambda: work(*[message.opened_once() for message in messages]))
 
     def ref_of(self, messages: list[Message]) -> str:
-        return self._dropped(messages).original.ref
+        return self._original(messages).ref
 
     def preamble(self, fields: dict[str, Field]) -> Cost:
         meter = self._setup.settings.meter
@@ -112,73 +78,92 @@ class Shrinker:
         size = sum([len(name) + len(field.raw) + 4 for name, field in fields.items()])
         return Cost(meter.framing.request + sum(tokens), size + 16)
 
-    def _fold(self, history: History, fixed: Cost) -> Folded:
+    def _fold(self, fields: dict[str, Field], history: History, fixed: Cost) -> Folded:
         """Resumes from the newest checkpoint of the very messages that this history starts with."""
         space, keys = self._space, [message.key for message in history.messages]
-        start = hash((self._setup.cuts_salt, space.seed, *fixed))
+        recall_tool = "".join(
+            self._rewriter.of_field(fields[name], "recall tool", lambda tools: recall_tool_in(to_text(tools)))
+            for name in billable.TOOL_FIELDS
+            if name in fields
+        )
+        start = hash((self._setup.cuts_salt, space.hash(recall_tool.encode()), *fixed))
         # Python's hash of a tuple of numbers is the same in every process, and these numbers are secret.
         names = list(accumulate(keys, lambda name, key: hash((name, key)), initial=start))
         ends = filter(history.ends_a_request, range(len(keys), 0, -1))
-        known = next(filter(None, (space.get(("cut", names[end])) for end in ends)), None)
-        resume: Checkpoint | None = known and known.checkpoint
-        space.spend((len(keys) - (resume.end if resume else 0)) * MESSAGE_WORK / 8)
-        folded = fold(history, fixed, self._setup.settings, resume)
-        for each in folded.checkpoints:
-            weight = _ENTRY_BYTES * len(each.draft.entries) + _DROPPED_BYTES * len(each.draft.dropped)
-            weight += sum(2 * entry.cost.bytes for entry in (each.draft.digest or {}).values())
-            space.put(("cut", names[each.end]), _Resumable(each), weight + 40 * each.end)
+        resume: Checkpoint | None = next(
+            filter(None, (space.peek(("cut", names[end])) for end in ends)), None
+        )
+        space.charge((len(keys) - (resume.draft.end if resume else 0)) * _PLANNING_BYTES)
+        folded = fold(
+            history, fixed, dataclasses.replace(self._setup.settings, recall_tool=recall_tool), resume
+        )
+        for checkpoint in folded.checkpoints:
+            space.keep(("cut", names[checkpoint.draft.end]), checkpoint)
         return folded
 
-    def _carry_out(self, draft: Draft, messages: list[Message]) -> tuple[list[Message], list[Change]]:
-        """The messages that the plan keeps, each edited once, and the changes in the order of the history."""
+    def _carry_out(
+        self, draft: Draft, markers: dict[int, Marker], messages: list[Message]
+    ) -> tuple[list[Message], list[Change]]:
+        """Returns the messages that the plan keeps, each edited once, and the changes: drops, then edits."""
+        changes = self._drops(sorted(draft.dropped), list(markers.values()), messages)
+        cut = {place: planned.cuts for place, planned in draft.kept.items() if planned.cuts}
+        edits = self._rewriter.all_rewritten(
+            [(messages[place], cuts, partial(make_cuts, cuts=cuts)) for place, cuts in cut.items()]
+        )
         kept: list[Message] = []
-        drops = [self._dropped([messages[place] for place in places]) for places in draft.dropped]
-        changes = [each.change for each in drops]
-        cut = [entry for entry in draft.entries if entry.cuts]
-        jobs = [(messages[each.place], each.cuts, partial(make_cuts, cuts=each.cuts)) for each in cut]
-        edits = self._rewriter.all_rewritten(jobs)
-        for entry in draft.entries:
-            message = messages[entry.place]
-            if entry.marker:
-                kept.append(marker_message(entry.marker, message.facts.path))
-            elif entry.cuts:
+        for place in sorted(draft.kept.keys() | markers.keys()) if markers else draft.kept:
+            if marker := markers.get(place):
+                text = notes.made(marker.text).with_mark(marker.cache_mark)
+                kept.append(Message("user", [text], Origin(messages[max(place - 1, 0)].facts.path)))
+            if place in cut:
                 done = next(edits)
-                for each in done.messages:
-                    each.close()
+                for message in done.messages:
+                    message.close()
                 kept += done.messages
                 changes += done.changes
-            else:
-                kept.append(message)
-        if markers := [entry for entry in draft.entries if entry.marker and drops]:
-            changes[len(drops) - 1] = self._showing(drops[-1], markers)
-        return kept, changes
+            elif place in draft.kept:
+                kept.append(messages[place])
+        moves_systems = draft.dropped and self._setup.settings.system_before_reply
+        return _systems_before_replies(kept) if moves_systems else kept, changes
 
-    def _showing(self, drop: _Dropped, markers: list[Entry]) -> Change:
-        """The newest drop's change shows what stands in the place of them all."""
-        texts, last = [entry.marker.text for entry in markers if entry.marker], drop.change
-        change: Change | None = self._space.get(key := ("shown", self._space.seed, last.id, *texts))
-        if change is None:
-            shown, size = "\n".join(texts), sum(entry.cost.bytes for entry in markers)
-            change = drop.original.change(DROP_TURNS, "dropped", True, last.path, last.reason, size, shown)
-            self._space.put(key, change, 1000 + 2 * size)
-        # The same original may lie elsewhere in another request.
-        return replace(change, pieces=last.pieces)
+    def _drops(self, runs: list[Dropped], markers: list[Marker], messages: list[Message]) -> list[Change]:
+        """The last change shows all that stands in the place of what was dropped."""
+        changes = []
+        for run in runs:
+            gone = messages[run.start : run.stop]
+            shown = "\n".join([marker.text for marker in markers]) if run is runs[-1] else ""
+            original, path = self._original(gone), gone[0].facts.path
+            reason = f"{len(gone)} old message{'' if len(gone) == 1 else 's'}"
+            make = partial(original.change, run.rung, "dropped", True, path, reason, len(shown), shown)
+            change = self._space.memo(("drop", self._space.seed, original.hash, run.rung, path, shown), make)
+            # The same original may lie elsewhere in another request.
+            changes.append(replace(change, pieces=original.pieces))
+        return changes
 
-    def _dropped(self, messages: list[Message]) -> _Dropped:
-        known: _Dropped | None = self._space.get(
-            key := ("drop", hash(tuple([each.key for each in messages])))
-        )
-        if known is None:
-            marks, raws = Counter[int](), []
-            for facts in (each.facts for each in messages if each.facts.is_the_agents):
+    def _original(self, messages: list[Message]) -> Original:
+        """Returns the agent's own messages that these were made from, less their cache marks."""
+
+        def measure() -> Original:
+            marks = Counter[int]()
+            for facts in (message.facts for message in messages if message.facts.is_the_agents):
                 marks[int(facts.path.rpartition(".")[2])] += facts.marks
-            for index in marks:
-                self._space.spend(len(raw := self._request.source.raw(index)) / 16)
-                raws.append((index, raw, around_marks(raw, marks[index])))
-            original = Original.of_messages(raws)
-            reason = f"{len(messages)} old message{'s' * (len(messages) != 1)}"
-            known = _Dropped(
-                original, original.change(DROP_TURNS, "dropped", True, messages[0].facts.path, reason)
-            )
-            self._space.put(key, known, 1000 + 150 * len(messages))
-        return known
+            raws = {index: self._request.source.raw(index) for index in marks}
+            self._space.charge(sum(map(len, raws.values())) / 16)
+            return Original.of_messages([(at, raw, around_marks(raw, marks[at])) for at, raw in raws.items()])
+
+        return self._space.memo(("dropped", hash(tuple([message.key for message in messages]))), measure)
+
+
+def _systems_before_replies(messages: list[Message]) -> list[Message]:
+    """A system message whose reply is gone waits for the next one."""
+    placed: list[Message] = []
+    waiting: list[Message] = []
+    for message in messages:
+        if message.role == "system":
+            waiting.append(message)
+            continue
+        if message.role == "assistant":
+            placed += waiting
+            waiting = []
+        placed.append(message)
+    return placed + waiting

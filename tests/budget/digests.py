@@ -9,11 +9,14 @@ def opening(wire):
     return wire.user("<standing>") + wire.assistant("ok")
 
 
-def digest_after(wire, *early, budget=3000, later=12):
-    """The digest, once these turns have been dropped."""
+def seen_after(wire, *early, budget=3000, later=12):
+    """What the provider sees once these turns have lost their steps and replies."""
     history = opening(wire), *early, chat(wire, later, 2000, first=100), wire.user("<last>")
-    (digest,) = markers(shrink(wire, *history, budget=budget)[1])
-    return digest
+    return shrink(wire, *history, budget=budget)[1]
+
+
+def digest_after(wire, *early, **options):
+    return "\n".join(markers(seen_after(wire, *early, **options)))
 
 
 def turn(wire, *calls):

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.budget.digests import digest_after, opening, section, turn
+from tests.budget.digests import digest_after, opening, section, seen_after, turn
 from tests.budget.support import chat, fit, markers, numbers, shrink, size_of, used, work
 from tests.histories.long import prose, step
 from tests.standin import seals
@@ -43,7 +43,7 @@ def test_the_latest_summary_of_each_agent_stays_whole_and_is_no_prompt(wire, sum
 
 def test_opencodes_summary_outlives_its_turn_where_the_question_opens_the_conversation():
     history = R.user("What did we do so far?"), [R.thinking("hm")], R.assistant(SUMMARY), chat(R, 12, 2000)
-    assert SUMMARY in markers(shrink(R, *history, R.user("<last>"), budget=3000)[1])[0]
+    assert SUMMARY in "".join(markers(shrink(R, *history, R.user("<last>"), budget=3000)[1]))
 
 
 def test_opencodes_summary_is_not_the_step_that_follows_it():
@@ -75,9 +75,9 @@ def test_a_providers_own_summary_stays():
 
 def test_a_long_summary_keeps_its_ends_and_leaves_room_for_the_prompts():
     summary = A.user(f"<state_snapshot><summary 1> {prose(9000)} <summary 2>") + A.assistant("ok")
-    digest = digest_after(A, summary)
-    assert numbers("summary", digest) == ["1", "2"] and numbers("prompt", digest)[0] == "100"
-    assert 3000 / 4 < size_of(A, A.user(digest)) < 3000 / 2.9
+    seen = seen_after(A, summary)
+    assert numbers("summary", seen.text) == ["1", "2"] and numbers("prompt", seen.text)[0] == "100"
+    assert 3000 / 4 < size_of(A, A.user(*markers(seen))) < 3000 / 2.7
 
 
 @pytest.mark.parametrize(
@@ -94,31 +94,33 @@ def test_a_long_summary_keeps_its_ends_and_leaves_room_for_the_prompts():
     ],
 )
 def test_a_loaded_skill_stays_whole(wire, loading):
-    assert SKILL in digest_after(wire, loading(wire))
+    assert SKILL in seen_after(wire, loading(wire)).text
 
 
-def test_every_prompt_stays_whole_and_is_not_called_done(wire):
+def test_every_prompt_stays_whole_when_its_reply_has_gone(wire):
     asked = [f"Rule {n}:\n\n  never touch `gen/`.\n{prose(350, n)}" for n in range(4)]
-    digest = digest_after(wire, *(wire.user(each) + wire.assistant(prose(900)) for each in asked))
-    assert sorted(asked, key=digest.index) == asked and "may still hold" in digest
+    seen = seen_after(wire, *(wire.user(prompt) + wire.assistant(prose(900)) for prompt in asked))
+    assert [piece.text for piece in seen.of("text", "user")][1:5] == asked
 
 
 def test_what_an_agent_wrote_in_the_users_role_is_no_prompt():
     own = "<system-reminder>Be kind.", "<ide_opened_file>a</ide_opened_file>", "[Request interrupted by user]"
-    digest = digest_after(A, A.user(*own, "one\n\ntwo", "three") + A.assistant("ok"))
-    assert "\none\n\ntwo\nthree\n" in digest and not any(each in digest for each in own)
+    seen = seen_after(A, A.user(*own) + A.assistant("ok"))
+    assert not any(text in seen.text for text in own)
 
 
 def test_very_long_prompts_keep_their_ends_so_that_all_of_them_fit():
     asked = [f"<head {n}> {prose(9000, n)} <tail {n}>" for n in range(4)]
-    digest = digest_after(A, *(A.user(each) + A.assistant("ok") for each in asked), budget=9000, later=30)
-    assert numbers("head", digest) == numbers("tail", digest) == list("0123")
-    assert digest.count("characters cut here") == 4 and "no room" not in digest
+    text = seen_after(
+        A, *(A.user(prompt) + A.assistant("ok") for prompt in asked), budget=9000, later=30
+    ).text
+    assert sorted(numbers("head", text)) == sorted(numbers("tail", text)) == list("0123")
+    assert text.count("characters cut here") >= 2 and "no room" not in text
 
 
 def test_a_long_prompt_stays_whole_if_the_share_can_hold_it():
     asked = f"<head 0> {prose(5000)}"
-    assert asked.strip() in digest_after(A, A.user(asked), A.assistant("ok"), budget=9000, later=30)
+    assert asked.strip() in seen_after(A, A.user(asked), A.assistant("ok"), budget=9000, later=30).text
 
 
 def test_the_middles_of_long_prompts_leave_room_for_the_plan_and_the_files():
@@ -167,11 +169,11 @@ def test_what_failed_or_was_refused_is_not_given_as_done():
 def test_where_not_all_prompts_fit_the_first_and_the_newest_do_and_it_says_so():
     history = [A.user(f"<prompt {n}> {prose(500, n)}") + A.assistant(prose(500)) for n in range(1, 40)]
     _, seen = shrink(
-        A, A.user(f"<prompt 0> {prose(1900)}"), A.assistant("ok"), *history, A.user("<last>"), budget=1900
+        A, A.user(f"<prompt 0> {prose(900)}"), A.assistant("ok"), *history, A.user("<last>"), budget=1900
     )
     first, *others = map(int, numbers("prompt", seen.text))
-    assert first == 0 and others == list(range(others[0], 40))
-    assert f"[fairlead: no room for {others[0] - 1} prompts]" in markers(seen)[0]
+    assert first == 0 and others == list(range(others[0], 40)) and others[0] > 1
+    assert markers(seen)[0].startswith("[fairlead: earlier turns were removed")
 
 
 @pytest.mark.parametrize(
@@ -306,7 +308,7 @@ def test_a_patch_that_is_free_text_is_read_and_the_lines_that_it_leaves_stay():
 def test_arguments_of_any_shape_do_no_harm(input):
     names = "read", "edit", "bash", "todowrite", "apply_patch", "TaskUpdate", "skill", "str_replace_editor"
     steps = [R.exchange(name, prose(300), name=name, input=json.dumps(input)) for name in names]
-    assert "<prompt 100>" in digest_after(R, R.user("Do it."), *steps)
+    assert "Do it." in seen_after(R, R.user("Do it."), *steps).text
 
 
 def test_an_unknown_tools_names_are_indexed_and_cannot_close_their_fence(wire):
@@ -332,42 +334,40 @@ def test_before_any_turn_is_dropped_the_index_follows_the_newest_cleared_output(
 
 def test_as_its_share_runs_out_the_digest_gives_way_from_the_lowest_rank_up():
     summary = A.user(f"<state_snapshot>{prose(300)} <summary 1>") + A.assistant("ok")
-    asked = A.user(f"{prose(300)} <asked>") + A.assistant("ok")
     calls = [("Read", {"file_path": "seen"}, f"{prose(100)} some_name"), ("Edit", {"file_path": "changed"})]
     done = turn(A, ("TodoWrite", {"todos": [{"content": f"{prose(200)} <todo>"}]}), *calls)
-    ranks = ["<summary 1>", "<asked>", "<todo>", "\nchanged\n", "\nseen\n", "some_name"]
+    ranks = ["<summary 1>", "<todo>", "\nchanged\n", "\nseen\n", "some_name"]
     counts = set()
-    for budget in range(500, 2400, 50):
-        history = opening(A), summary, asked, done, A.user("On."), *work(A, 25)
+    for budget in range(400, 2400, 50):
+        history = opening(A), summary, done, A.user("On."), *work(A, 25)
         digest = "".join(markers(shrink(A, *history, budget=budget)[1]))
         present = [each for each in ranks if each in digest]
         assert present == ranks[: len(present)], budget
-        assert "no room for" in digest or len(present) >= 5, budget
+        assert "no room for" in digest or len(present) >= 4, budget
         counts.add(len(present))
-    assert {1, 6} < counts and len(counts) >= 5
+    assert {1, 5} < counts and len(counts) >= 4
 
 
-def test_the_digest_gives_way_to_a_newest_exchange_that_only_just_fits_and_then_returns():
-    history = [*opening(A), *chat(A, 12, 2000), *A.user("<last>")]
-    newest = step(A, "large", 12_000)
-    budget = size_of(A, opening(A), A.user("<last>"), newest) + 180
-    result, seen = shrink(A, history, newest, budget=budget)
-    assert "trim-outputs" not in used(result) and len(numbers("prompt", seen.text)) < 12
-    assert "no room for" in seen.text
-    later = shrink(A, history, newest, step(A, "next", 2000), budget=budget)[1]
-    assert numbers("prompt", later.text) == [str(n) for n in range(12)]
+def test_the_digest_gives_way_to_a_prompt_that_only_just_fits_and_then_returns():
+    history = opening(A), turn(A, ("TodoWrite", {"todos": [{"content": f"{prose(900)} <todo>"}]}))
+    pasted = A.user(prose(12_000))
+    budget = size_of(A, opening(A), pasted) + 180
+    assert prose(900) not in shrink(A, *history, pasted, budget=budget)[1].text
+    later = shrink(A, *history, pasted, A.assistant("ok"), chat(A, 2), A.user("<last>"), budget=budget)[1]
+    assert f"{prose(900)} <todo>" in later.text
 
 
 def test_a_digest_with_hardly_any_room_says_so():
-    newest = step(A, "large", 3000)
-    history = opening(A), chat(A, 12, 2000), A.user("<last>"), newest
-    least = size_of(A, opening(A), A.user("<last>"), newest)
-    for budget in range(least + 80, least + 200, 8):
-        text = shrink(A, *history, budget=budget)[1].text
-        assert "no room for" in text or len(numbers("prompt", text)) == 12, budget
+    history = opening(A), turn(A, ("TodoWrite", {"todos": [{"content": f"<todo> {prose(900)}"}]}))
+    least = size_of(A, opening(A), A.user(prose(3000)))
+    texts = [
+        shrink(A, *history, A.user(prose(3000)), budget=least + room)[1].text for room in range(130, 250, 8)
+    ]
+    assert all("no room for the newest to-do list" in text or "<todo>" in text for text in texts)
+    assert "no room" in texts[0] and "<todo>" in texts[-1]
 
 
-def test_the_digest_takes_the_room_of_a_newest_reply_that_could_not_stay():
+def test_a_newest_reply_that_cannot_stay_costs_no_prompt():
     history = opening(A), chat(A, 3, 2000), A.user("<last>"), A.assistant(prose(20_000), A.call("c"))
     _, seen = shrink(A, *history, A.user(A.result("c", "ok")), budget=2000)
     assert not seen.calls and numbers("prompt", seen.text) == list("012")

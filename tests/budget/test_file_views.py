@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.budget.support import numbers, shrink, size_of, used, work
+from tests.budget.support import fit, numbers, seen_in, shrink, size_of, work
 from tests.histories.long import prose, step
 from tests.standin.wire import WIRES
 
@@ -36,9 +36,10 @@ def others(wire, count, first=0):
     return [step(wire, n, 2000) for n in range(first, first + count)]
 
 
-def just_over(wire, *history):
-    """What the provider sees when about a fifth of the history must go."""
-    return shrink(wire, wire.user("go"), *history, budget=size_of(wire, wire.user("go"), *history) - 1)[1]
+def just_over(wire, *history, low_water=0.92):
+    """What the provider sees when a small part of the history must go."""
+    budget = size_of(wire, wire.user("go"), *history) - 1
+    return seen_in(wire, fit(wire, wire.user("go"), *history, budget=budget, low_water=low_water))
 
 
 def test_outdated_views_go_before_older_outputs(wire):
@@ -74,14 +75,14 @@ def test_calls_without_ids_are_matched_with_their_results_in_order():
         )
 
     seen = just_over(G, both(1, "a", "b"), both(3, "c", "d"), both(5, "d", "b"), *others(G, 1))
-    assert numbers("view", seen.text) == list("1356")
+    whole = [text for text in seen.results if "cleared" not in text]
+    assert numbers("view", "".join(whole)) == list("1356")
 
 
 def test_the_newest_view_of_a_file_that_is_being_edited_goes_last(wire):
-    reads = [read(wire, n, f"other_{n}") for n in range(2, 12)]
-    result, seen = shrink(wire, wire.user("go"), read(wire, 1, "a"), edit(wire, "a"), *reads, budget=3000)
-    assert used(result) == {"clear-outputs"} and content(1) in seen.results
-    assert len(numbers("view", seen.text)) < 6
+    reads = [wire.exchange(f"c{n}", content(n)) for n in range(2, 12)]
+    seen = just_over(wire, read(wire, 1, "a"), edit(wire, "a"), *reads)
+    assert content(1) in seen.results and content(2) not in seen.results
 
 
 def test_when_its_step_is_dropped_that_view_moves_into_the_digest(wire):
@@ -92,7 +93,7 @@ def test_when_its_step_is_dropped_that_view_moves_into_the_digest(wire):
 def test_once_steps_are_dropped_a_recent_view_outlasts_the_oldest_of_them():
     history = edit(A, "a"), *work(A, 40), read(A, 1, "b"), *others(A, 1), *work(A, 10, 40)
     _, seen = shrink(A, A.user("go"), *history, budget=4000)
-    assert content(1) in seen.results and not numbers("output", seen.text)
+    assert content(1) in seen.text and "<step 0>" not in seen.text
 
 
 @pytest.mark.parametrize("stub", [UNCHANGED, WASTED, IN_CONTEXT], ids=["unchanged", "wasted", "in context"])
@@ -100,7 +101,7 @@ def test_a_stub_gets_the_text_of_a_cleared_read_and_the_cached_prefix_stays(wire
     history = wire.user("go"), read(wire, 1, "a"), read(wire, 2, "b"), *others(wire, 9)
     budget = size_of(wire, *history) - 1
     before, seen = shrink(wire, *history, budget=budget)
-    assert "<view 1>" not in seen.text
+    assert content(1) not in seen.results
 
     after, seen = shrink(wire, *history, read(wire, 3, "a", stub), budget=budget)
 

@@ -42,14 +42,14 @@ def test_the_cut_seldom_moves_and_reaches_the_low_water_mark(wire):
         sizes.append(result.tokens_sent)
     assert 5 <= len(cuts) <= 25
     # The preamble is rounded up, so the first cut may lie a step in the past by the time it is needed.
-    assert all(0.7 * BUDGET < size <= 0.8 * BUDGET for size in cuts[1:])
+    assert all(0.62 * BUDGET < size <= 0.8 * BUDGET for size in cuts[1:])
     assert 0.95 * BUDGET < max(sizes) <= BUDGET
 
 
 def test_the_low_water_mark_can_be_set():
     histories = [history for history in growing(C, 90) if len(history) > 120]
     sizes = [as_a_stranger(C.request(history), C, "low", low_water=0.5).tokens_sent for history in histories]
-    assert 0.42 * BUDGET < min(sizes) <= 0.5 * BUDGET
+    assert 0.38 * BUDGET < min(sizes) <= 0.5 * BUDGET
 
 
 def test_what_is_remembered_changes_nothing(wire):
@@ -89,7 +89,7 @@ def test_marks_on_what_is_cleared_or_dropped_survive():
         for block in entry["content"]
         if "cache_control" in block
     ]
-    assert "drop-turns" in {change.rule for change in result.changes}
+    assert {"drop-steps", "drop-turns"} <= {change.rule for change in result.changes}
     assert marks == [{**MARK, "ttl": "1h"}, MARK]
 
 

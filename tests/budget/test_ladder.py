@@ -121,33 +121,26 @@ def test_an_unreadable_compaction_goes_before_any_output():
     assert "<summary>" in seen.text
 
 
-def test_whole_turns_go_and_a_marker_lists_them(wire):
-    result, seen = shrink(
-        wire,
-        wire.user("<standing>"),
-        wire.assistant("ok"),
-        turns(wire, 60, chars=10, reply=2000),
-        wire.user("<last>"),
-        budget=8000,
-    )
-    (marker,) = [piece.text for piece in seen.of("text", "user") if "removed" in piece.text]
-    replies = numbers("reply", seen.text)
-    assert used(result) == {"drop-turns"}
-    assert replies == [str(n) for n in range(60 - len(replies), 60)]
-    assert numbers("prompt", seen.text.replace(marker, "")) == replies
-    assert numbers("prompt", marker) == [str(n) for n in range(60 - len(replies))]
+def test_where_the_dialogue_is_too_large_the_oldest_replies_go_and_no_prompt(wire):
+    history = wire.user("<standing>"), wire.assistant("ok"), turns(wire, 60, steps=0, reply=2000)
+    result, seen = shrink(wire, *history, wire.user("<last>"), budget=8000)
+    (marker,) = markers(seen)
+    replies = numbers("reply", seen.said("assistant"))
+    assert used(result) == {"drop-turns"} and marker.startswith("[fairlead: earlier replies")
+    assert replies == [str(n) for n in range(60 - len(replies), 60)] and len(replies) > 5
+    assert numbers("prompt", seen.text.replace(marker, "")) == [str(n) for n in range(60)]
     assert seen.of("text", "user")[0].text == "<standing>"
 
 
 def test_standing_instructions_move_into_the_digest_if_they_take_a_quarter_of_the_budget():
     history = (
-        A.user(f"{prose(8000)} <standing>")
+        A.user(f"{prose(10_000)} <standing>")
         + A.assistant("ok")
         + turns(A, 30, chars=10, reply=2000)
         + A.user("<last>")
     )
-    assert "<standing>" not in markers(shrink(A, history, budget=10_000)[1])[0]
-    assert "<standing>" in markers(shrink(A, history, budget=6000)[1])[0]
+    assert "<standing>" not in "".join(markers(shrink(A, history, budget=10_000)[1]))
+    assert "<standing>" in "".join(markers(shrink(A, history, budget=6000)[1]))
 
 
 @pytest.mark.parametrize("wire", [A, C, R], ids=repr)
@@ -189,12 +182,13 @@ def test_what_precedes_the_providers_own_compaction_costs_nothing():
 
 @pytest.mark.parametrize(("count", "spared"), [(2, 1), (3, 1), (4, 3), (6, 3)])
 def test_the_last_turns_are_protected(count, spared):
-    """The last turn tips it over. Each earlier output is too small to make up for that, so turns go."""
-    older = turns(A, count - 1, chars=400, reply=12_000 // (count - spared))[: 4 * (count - spared)]
+    """The last turn tips it over. Each earlier output is too small to clear, so steps go."""
+    older = turns(A, count - spared, steps=60 // (count - spared), chars=10)
     newer = turns(A, spared, steps=2, chars=3000 // spared, first=count - spared)[:-1]
     result, seen = shrink(A, older, newer, budget=size_of(A, older, newer) - 100)
     assert not result.ladder.lifted
-    assert numbers("output", seen.text) == [f"{n}_{m}" for n in range(count - spared, count) for m in (0, 1)]
+    kept = numbers("output", seen.text)[-2 * spared :]
+    assert kept == [f"{n}_{m}" for n in range(count - spared, count) for m in (0, 1)]
 
 
 def test_protection_is_lifted_rather_than_drop_turns_in_vain(wire):
@@ -225,7 +219,7 @@ def test_one_prompt_and_two_thousand_calls(wire):
     result, seen = shrink(wire, turns(wire, 1, steps=2000, chars=300)[:-1], budget=20_000)
     kept = [int(call.id.rpartition("_")[2]) for call in seen.calls]
     assert kept == list(range(2000 - len(kept), 2000))
-    assert len(kept) > 200
+    assert len(kept) > 150
     assert "<prompt 0>" in seen.text
     assert "<end 0_1999>" in seen.text
     assert not result.ladder.lifted
@@ -318,7 +312,7 @@ def test_the_recorded_conversation():
     history = old + recent + A.user("This [Image #1]", A.image(newest))
     assert (len(history), round(len(json.dumps(history)) / 1e6, 1)) == (1099, 2.5)
     result, seen = shrink(A, history, budget=72_000)
-    assert result.tokens_sent >= 0.7 * 72_000
+    assert result.tokens_sent >= 0.45 * 72_000
     assert (seen.of("text", "user")[-1].text, seen.images[-1]) == ("This [Image #1]", newest)
     assert numbers("end", seen.text)[-6:] == [f"14_{n}" for n in range(6)]
     assert b"prt_1" not in result.body

@@ -15,25 +15,24 @@ A, C, R, G, B = WIRES.values()
 OPENING = A.user("<standing>") + A.assistant("ok")
 
 
-def test_many_cuts_leave_one_marker_that_lists_every_prompt_in_order():
+def test_many_cuts_leave_one_marker_after_the_prompts_that_lost_their_replies():
     _, seen = shrink(A, chat(A, 14, chars=1500), A.user("<last>"), budget=2000)
     (marker,) = markers(seen)
     assert numbers("prompt", seen.text) == [str(n) for n in range(14)]
-    assert len(numbers("prompt", marker)) > 6
+    assert len(numbers("prompt", seen.text.partition(marker)[0])) > 6
 
 
-def test_dropped_steps_have_one_marker_after_their_prompt_and_turns_one_before_it():
-    _, seen = shrink(A, OPENING, chat(A, 2), A.user("<task>"), *work(A, 12), budget=700)
-    standing, turns_gone, prompt, steps_gone = (piece.text for piece in seen.of("text", "user"))
-    assert (standing, prompt, markers(seen)) == ("<standing>", "<task>", [turns_gone, steps_gone])
-    assert (numbers("prompt", turns_gone), numbers("prompt", steps_gone)) == (["0", "1"], [])
+def test_dropped_steps_have_one_marker_after_their_prompt():
+    _, seen = shrink(A, OPENING, chat(A, 2, 100), A.user("<task>"), *work(A, 12), budget=700)
+    *prompts, steps_gone = (piece.text for piece in seen.of("text", "user"))
+    assert (prompts, markers(seen)) == (["<standing>", "<prompt 0>", "<prompt 1>", "<task>"], [steps_gone])
 
 
 def test_the_marker_of_steps_goes_with_its_turn():
     history = OPENING, A.user("<prompt 99>"), *work(A, 8), A.assistant("done"), chat(A, 6), A.user("<last>")
     result, seen = shrink(A, *history, budget=700)
     (marker,) = markers(seen)
-    assert numbers("prompt", marker)[0] == "99"
+    assert "<prompt 99>" in seen.text.partition(marker)[0]
     assert not any(b"fairlead" in change.original_bytes() for change in result.changes)
 
 
@@ -42,7 +41,8 @@ def test_every_dropped_message_can_be_recalled_from_one_change():
     result, seen = shrink(A, history, budget=700)
     recalled = [json.loads(change.original_bytes()) for change in result.changes]
     gone = [message for messages in recalled for message in messages]
-    assert gone + json.loads(result.body)["messages"][2:] == history[1:]
+    sent = json.loads(result.body)["messages"]
+    assert gone == [message for message in history if message not in sent]
     for change, messages in zip(result.changes, recalled, strict=True):
         assert (change.action, change.path) == ("dropped", f"messages.{history.index(messages[0])}")
     assert markers(seen)[0] in [change.replacement for change in result.changes]
@@ -50,10 +50,12 @@ def test_every_dropped_message_can_be_recalled_from_one_change():
 
 def test_the_latest_cache_mark_of_what_is_dropped_moves_to_the_marker():
     history = OPENING + chat(A, 8) + A.user("<last>")
-    history[2]["content"][0]["cache_control"] = HOUR
-    history[4]["content"][0]["cache_control"] = MARK
+    history[3]["content"][0]["cache_control"] = HOUR
+    history[5]["content"][0]["cache_control"] = MARK
     result, _ = shrink(A, history, budget=600)
-    assert json.loads(result.body)["messages"][1]["content"][0]["cache_control"] == MARK
+    blocks = [block for message in json.loads(result.body)["messages"] for block in message["content"]]
+    (marked,) = [block for block in blocks if "cache_control" in block]
+    assert marked["text"].startswith("[fairlead: earlier") and marked["cache_control"] == MARK
 
 
 @pytest.mark.parametrize("wire", [A, B], ids=repr)
@@ -70,8 +72,9 @@ def test_a_mark_that_moves_off_a_dropped_turn_leaves_the_markers_ref_as_it_is(wi
 
 def test_the_text_before_the_first_reply_stays_as_far_as_it_fits():
     opening = [C.user(f"{prose(400, n)} <standing {n}>") for n in range(4)]
-    _, seen = shrink(C, *opening, C.assistant("ok"), chat(C, 10), C.user("<last>"), budget=1000)
-    assert numbers("standing", seen.text.partition("[fairlead: earlier")[0]) == ["0", "1"]
+    later = [C.user(prose(400, n)) + C.assistant("ok") for n in range(12)]
+    _, seen = shrink(C, *opening, C.assistant("ok"), *later, C.user("<last>"), budget=1000)
+    assert numbers("standing", seen.text) == ["0", "1"]
 
 
 def test_a_system_message_takes_nothing_from_the_text_before_the_first_reply():
@@ -88,13 +91,13 @@ def test_a_greeting_goes_with_the_first_turn():
     )
 
 
-def test_of_several_interruptions_the_latest_outlasts_the_other_steps():
+def test_interruptions_outlast_the_other_steps():
     def said(n):
         return A.assistant(prose(400), A.call(f"s{n}")) + A.user(A.result(f"s{n}", "stopped"), f"<said {n}>")
 
     for count in (1, 2, 3):
-        _, seen = shrink(A, A.user("go"), *map(said, range(count)), *work(A, 8), budget=700)
-        assert numbers("said", markers(seen)[0]) == [str(n) for n in range(count - 1)]
+        _, seen = shrink(A, A.user("go"), *map(said, range(count)), *work(A, 12), budget=1100)
+        assert [call.id for call in seen.calls][:count] == [f"s{n}" for n in range(count)]
         assert numbers("said", seen.text) == [str(n) for n in range(count)]
 
 

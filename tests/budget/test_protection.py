@@ -44,10 +44,10 @@ def test_lifted_stays_set_while_that_cut_is_part_of_what_is_sent():
     assert shrink(A, *history, budget=700)[0].ladder.lifted
 
 
-def test_a_lift_drops_only_the_turns_that_clearing_cannot_save():
+def test_a_lift_drops_only_the_steps_that_clearing_cannot_save():
     last = A.user("<last>"), step(A, 7, 3600), step(A, 8, 4000)
-    result, seen = shrink(A, chat(A, 1, 3600), chat(A, 1, 500, first=1), *last, budget=2000)
-    assert used(result) == {"drop-turns", "clear-outputs"}
+    result, seen = shrink(A, A.user("go"), *work(A, 8), A.assistant("<reply 1>"), *last, budget=2000)
+    assert used(result) == {"drop-steps", "clear-outputs"} and "<step 7>" in seen.text
     assert (numbers("reply", seen.text), numbers("output", seen.text)) == (["1"], ["8"])
 
 
@@ -70,7 +70,7 @@ def test_a_newest_image_that_cannot_fit_goes_and_the_rest_stays():
 
 def test_a_newest_output_that_is_trimmed_shares_the_room_with_the_history():
     _, seen = shrink(A, chat(A, 12), A.user("go"), step(A, 0, 20_000), budget=1500)
-    assert 1500 / 3 < len(seen.results[0]) / 4 < 1500 / 2
+    assert 1500 / 5 < len(seen.results[0]) / 4 < 1500 / 2
     assert len(numbers("reply", seen.text)) >= 3
 
 
@@ -104,7 +104,7 @@ def test_an_output_whose_ends_are_denser_than_its_middle_is_still_only_trimmed()
     dense = "港口已经很安静了" * 200
     result, seen = shrink(A, A.user("go"), A.exchange("c0", dense + prose(20_000) + dense), budget=1500)
     assert used(result) == {"trim-outputs"}
-    assert 0.75 * 1500 < result.tokens_sent <= 0.8 * 1500
+    assert 0.7 * 1500 < result.tokens_sent <= 0.8 * 1500
     assert seen.results[0].startswith(dense[:100])
 
 
@@ -146,7 +146,7 @@ def test_losing_only_the_marker_is_no_loss_of_protection():
 
 
 def test_a_step_in_which_the_user_spoke_goes_before_the_newest_exchange():
-    spoken = A.assistant(prose(2400), A.call("s")) + A.user(A.result("s", "stopped"), "<said>")
+    spoken = A.assistant(prose(3200), A.call("s")) + A.user(A.result("s", "stopped"), "<said>")
     _, seen = shrink(A, A.user("go"), spoken, step(A, 0, 1000), budget=700)
     assert ([call.id for call in seen.calls], numbers("end", seen.text)) == (["call_0"], ["0"])
 

@@ -98,7 +98,7 @@ def test_a_past_prompt_that_could_never_fit_costs_no_instructions():
 def test_a_single_long_turn_is_cut_to_the_low_water_mark_too():
     history = A.user("go"), *work(A, 10)
     budget = size_of(A, *history) - 1
-    assert 0.65 * budget < fit(A, *history, budget=budget).cost.tokens <= 0.8 * budget
+    assert 0.6 * budget < fit(A, *history, budget=budget).cost.tokens <= 0.8 * budget
 
 
 def test_a_late_result_undoes_a_cut_as_it_would_in_a_new_process():

@@ -21,7 +21,7 @@ def test_the_history_keeps_its_ends_and_the_instructions_stay_whole(wire):
     said = seen.said("user")
     assert used(result) == {"trim-transcript"}
     assert said.startswith(OPENING + "<first>") and said.endswith("<last>" + INSTRUCTIONS)
-    assert 0.7 * 3000 < result.tokens_sent <= 0.8 * 3000
+    assert result.tokens_sent > 0.9 * 3000
     assert change.original_hash[:12] in said and b"<first>" in change.original_bytes()
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from fairlead.proxy import Unfittable, repair
 from tests.budget.support import fit, markers, numbers, shrink, work
-from tests.histories.long import prose, step, turns
+from tests.histories.long import prose, step
 from tests.standin import check, media
 from tests.standin.wire import WIRES
 
@@ -15,17 +15,10 @@ TASK = f"<task> {prose(300)} <end of task>"
 
 
 def starts_a_turn(wire, *between):
-    """The newest prompt stays where it is, and an older one moves into the digest."""
-    _, seen = shrink(
-        wire,
-        turns(wire, 1, chars=10),
-        wire.user(TASK),
-        *work(wire, 3),
-        *between,
-        *work(wire, 8, 3),
-        budget=700,
-    )
-    return TASK not in [piece.text for piece in seen.of("text", "user")]
+    """A turn has a marker of its own for its steps, and only if a prompt parts them from the others."""
+    steps = *work(wire, 3), *between, *work(wire, 8, 3)
+    _, seen = shrink(wire, wire.user(TASK), *steps, budget=700)
+    return "Done." in seen.said("assistant") or "Hm." in seen.said("assistant") or len(markers(seen)) > 1
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from tests.budget.digests import digest_after, section
-from tests.budget.support import shrink, used, work
+from tests.budget.digests import digest_after, section, seen_after
+from tests.budget.support import markers, shrink, used, work
 from tests.histories.long import prose, step
 from tests.standin.wire import WIRES
 
@@ -18,8 +18,11 @@ def reminder(text):
     return f"<system-reminder>\n{text}\n</system-reminder>"
 
 
-def first_prompt(digest):
-    return re.search(r"\[prompt 2\]\n(.*?)\n\[prompt 3\]", digest, re.S)[1]
+def outlasts_its_reply(wire, message, text):
+    """A prompt stays where it is, and whatever else stands in the user's role goes with the steps."""
+    seen = seen_after(wire, message, wire.assistant("<gone>"))
+    assert "<gone>" not in seen.text
+    return any(text in piece.text for piece in seen.of("text", "user") if piece.text not in markers(seen))
 
 
 @pytest.mark.parametrize(
@@ -37,12 +40,13 @@ def first_prompt(digest):
     ],
 )
 def test_a_prompt_may_follow_the_agents_words_in_one_text(before):
-    assert first_prompt(digest_after(C, C.user(before + RULE), C.assistant("ok"))) == RULE
+    assert outlasts_its_reply(C, C.user(before + RULE), RULE)
+    assert not outlasts_its_reply(C, C.user(before), before.strip())
 
 
 @pytest.mark.parametrize("prompt", ["<system-reminder> tags: hide them.", "<path> must be absolute."])
 def test_a_prompt_may_speak_of_an_agents_tag(prompt):
-    assert first_prompt(digest_after(A, A.user(prompt), A.assistant("ok"))) == prompt
+    assert outlasts_its_reply(A, A.user(prompt), prompt)
 
 
 def test_a_prompt_behind_a_reminder_starts_a_turn_and_so_stays_in_its_place():
@@ -54,7 +58,7 @@ def test_a_prompt_behind_a_reminder_starts_a_turn_and_so_stays_in_its_place():
 @pytest.mark.parametrize("text", [QUEUED, reminder(QUEUED)])
 def test_a_message_that_was_queued_beside_a_result_is_a_prompt(text):
     queued = A.assistant(A.call("c")) + A.user(A.result("c", "ok"), text)
-    assert first_prompt(digest_after(A, A.assistant("Hm."), queued)) == QUEUED
+    assert outlasts_its_reply(A, A.user("On.") + queued, QUEUED)
 
 
 @pytest.mark.parametrize(
@@ -92,7 +96,8 @@ def test_what_a_result_passes_on_from_the_user_stays_but_as_tool_output(output):
     ],
 )
 def test_files_and_outputs_that_an_agent_sends_with_a_prompt_are_not_the_users_words(others):
-    assert first_prompt(digest_after(G, G.user(RULE, *others), G.assistant("ok"))) == RULE
+    assert outlasts_its_reply(G, G.user(RULE, *others), RULE)
+    assert not outlasts_its_reply(G, G.user(*others), others[0])
 
 
 @pytest.mark.parametrize(
@@ -105,4 +110,4 @@ def test_files_and_outputs_that_an_agent_sends_with_a_prompt_are_not_the_users_w
     ids=["claude", "gemini", "pi"],
 )
 def test_a_projects_instructions_stay(text):
-    assert RULE in section(digest_after(A, A.user(text, "go"), A.assistant("ok")), "standing instructions")
+    assert RULE in section(digest_after(A, A.user(text), A.assistant("ok")), "standing instructions")

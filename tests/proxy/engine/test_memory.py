@@ -202,6 +202,6 @@ def test_a_lesson_that_has_expired_leaves_memory():
 def test_the_original_of_dropped_messages_is_the_bytes_that_were_hashed(separators):
     raw = json.dumps(A.request(turns(A, 30, chars=600), A.user("on"), tools=()), separators=separators)
     _, changes, _ = sent(raw.encode(), A, 1500, engine_of())
-    drops = [(change, original) for change, original, _ in changes if change["rule"] == "drop-turns"]
+    drops = [(change, original) for change, original, _ in changes if change["action"] == "dropped"]
     assert any(len(json.loads(original)) > 1 for _, original in drops)
     assert all(hashlib.sha256(original).hexdigest() == change["original_hash"] for change, original in drops)

@@ -1,11 +1,18 @@
-"""What each family of models charges for an image. The provider scales it first, and bills what is left."""
+"""What each family of models charges for images, PDF pages, audio and video.
+
+A provider scales an image first and bills what is left. It bills a clip by its duration, never by its bytes.
+"""
 
 from math import ceil, sqrt
 
 from fairlead.sanitizers.families import ImagePricing
+from fairlead.sanitizers.media.clips import Clip
 
 # For an image that we know only by a link or an id: a laptop's screen.
 _TYPICAL = 1440, 900
+# Tokens for a second of sound, and for a frame. Providers look at one frame a second.
+_RATES = {"gemini-crops": (25, 258), "gemini-tiles": (32, 263), "gemini": (25, 70)}
+_OTHER_RATES = 10, 263
 
 
 def image_tokens(width: int, height: int, pricing: ImagePricing, detail: str = "") -> int:
@@ -49,3 +56,10 @@ def page_tokens(pricing: ImagePricing) -> int:
 def _patches(width: int, height: int, patch: int, longest: int, most: int) -> int:
     scale = min(1, longest / max(width, height), sqrt(most * patch * patch / (width * height)))
     return min(most, ceil(width * scale / patch) * ceil(height * scale / patch))
+
+
+def clip_tokens(clip: Clip, pricing: ImagePricing) -> int:
+    second, frame = _RATES.get(pricing, _OTHER_RATES)
+    # Voxtral pads its audio to a multiple of 30 seconds.
+    sound = 375 * ceil(clip.seconds / 30) if pricing == "mistral" else ceil(second * clip.seconds)
+    return sound * clip.sound + frame * max(round(clip.seconds), 1) * clip.picture

@@ -1,0 +1,255 @@
+"""The digest: what a shrunk agent must still see of all that went out of view.
+
+At each cut the digest lists its items by rank, each with a size that is known without opening a message,
+and the ladder reserves room by those sizes. Text is read only for the one digest that is sent.
+"""
+
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from itertools import islice
+from typing import NamedTuple
+
+from fairlead.budget.draft import Draft
+from fairlead.budget.excerpts import View, views_of_files, write_excerpts
+from fairlead.budget.history import WHOLE, History, Leaf
+from fairlead.budget.names import Names, rank_names, write_index
+from fairlead.budget.rungs import CLEAR_OUTPUTS
+from fairlead.budget.settings import ShrinkSettings
+from fairlead.budget.speakers import Says, output_at, quote_at, words_in
+from fairlead.budget.timeline import LONG_PROMPT, Answer, FileUse, Timeline
+from fairlead.sanitizers.model import notes
+
+_NOT_THE_USERS, _TOOL_OUTPUT = "; not the user's words", "; tool output"
+# The shares of the room above the floor that excerpts and names may take, and the most tokens for each.
+_EXCERPT_SHARE, _MOST_EXCERPTS = 0.54, 30_000
+_NAME_SHARE, _MOST_NAMES = 0.27, 8000
+# What a label and a fence take, and the least text that is worth them.
+_FRAME, _LEAST = 30, 40
+# The most tokens of a subagent's report, in its own turn and later, and of one remark between steps.
+_NEW_REPORT, _OLD_REPORT, _REMARK = 2500, 500, 100
+# Only the newest of each are looked at, so that a cut takes no longer in a longer history.
+_MOST_LINES, _MOST_ITEMS, _MOST_REPORTS, _MOST_REMARKS = 300, 30, 5, 6
+# A shorter output says only that a skill follows.
+_LEAST_SKILL = 60
+
+
+class DigestItem(NamedTuple):
+    name: str
+    # The digest needs it once this part is lost. With None, it does once anything has been dropped.
+    source: Leaf | None
+    size: int
+    read: Callable[[], str]
+    whose: str = _NOT_THE_USERS
+
+
+class Digest:
+    def __init__(self, history: History, timeline: Timeline, settings: ShrinkSettings, free: int) -> None:
+        """`free` is what the system prompt and the tools leave of the budget."""
+        self._history, self._timeline, self._settings = history, timeline, settings
+        self._meter, self._size, self._most_for_items = settings.meter, cache(settings.meter.size), free // 3
+        self._items: list[DigestItem] = []
+        self._views: list[View] = []
+
+    def list_items(self) -> None:
+        """Must be called whenever the timeline has advanced."""
+        self._items = [*self._instructions(), *self._plans(), *self._reports(), *self._files()]
+        self._views = list(views_of_files(self._timeline))
+
+    def most_for_steps(self) -> int:
+        """Returns the room that the items would need if every step were dropped."""
+        units, first_reply = self._timeline.units, self._timeline.first_reply or 0
+
+        def is_in_a_step(source: Leaf) -> bool:
+            return source.place >= first_reply and (
+                source.leaf != WHOLE or units[source.place].kind == "step"
+            )
+
+        return self._room_for([item for item in self._items if not item.source or is_in_a_step(item.source)])
+
+    def sources(self) -> list[Leaf]:
+        """Returns the parts that matter enough to be copied here."""
+        views = [view.source for view in self._views if view.path in self._timeline.edited]
+        return views + [item.source for item in self._items if item.source]
+
+    def room_wanted(self, draft: Draft, available: int, room: int) -> int:
+        """`available` is what the newest exchange leaves of the budget, and `room` lies above the floor."""
+        cuts = [cut for message in draft.kept.values() for cut in message.cuts]
+        lost = sum([cut.saving.room for cut in cuts if cut.rung == CLEAR_OUTPUTS.name])
+        lost += sum([run.cost.room for run in draft.dropped])
+        wanted = self._size(note) + 8 if (note := self._recall_note()) else 0
+        if lost:
+            excerpts = sum([view.tokens + 2 * _FRAME for view in self._views if draft.has_lost(view.source)])
+            wanted += _FRAME + self._room_for(self._lost_items(draft))
+            wanted += max(min(excerpts, int(room * _EXCERPT_SHARE), _MOST_EXCERPTS), 0)
+            wanted += min(room // 12, _MOST_REMARKS * _REMARK) if draft.dropped and room > 20 * _REMARK else 0
+            # An agent that works on files needs many names. Others' outputs seldom hold more than a few.
+            names = lost // 4 if self._views else lost // 32 + _FRAME
+            wanted += max(min(names, int(room * _NAME_SHARE), _MOST_NAMES), 0)
+        return max(min(wanted, available * 9 // 10), 0)
+
+    def _room_for(self, items: list[DigestItem]) -> int:
+        """It errs on the high side, since a whole text is not priced as the sum of its pieces."""
+        return min(sum([item.size * 21 // 20 + _FRAME for item in items]), self._most_for_items)
+
+    def _lost_items(self, draft: Draft) -> list[DigestItem]:
+        return [
+            item for item in self._items if (draft.has_lost(item.source) if item.source else draft.dropped)
+        ]
+
+    # The items, in order of rank.
+
+    def _instructions(self) -> Iterator[DigestItem]:
+        timeline = self._timeline
+        for says, place in timeline.summaries.items():
+            yield self._said("the agent's summary", place, says)
+        yield from map(self._quote, timeline.quotes[-_MOST_ITEMS:])
+        for place in reversed(timeline.instructions[-_MOST_ITEMS:]):
+            yield self._said("standing instructions", place, Says.INSTRUCTIONS)
+        for answer in islice(reversed(timeline.skills.values()), _MOST_ITEMS):
+            if answer.output.tokens >= _LEAST_SKILL:
+                yield self._output("a loaded skill", answer)
+        # A prompt that is mostly pasted has its request at one end.
+        for place in timeline.long_prompts[-_MOST_ITEMS:]:
+            item = self._said("an earlier prompt of the user's", place, Says.PROMPT)
+            yield item._replace(size=LONG_PROMPT // 2, whose="; what it asks may still hold")
+
+    def _plans(self) -> Iterator[DigestItem]:
+        for does, (place, text) in self._timeline.plans.items():
+            name = "the newest to-do list" if does == "todos" else "the newest plan"
+            yield DigestItem(name, Leaf(place, WHOLE), self._size(text), partial(str, text))
+        tasks = list(self._timeline.tasks.items())[-_MOST_LINES:]
+        lines = [f"#{id} [{status}] {subject}" for id, (subject, status) in tasks if status != "deleted"]
+        yield from self._list("the list of tasks", lines)
+
+    def _reports(self) -> Iterator[DigestItem]:
+        turn = max(self._timeline.turns[-1:], default=0)
+        for place, answer in reversed(self._timeline.reports[-_MOST_REPORTS:]):
+            name = "a subagent's report"
+            item = self._output(name, answer) if answer else self._said(name, place, Says.REPORT)
+            yield item._replace(size=min(item.size, _NEW_REPORT if place >= turn else _OLD_REPORT))
+
+    def _files(self) -> Iterator[DigestItem]:
+        edited, read = self._timeline.edited, self._timeline.read
+        yield from self._list("files that were edited, latest first", _file_lines(edited, {}))
+        yield from self._list("files that were read, latest first", _file_lines(read, edited))
+
+    def _list(self, name: str, lines: list[str]) -> Iterator[DigestItem]:
+        if lines:
+            yield DigestItem(name, None, sum(map(self._size, lines)) + len(lines), partial("\n".join, lines))
+
+    def _said(self, name: str, place: int, says: int) -> DigestItem:
+        read = partial(self._history.remember, ("said", says), partial(words_in, says), place)
+        return DigestItem(name, Leaf(place, WHOLE), self._history.prices[place].cost.room, read)
+
+    def _output(self, name: str, answer: Answer) -> DigestItem:
+        place, leaf = answer.at
+        read = partial(self._history.remember, ("output", leaf), partial(output_at, leaf), place)
+        return DigestItem(name, answer.at, answer.output.tokens, read)
+
+    def _quote(self, answer: Answer) -> DigestItem:
+        (place, leaf), question = answer.at, answer.use.text
+        item = self._output("what a tool result passed on as said by the user", answer)._replace(
+            whose=_TOOL_OUTPUT
+        )
+        if answer.use.does == "ask":
+            size = item.size + self._size(question)
+            return item._replace(size=size, read=lambda: f"Asked: {question}\nAnswered: {item.read()}")
+        read = partial(self._history.remember, ("quote", leaf), partial(quote_at, leaf), place)
+        return item._replace(size=answer.output.quoted, read=read)
+
+    def _recall_note(self) -> str:
+        if not (tool := self._settings.recall_tool or self._timeline.recall_tool):
+            return ""
+        return notes.note(
+            f"to get back what was removed, call the tool {tool} with the ref of any such note, and add a"
+            " query to search all that was removed; if the tool is deferred, load it first"
+        )
+
+    def write(self, draft: Draft, size_of: Callable[[str], int]) -> str:
+        """Returns lines that take no more than the draft has reserved, as `size_of` measures them."""
+        room = (draft.for_digest - size_of("")) * 49 // 50
+        names = rank_names(draft, self._history, self._timeline, min(max(room // 4, 1), _MOST_NAMES))
+        # A text is not priced as the sum of its pieces, so it is measured, and written again if need be.
+        while room > 0:
+            text = "".join([f"\n{section}" for section in self._sections(draft, room, names)])
+            excess = size_of(text) - draft.for_digest
+            if excess <= 0:
+                return text
+            room -= max(excess, room // 32)
+        return ""
+
+    def _sections(self, draft: Draft, room: int, names: Names) -> list[str]:
+        size, recall = self._meter.size, self._recall_note()
+        ending = [recall] if recall and size(recall) < room else []
+        room -= sum(map(size, ending))
+        sections, left_out = self._item_sections(self._lost_items(draft), min(room, self._most_for_items))
+        if left_out:
+            return [*sections, notes.note(f"no room for {', '.join(dict.fromkeys(left_out))}"), *ending]
+        room -= sum(map(size, sections))
+
+        def add(name: str, text: str) -> None:
+            nonlocal room
+            if text:
+                sections.append(notes.fenced(name + _NOT_THE_USERS, text))
+                room -= size(sections[-1])
+
+        add(
+            "the assistant's last remarks in the removed steps",
+            self._remarks(draft, min(room // 2, max(room // 10, 2 * _REMARK)) - _FRAME),
+        )
+        for_names = int(room * _NAME_SHARE / (_NAME_SHARE + _EXCERPT_SHARE))
+        for_names = min(for_names, _MOST_NAMES, sum(map(len, names.ranked)) // 2)
+        add(
+            "excerpts of files, oldest first for each, which later edits may have changed",
+            write_excerpts(
+                self._views, draft, self._history, names.own, room - for_names - _FRAME, self._meter
+            ),
+        )
+        index = write_index(names.ranked, " ".join(sections), min(room, _MOST_NAMES) - _FRAME, self._meter)
+        add("paths and names that went out of view", index)
+        return [*sections, *ending]
+
+    def _item_sections(self, items: list[DigestItem], room: int) -> tuple[list[str], list[str]]:
+        """Gives each item what those above it have left, less a little for those below. Names the rest."""
+        sections, texts = list[str](), set[str]()
+        for index, item in enumerate(items):
+            if room - _FRAME < min(item.size, _LEAST):
+                return sections, [rest.name.partition(",")[0] for rest in items[index:]]
+            text = item.read()
+            if not text or text in texts:
+                continue
+            texts.add(text)
+            for_others = min(self._room_for(items[index + 1 :]), room // 4)
+            most = min(max(room - _FRAME - for_others, _LEAST), item.size * 21 // 20 + 4)
+            if item.source:
+                sections.append(notes.fenced(item.name + item.whose, self._meter.shortened(text, most)))
+            else:
+                sections.append(
+                    notes.fenced(item.name + item.whose, self._first_lines(text.split("\n"), most))
+                )
+            room -= self._meter.size(sections[-1])
+        return sections, []
+
+    def _first_lines(self, lines: list[str], room: int) -> str:
+        for count, line in enumerate(lines):
+            room -= self._size(line) + 1
+            if room < 0:
+                return "\n".join([*lines[:count], f"(and {len(lines) - count} more)"])
+        return "\n".join(lines)
+
+    def _remarks(self, draft: Draft, room: int) -> str:
+        """What the model said between the steps of this turn tells how far it had got."""
+        remarks = list[str]()
+        for place in reversed(range(max(self._timeline.turns[-1:], default=0), draft.end)):
+            if place not in draft.kept and self._history.prices[place].says & Says.TALK:
+                remark = self._meter.shortened(self._said("", place, Says.TALK).read(), _REMARK)
+                room -= self._meter.size(remark)
+                if room < 0 or len(remarks) == _MOST_REMARKS:
+                    break
+                remarks.append(remark)
+        return "\n\n".join(reversed(remarks))
+
+
+def _file_lines(files: dict[str, FileUse], but: dict[str, FileUse]) -> list[str]:
+    latest = islice(reversed(files.items()), _MOST_LINES)
+    return [path if use.worked else f"{path} (failed)" for path, use in latest if path not in but]

@@ -1,0 +1,117 @@
+"""The digest's excerpts: the passages of files that the agent is likeliest to edit next.
+
+An edit must quote the text that it replaces. So the files that are being edited come first, and within any
+file the passages that hold names which the agent has lately searched for, written or spoken of.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import islice
+from math import pow
+from typing import NamedTuple
+
+from fairlead.budget.draft import Draft
+from fairlead.budget.history import WHOLE, History, Leaf
+from fairlead.budget.meter import Meter
+from fairlead.budget.names import WORD
+from fairlead.budget.speakers import output_at
+from fairlead.budget.timeline import Timeline
+from fairlead.budget.tools import written_by
+
+_MOST_FILES = _MOST_VIEWS = 40
+# A shorter output says only that an edit worked.
+_LEAST_VIEW_TOKENS = 60
+_PASSAGE_LINES = 12
+# Passages are chosen among this many times as much text as there is room for.
+_CHOICE = 6
+# How much less a file counts if it was only read, and how much more a passage for the agent's names in it.
+_ONLY_READ, _NAMES_WEIGHT = 2, 4
+_LINE_NUMBER = re.compile(r"^ *\d{1,6}(?:→|\t|: ?|\| )", re.MULTILINE)
+
+
+class View(NamedTuple):
+    """Some text of a file, in a result or in a call that wrote it."""
+
+    path: str
+    # For a call, the leaf is `WHOLE`.
+    source: Leaf
+    call: int
+    tokens: int
+    # The lower, the likelier that the file is edited next.
+    staleness: float
+
+
+class _Passage(NamedTuple):
+    view: View
+    number: int
+    text: str
+
+
+def views_of_files(timeline: Timeline) -> Iterator[View]:
+    edited, read = timeline.edited, timeline.read
+    for path in dict.fromkeys([*islice(reversed(edited), _MOST_FILES), *islice(reversed(read), _MOST_FILES)]):
+        age = timeline.end - max(files[path].last for files in (edited, read) if path in files)
+        staleness = (age + 20) * (1 if path in edited else _ONLY_READ)
+        for call, use in islice(reversed(timeline.written[path].items()), _MOST_VIEWS):
+            yield View(path, Leaf(call.place, WHOLE), call.leaf, use.written // 3 + 1, staleness)
+        for seen in islice(reversed(timeline.views[path].values()), _MOST_VIEWS):
+            if seen.output.tokens >= _LEAST_VIEW_TOKENS:
+                yield View(path, seen.at, 0, seen.output.tokens, staleness)
+
+
+def write_excerpts(
+    views: list[View], draft: Draft, history: History, own_words: Mapping[str, float], room: int, meter: Meter
+) -> str:
+    """`own_words` says how much each word has been on the agent's mind."""
+    passages = list(_passages(views, draft, history, room * _CHOICE))
+    words = [own_words.keys() & WORD.findall(passage.text) for passage in passages]
+    spread = Counter(word for found in words for word in found)
+    # A word says less of each passage the more of them hold it.
+    interest = [sum(sorted([own_words[word] / spread[word] for word in found])) for found in words]
+    usual = sum(interest) / len(interest) if any(interest) else 1
+    per_file = Counter(passage.view.path for passage in passages)
+
+    def rank(index: int) -> float:
+        view = passages[index].view
+        return view.staleness * pow(per_file[view.path], 0.3) / (1 + _NAMES_WEIGHT * interest[index] / usual)
+
+    chosen: defaultdict[View, list[_Passage]] = defaultdict(list)
+    for index in sorted(range(len(passages)), key=rank):
+        passage = passages[index]
+        size = meter.size(passage.text) + (2 if passage.view in chosen else meter.size(passage.view.path) + 8)
+        if size <= room:
+            chosen[passage.view].append(passage)
+            room -= size
+        elif room < _LEAST_VIEW_TOKENS:
+            break
+    lines = []
+    for view in sorted(chosen):
+        lines.append(f"--- {'written to' if view.source.leaf == WHOLE else 'seen of'} {view.path}")
+        following = 0
+        for _, number, text in sorted(chosen[view]):
+            lines += [text] if number == following else ["...", text]
+            following = number + 1
+    return "\n".join(lines)
+
+
+def _passages(views: list[View], draft: Draft, history: History, most: int) -> Iterator[_Passage]:
+    """Leaves out each passage whose every line is in a newer view of the file."""
+    shown: defaultdict[str, set[str]] = defaultdict(set)
+    for view in sorted(views, key=lambda view: (view.staleness, -view.source.place)):
+        if most <= 0:
+            break
+        place, leaf = view.source
+        if leaf == WHOLE:
+            text = history.remember(("written", view.call), partial(written_by, view.call), place)
+        else:
+            text = _LINE_NUMBER.sub("", history.remember(("output", leaf), partial(output_at, leaf), place))
+        lines = text.split("\n")
+        if draft.has_lost(view.source):
+            most -= view.tokens
+            for number, start in enumerate(range(0, len(lines), _PASSAGE_LINES)):
+                passage = lines[start : start + _PASSAGE_LINES]
+                if not shown[view.path].issuperset(passage):
+                    yield _Passage(view, number, "\n".join(passage))
+        shown[view.path].update(lines)
