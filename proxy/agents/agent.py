@@ -3,7 +3,7 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar, Self
@@ -61,6 +61,8 @@ class RecallServer:
 
     command: Sequence[str]
     ticket: Path
+    # What an agent puts here is undone when the run ends.
+    cleanup: ExitStack
 
     def entry(self, ticket: str = "") -> dict[str, str | list[str]]:
         """The server as most agents' settings describe one."""
@@ -120,7 +122,7 @@ class Agent(Program, ABC):
 
     @property
     def asks_a_model(self) -> bool:
-        return not (set(self.arguments[:1]) & set(self.commands) or has_flag(self.arguments, *self.flags))
+        return not (self.starts_with(*self.commands) or has_flag(self.arguments, *self.flags))
 
     @abstractmethod
     def survey(self) -> list[Outlet]:
@@ -133,9 +135,9 @@ class Agent(Program, ABC):
     def launch(self, to: Redirect) -> Launch:
         return Launch(self.arguments, {**to.urls, **self.no_proxy()})
 
-    def with_recall(self, launch: Launch, server: RecallServer) -> AbstractContextManager[Launch]:
+    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
         """Adds the recall tool to the launch and allows it, if the agent takes tools. Raises NoRecall."""
-        return nullcontext(launch)
+        return launch
 
     def session_bound_to_its_tools(self) -> str | None:
         """Names the session that is resumed, if another list of tools would void its reasoning."""
@@ -152,6 +154,12 @@ class Agent(Program, ABC):
     def newest_session(self) -> str | None:
         sessions = self.saved_sessions()
         return max(sessions, key=sessions.__getitem__, default=None)
+
+    def lasting_providers(self, origin: str, anthropic: str) -> dict[str, str]:
+        """Returns base URLs for the connected providers that the proxy knows without a route."""
+        paths = {"anthropic": anthropic, "openai": "/v1", "google": "/v1beta"}
+        connected = [outlet.setting for outlet in self.outlets if outlet.setting in paths]
+        return {name: origin + paths[name] for name in connected or ["anthropic"]}
 
     def variable(self, name: str, default: str = "", sources: Mapping[str, str] | None = None) -> Outlet:
         if url := self.env.get(name):

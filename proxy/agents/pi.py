@@ -3,9 +3,10 @@
 import json
 import re
 from collections import defaultdict
+from pathlib import Path
 
 from fairlead.proxy.agents.agent import Agent, Launch, Outlet, Redirect
-from fairlead.proxy.agents.shell import has_flag, options
+from fairlead.proxy.agents.shell import has_flag, json_to_merge, options
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_json, read_json
 from fairlead.sanitizers.jsonio import Object, text_at
@@ -34,7 +35,7 @@ class Pi(Agent):
         models = defaultdict(list)
         for model in self._available_models():
             models[text_at(model, "provider")].append(model)
-        file = self.folder("PI_CODING_AGENT_DIR", ".pi/agent") / "models.json"
+        file = self._models_file
         own = read_json(file)
         outlets = []
         for name, offered in models.items():
@@ -51,12 +52,14 @@ class Pi(Agent):
         return Launch(["--extension", str(file), *self.arguments], self.no_proxy())
 
     def lasting(self, origin: str) -> str:
-        versions = {"anthropic": "", "openai": "/v1", "google": "/v1beta"}
-        connected = [outlet.setting for outlet in self.outlets if outlet.setting in versions]
-        providers = {name: {"baseUrl": origin + versions[name]} for name in connected or ["anthropic"]}
-        file = self.folder("PI_CODING_AGENT_DIR", ".pi/agent") / "models.json"
-        where = f"// Merge into {file}. Any other provider needs a route in Fairlead's config."
-        return f"{where}\n{json.dumps({'providers': providers}, indent=2)}"
+        urls = self.lasting_providers(origin, anthropic="")
+        return json_to_merge(
+            self._models_file, {"providers": {name: {"baseUrl": url} for name, url in urls.items()}}
+        )
+
+    @property
+    def _models_file(self) -> Path:
+        return self.folder("PI_CODING_AGENT_DIR", ".pi/agent") / "models.json"
 
     def _available_models(self) -> list[Object]:
         """Its catalog changes with each release and extensions add to it, so we ask pi itself."""

@@ -52,6 +52,9 @@ class Program:
         """It is empty if the program does not tell."""
         return _version_in(self._run(["--version"])[1]) if self.program else ()
 
+    def starts_with(self, *commands: str) -> bool:
+        return bool(self.arguments) and self.arguments[0] in commands
+
     def no_proxy(self) -> dict[str, str]:
         """A company's outbound proxy cannot reach this machine's loopback."""
         if not any(self.env.get(name) or self.env.get(name.upper()) for name in _PROXY_VARIABLES):

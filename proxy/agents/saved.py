@@ -13,6 +13,7 @@ from fairlead.proxy.agents.program import Program
 from fairlead.proxy.agents.turns import Omissions, first_prompt, joined
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.apis.dialect import Dialect
+from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.jsonio import Object
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message
@@ -168,7 +169,7 @@ class SessionStore(ABC):
                 opened = self.open(rows)
                 turns = joined(opened.turns(Omissions())) if opened else []
                 prompt = first_prompt(turns)
-            except (UserError, ValueError) as error:
+            except (UserError, UnreadableRequest) as error:
                 # It is listed all the same, or `--last` would silently take an older one.
                 prompt = f"({error})"
             count, read = count * 2, len(rows)

@@ -1,7 +1,9 @@
 """Reads agents' command lines, and writes lines for a shell."""
 
+import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 
@@ -24,7 +26,7 @@ def options(arguments: Sequence[str], *names: str) -> Iterator[Option]:
 
 
 def last_option(arguments: Sequence[str], *names: str) -> Option | None:
-    return next(reversed(list(options(arguments, *names))), None)
+    return [None, *options(arguments, *names)][-1]
 
 
 def has_flag(arguments: Sequence[str], *names: str) -> bool:
@@ -41,3 +43,8 @@ def exports(variables: Mapping[str, str]) -> str:
 
 def comment(text: str) -> str:
     return "\n".join(f"# {line}" for line in text.splitlines())
+
+
+def json_to_merge(file: Path, settings: object) -> str:
+    where = f"// Merge into {file}. Any other provider needs a route in Fairlead's config."
+    return f"{where}\n{json.dumps(settings, indent=2)}"

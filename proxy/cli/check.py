@@ -5,11 +5,11 @@ import json
 import sys
 from typing import get_args
 
-from fairlead.proxy import Unfittable, UnreadableRequest
+from fairlead.proxy import Result, Unfittable, UnreadableRequest
 from fairlead.proxy.agents.files import refuse_overwrite, syntax_error, write
 from fairlead.proxy.cli.choosing import add_session_arguments, chosen
 from fairlead.proxy.cli.options import add_config_option, add_policy_options, settings_from
-from fairlead.proxy.cli.report import as_json, repair_report, request_report, session_json
+from fairlead.proxy.cli.report import outcome, print_copy, print_report
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.sessions.copying import repaired, save
 from fairlead.proxy.sessions.finding import Saved, known_agents
@@ -32,7 +32,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-
     saved, settings = chosen(args), settings_from(args)
     if isinstance(saved, Saved) and settings.secrets == "mask":
         print(
@@ -47,18 +46,18 @@ def run(args: argparse.Namespace) -> int:
         options = options.with_budget(settings.budget_tokens)
     try:
         if isinstance(saved, Saved):
-            report = _check_session(saved, options, args)
+            _check_session(saved, options, args)
         else:
-            report = _check_request(saved, options, args)
+            _check_request(saved, options, args)
+    except UnreadableRequest as error:
+        raise UserError(f"{args.session or '--last'}: {error}") from None
     except Unfittable as error:
         print(f"fairlead: {args.session or 'the session'} cannot be made to fit: {error}.", file=sys.stderr)
         return 1
-    print(report, file=sys.stderr if args.output == "-" else sys.stdout)
     return 0
 
 
-def _check_request(text: str, options: RepairOptions, args: argparse.Namespace) -> str:
-
+def _check_request(text: str, options: RepairOptions, args: argparse.Namespace) -> None:
     unknown = f"{args.session}: this is neither a request nor a session of {known_agents()}"
     refuse_overwrite(args.session, args.output)
     try:
@@ -72,11 +71,13 @@ def _check_request(text: str, options: RepairOptions, args: argparse.Namespace) 
         raise UserError(f"{unknown}. If it is a request, name its --dialect.")
     if args.output:
         write(args.output, result.body)
-    return (
-        json.dumps(as_json(result), indent=2)
-        if args.json
-        else request_report(result, args.session, args.output)
-    )
+    title = f"{args.session}: {result.dialect} request, {result.model}".removesuffix(", ")
+    print_report(args, title, result, _summary(result, "request", args.output), {})
+
+
+def _summary(result: Result, kind: str, file: str | None) -> str:
+    advice = f" Add --output FILE to save the repaired {kind}." if result.changes and not file else ""
+    return outcome(result, file) + advice
 
 
 def _is_other_data(text: str) -> bool:
@@ -90,8 +91,7 @@ def _is_other_data(text: str) -> bool:
     )
 
 
-def _check_session(saved: Saved, options: RepairOptions, args: argparse.Namespace) -> str:
-
+def _check_session(saved: Saved, options: RepairOptions, args: argparse.Namespace) -> None:
     for number in saved.skipped:
         print(f"fairlead: line {number} is cut short or not a JSON object, and is skipped.", file=sys.stderr)
     if not saved.session.is_resumable:
@@ -99,6 +99,4 @@ def _check_session(saved: Saved, options: RepairOptions, args: argparse.Namespac
     copy = repaired(saved, options, args.output)
     file = save(copy, saved, args.output) if args.output else None
     resume = copy.store.resume(copy.id, file) if file not in (None, "-") else None
-    if args.json:
-        return json.dumps(session_json(saved, copy, file, resume), indent=2)
-    return repair_report(saved, copy, file, resume)
+    print_copy(args, saved, copy, copy.result.model, _summary(copy.result, "session", file), file, resume)

@@ -1,14 +1,14 @@
 """`fairlead convert`: carries a saved session over to another agent."""
 
 import argparse
-import json
 import shlex
 import sys
 
-from fairlead.proxy import Unfittable
+from fairlead.proxy import Unfittable, UnreadableRequest
 from fairlead.proxy.cli.choosing import add_session_arguments, chosen_session
 from fairlead.proxy.cli.options import add_config_option, settings_from
-from fairlead.proxy.cli.report import conversion_report, session_json
+from fairlead.proxy.cli.report import outcome, print_copy
+from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import policy_of
 from fairlead.proxy.policy import SecretSources
 from fairlead.proxy.sessions.copying import converted, save
@@ -38,6 +38,8 @@ def run(args: argparse.Namespace) -> int:
     saved, target = chosen_session(args), stores(args.to)[0]
     try:
         copy = converted(saved, target, args.model, budget, options, args.output)
+    except UnreadableRequest as error:
+        raise UserError(f"{saved.name}: {error}") from None
     except Unfittable as error:
         print(f"fairlead: {saved.name} cannot be made to fit: {error}.", file=sys.stderr)
         return 1
@@ -46,9 +48,13 @@ def run(args: argparse.Namespace) -> int:
     resume = None if file == "-" else target.resume(copy.id, file if args.output else None)
     if resume and args.model:
         resume += f" --model {shlex.quote(copy.result.model)}"
-    if args.json:
-        report = json.dumps(session_json(saved, copy, file, resume), indent=2)
-    else:
-        report = conversion_report(saved, copy, file, resume)
-    print(report, file=sys.stderr if file == "-" else sys.stdout)
+    result = copy.result
+    summary = (
+        f"About {result.tokens_sent:,} tokens, of a budget of {result.budget:,}. {outcome(result, file)}"
+    )
+    if not file:
+        summary += f" Imported it as {copy.id}."
+    # With no model named, the agent's name stands for its usual one.
+    model = "" if result.model == args.to else result.model
+    print_copy(args, saved, copy, f"for {target.agent.title}, {model}", summary, file, resume)
     return 0

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import json
 import re
-from collections.abc import Sequence
+import sys
+from argparse import Namespace
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from fairlead.proxy.records.readable import printable as printable
@@ -17,70 +20,69 @@ if TYPE_CHECKING:
     from fairlead.proxy.sessions.finding import Saved
 
 
-def as_json(result: Result) -> dict[str, Any]:
-    return {
-        "dialect": result.dialect,
-        "model": result.model,
-        "tokens_in": result.tokens_in,
-        "tokens_sent": result.tokens_sent,
-        "changes": [change.to_dict() | _place(change.path) for change in result.changes],
-        "ladder": result.ladder and dataclasses.asdict(result.ladder),
-        "failures": list(result.failures),
-    }
+def print_report(
+    args: Namespace,
+    title: str,
+    result: Result,
+    summary: str,
+    omissions: Mapping[str, list[str]],
+    **fields: Any,
+) -> None:
+    """Prints the report as text, or as JSON with these further fields."""
+    if args.json:
+        whole = {
+            "dialect": result.dialect,
+            "model": result.model,
+            "tokens_in": result.tokens_in,
+            "tokens_sent": result.tokens_sent,
+            "changes": [change.to_dict() | _place(change.path) for change in result.changes],
+            "ladder": result.ladder and dataclasses.asdict(result.ladder),
+            "failures": result.failures,
+        }
+        text = json.dumps(whole | fields, indent=2)
+    else:
+        rows = [(what, f"{len(places):,}", places[0]) for what, places in omissions.items()]
+        left_out = [table(("LEFT OUT", "COUNT", "FIRST AT"), rows)] if rows else []
+        text = "\n\n".join([printable(title), *_edits(result), *left_out, summary])
+    print(text, file=sys.stderr if args.output == "-" else sys.stdout)
 
 
-def _place(path: str) -> dict[str, str | int]:
-    """In a session of lines, a path starts with its line."""
-    found = re.fullmatch(r"line (\d+)(?:: )?(.*)", path)
-    return {"line": int(found[1]), "path": found[2]} if found else {}
-
-
-def session_json(saved: Saved, copy: Copy, file: str | None, resume: str | None) -> dict[str, Any]:
-    return as_json(copy.result) | {
+def print_copy(
+    args: Namespace, saved: Saved, copy: Copy, facts: str, summary: str, file: str | None, resume: str | None
+) -> None:
+    if copy.pruning:
+        summary += f"\nOn resuming, {copy.store.agent.title} itself will {copy.pruning}."
+    if resume:
+        summary += f"\nGo on with `{printable(resume)}`."
+    left_out = copy.omissions.items()
+    fields = {
         "from": saved.agent.name,
         "to": copy.store.agent.name,
         "id": copy.id if file or resume else None,
         "output": file,
         "resume": resume,
         "budget": copy.result.budget,
-        "skipped_lines": list(saved.skipped),
-        "left_out": [
-            {"what": what, "count": len(places), "places": places} for what, places in copy.omissions.items()
-        ],
+        "skipped_lines": saved.skipped,
+        "left_out": [{"what": what, "count": len(places), "places": places} for what, places in left_out],
         "agent_will": copy.pruning or None,
     }
+    title = f"{saved.name}: {saved.agent.title} session, {facts}".removesuffix(", ")
+    print_report(args, title, copy.result, summary, copy.omissions, **fields)
 
 
-def request_report(result: Result, file: str, output: str | None) -> str:
-    title = _title(file, f"{result.dialect} request", result.model)
-    return "\n\n".join([title, *_edits(result), _repaired(result, "request", output)])
+def outcome(result: Result, file: str | None) -> str:
+    """Says how much was changed, and where that was written."""
+    count, lossy = len(result.changes), sum(change.lossy for change in result.changes)
+    counted = (
+        f"{count} {'change' if count == 1 else 'changes'}, {lossy} lossy." if count else "Nothing to repair."
+    )
+    return f"{counted} Wrote {printable(file)}." if file and file != "-" else counted
 
 
-def repair_report(saved: Saved, copy: Copy, file: str | None, resume: str | None) -> str:
-    title = _title(saved.name, f"{saved.agent.title} session", copy.result.model)
-    summary = _repaired(copy.result, "session", file) + _go_on(resume)
-    return "\n\n".join([title, *_edits(copy.result), *_left_out(copy), summary])
-
-
-def conversion_report(saved: Saved, copy: Copy, file: str | None, resume: str | None) -> str:
-    result = copy.result
-    # With no model named, the agent's name stands for its usual one.
-    model = "" if result.model == copy.store.agent.name else result.model
-    title = _title(saved.name, f"{saved.agent.title} session", f"for {copy.store.agent.title}", model)
-    summary = f"About {result.tokens_sent:,} tokens, of a budget of {result.budget:,}. {_counted(result)}"
-    summary += _wrote(file) if file else f" Imported it as {copy.id}."
-    if copy.pruning:
-        summary += f"\nOn resuming, {copy.store.agent.title} itself will {copy.pruning}."
-    return "\n\n".join([title, *_edits(result), *_left_out(copy), summary + _go_on(resume)])
-
-
-def _left_out(copy: Copy) -> list[str]:
-    rows = [(what, f"{len(places):,}", places[0]) for what, places in copy.omissions.items()]
-    return [table(("LEFT OUT", "COUNT", "FIRST AT"), rows)] if rows else []
-
-
-def _title(name: str, *facts: str) -> str:
-    return printable(f"{name}: {', '.join(filter(None, facts))}")
+def _place(path: str) -> dict[str, str | int]:
+    """In a session of lines, a path starts with its line."""
+    found = re.fullmatch(r"line (\d+)(?:: )?(.*)", path)
+    return {"line": int(found[1]), "path": found[2]} if found else {}
 
 
 def _edits(result: Result) -> list[str]:
@@ -96,27 +98,6 @@ def _edits(result: Result) -> list[str]:
     if result.failures:
         sections.append(f"These steps failed and were skipped: {', '.join(result.failures)}")
     return sections
-
-
-def _repaired(result: Result, kind: str, output: str | None) -> str:
-    if result.changes and not output:
-        return f"{_counted(result)} Add --output FILE to save the repaired {kind}."
-    return _counted(result) + _wrote(output)
-
-
-def _counted(result: Result) -> str:
-    count, lossy = len(result.changes), sum(change.lossy for change in result.changes)
-    return (
-        f"{count} {'change' if count == 1 else 'changes'}, {lossy} lossy." if count else "Nothing to repair."
-    )
-
-
-def _wrote(file: str | None) -> str:
-    return f" Wrote {printable(file)}." if file and file != "-" else ""
-
-
-def _go_on(resume: str | None) -> str:
-    return f"\nGo on with `{printable(resume)}`." if resume else ""
 
 
 def table(heads: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

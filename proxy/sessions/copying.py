@@ -75,17 +75,20 @@ def converted(
         room = max(window * 3 // 4 - _PREAMBLE, window // 4, 1)
         budget = min(room, limits_for(options.policy, Target(dialect.name), model)[1] or room)
 
+    # No prompt cache is at stake, so a cut goes little deeper than it must.
+    options = replace(options, policy=replace(options.policy, low_water=0.9)).with_budget(budget)
+
     def fitted(turns: list[Message]) -> Fitted:
         entries = [
             SavedMessage(message, turn.origin.path, verbatim=False)
             for turn in turns
             for message in write_turn(dialect, turn, model)
         ]
-        return _fit(saved, dialect, entries, model, options.with_budget(budget))
+        return _fit(saved, dialect, entries, model, options)
 
     try:
         result, replacements = fitted(turns)
-    except UserError:
+    except UnreadableRequest:
         if len(turns) <= _NEWEST_TURNS:
             raise
         result, replacements = fitted(_newest(turns, omissions))
@@ -106,10 +109,7 @@ def save(copy: Copy, saved: Saved, output: str) -> str:
 def _carried(saved: Saved, target: SessionStore, omissions: Omissions) -> list[Message]:
     for number in saved.skipped:
         omissions.add("lines that are cut short, or no JSON object", f"line {number}")
-    try:
-        turns = joined(saved.session.turns(omissions))
-    except UnreadableRequest as error:
-        raise UserError(f"{saved.name}: {error}") from None
+    turns = joined(saved.session.turns(omissions))
     if not turns:
         raise UserError(f"{saved.name}: the session has no prompt or reply to carry")
     if turns[0].role == "assistant":
@@ -182,8 +182,5 @@ def _new_id(saved: Saved, store: SessionStore, output: str | None) -> str:
 def _fit(
     saved: Saved, dialect: Dialect, entries: Sequence[SavedMessage], model: str, options: RepairOptions
 ) -> Fitted:
-    try:
-        result, replacements = fit(dialect, entries, model, options)
-    except UnreadableRequest as error:
-        raise UserError(f"{saved.name}: {error}") from None
+    result, replacements = fit(dialect, entries, model, options)
     return replace(result, changes=saved.session.own_changes + result.changes), replacements

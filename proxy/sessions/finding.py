@@ -11,6 +11,7 @@ from fairlead.proxy.agents.registry import AGENTS, installed
 from fairlead.proxy.agents.saved import Listed, Session, SessionStore
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.records.readable import printable
+from fairlead.sanitizers.bounds import UnreadableRequest
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,7 @@ def recognise(name: str, text: str) -> Saved | None:
     for store in stores():
         try:
             session = store.open(rows)
-        except (UserError, ValueError) as error:
+        except (UserError, UnreadableRequest) as error:
             raise UserError(f"{name}: {error}") from None
         if session and not session.entries:
             raise UserError(f"{name}: the session has no messages")

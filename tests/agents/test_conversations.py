@@ -1,6 +1,6 @@
 """What must hold for every agent."""
 
-from tests.agents.drivers import KEY, OpenCode
+from tests.agents.drivers import KEY, OpenCode, OpenCode2
 from tests.agents.model import DONE, SUMMARY, Worker
 from tests.standin import Reply, media
 
@@ -73,4 +73,7 @@ def test_the_agents_own_compaction_works_when_its_request_is_too_long(agent, pro
     assert run.status == 0 and DONE in run.stdout, run
     assert worker.summarised and SUMMARY in provider.seen.text
     sizes = {record["bytes_sent"] for record in run.records if record["ladder"]}
-    assert len(worker.summarised[0].raw) in sizes, "the summary request was not shrunk"
+    if isinstance(agent, OpenCode2):
+        assert not provider.refused, "it shortens its own request for a summary"
+    else:
+        assert len(worker.summarised[0].raw) in sizes, "the summary request was not shrunk"

@@ -41,7 +41,7 @@ def test_a_model_recalls_a_dropped_turn_and_the_users_own_server_stays(agent, pr
 
     assert run.status == 0 and model.plan == [] and "no recall tool" not in run.stderr, run
     assert SECRET in provider.seen.results[-1] and "the assistant said" in provider.seen.results[-1]
-    assert re.search(r"fairlead_+view_image", provider.accepted[-1].raw.decode())
+    assert re.search(r"fairlead[_.]+view_image", provider.accepted[-1].raw.decode())
     assert not list(agent.home.glob(".gemini/extensions/*"))
 
 

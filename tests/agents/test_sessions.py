@@ -192,6 +192,7 @@ def test_it_cuts_nothing_from_a_long_conversion_that_the_report_does_not_name(ag
     there = report(
         agent, "convert", agent.file("long.jsonl", samples.lines(rows)), "--to", agent.name, *model
     )
+    assert not provider.attempts, "asking for the window reached the provider"
     first = resume(agent, there)
     second = resume(agent, there)
 

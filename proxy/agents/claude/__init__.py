@@ -3,7 +3,6 @@
 import json
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -101,11 +100,9 @@ class ClaudeCode(Agent):
         start, end = (given.start, given.end) if given else (0, 0)
         return Launch([*self.arguments[:start], "--settings", str(file), *self.arguments[end:]], variables)
 
-    @contextmanager
-    def with_recall(self, launch: Launch, server: RecallServer) -> Iterator[Launch]:
-        if has_flag(self.arguments, *_REMOTE_FLAGS) or set(self.arguments[:1]) & set(_REMOTE_COMMANDS):
-            yield launch
-            return
+    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
+        if has_flag(self.arguments, *_REMOTE_FLAGS) or self.starts_with(*_REMOTE_COMMANDS):
+            return launch
         if has_flag(self.arguments, "--strict-mcp-config", "--safe-mode", "--restricted"):
             raise NoRecall("the arguments restrict Claude Code's MCP servers")
         if (managed := MANAGED_FOLDER / "managed-mcp.json").exists():
@@ -115,7 +112,7 @@ class ClaudeCode(Agent):
         file = server.ticket.with_name("mcp.json")
         file.write_text(servers)
         ours = [f"--mcp-config={file}", f"--allowedTools=mcp__{RECALL_SERVER}__recall"]
-        yield Launch([*ours, *launch.arguments], launch.variables)
+        return Launch([*ours, *launch.arguments], launch.variables)
 
     def session_bound_to_its_tools(self) -> str | None:
         if self._defers_tools() or not has_flag(self.arguments, "-c", "--continue", "-r", "--resume"):

@@ -195,8 +195,8 @@ class ClaudeSessions(SessionStore):
     def sessions(self) -> Iterator[Listed]:
         for file in self._project.glob("*.jsonl"):
             # Folders whose names differ only in punctuation share a project.
-            folders = filter(None, (text_at(row.fields, "cwd") for row in opening_rows(file, 20)))
-            is_here = self._named_project or str(self.agent.cwd) in (set(folders) or {str(self.agent.cwd)})
+            folders = {text_at(row.fields, "cwd") for row in opening_rows(file, 20)} - {""}
+            is_here = not folders or str(self.agent.cwd) in folders or self._named_project
             if is_here and not file.name.startswith("agent-"):
                 yield Listed.of_file(file.stem, file)
 

@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from fairlead.proxy.agents.agent import RECALL_SERVER, Agent, Launch, Outlet, RecallServer, Redirect
@@ -62,15 +62,14 @@ class Codex(Agent):
             arguments.insert(0, "--no-daemon")
         return Launch(arguments, self.no_proxy())
 
-    @contextmanager
-    def with_recall(self, launch: Launch, server: RecallServer) -> Iterator[Launch]:
+    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
         entry = server.entry() | {"default_tools_approval_mode": "approve"}
         # JSON's strings and lists of them are TOML too.
         overrides = [
             f"mcp_servers.{RECALL_SERVER}.{key}={json.dumps(value, ensure_ascii=False)}"
             for key, value in entry.items()
         ]
-        yield Launch(_overridden(launch.arguments, overrides), launch.variables)
+        return Launch(_overridden(launch.arguments, overrides), launch.variables)
 
     def _warns_of_overrides(self) -> bool:
         """Its shared background server takes no `-c`, and it warns of that unless told to do without."""

@@ -3,8 +3,6 @@
 import json
 import shutil
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -83,8 +81,7 @@ class GeminiCli(Agent):
             variables["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
         return Launch(self.arguments, variables)
 
-    @contextmanager
-    def with_recall(self, launch: Launch, server: RecallServer) -> Iterator[Launch]:
+    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
         """It takes a server from no flag or variable, so the run lends it an extension."""
         if cause := self._recall_obstacle():
             raise NoRecall(cause)
@@ -101,10 +98,8 @@ class GeminiCli(Agent):
             write_private(folder / "gemini-extension.json", json.dumps(manifest).encode())
         except OSError as error:
             raise NoRecall(f"cannot write in {folder}: {error.strerror}") from None
-        try:
-            yield Launch([*ours, *launch.arguments], {**launch.variables, _TICKET: str(server.ticket)})
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
+        server.cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
+        return Launch([*ours, *launch.arguments], {**launch.variables, _TICKET: str(server.ticket)})
 
     def _recall_obstacle(self) -> str:
         if not (self._trusts_folder() or has_flag(self.arguments, "--skip-trust")):

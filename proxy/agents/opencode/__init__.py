@@ -4,8 +4,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 
 from fairlead.proxy.agents.agent import (
@@ -28,7 +27,7 @@ from fairlead.proxy.agents.opencode.catalog import (
     query,
 )
 from fairlead.proxy.agents.opencode.sessions import OpenCodeSessions
-from fairlead.proxy.agents.shell import before_separator, has_flag, last_option
+from fairlead.proxy.agents.shell import has_flag, json_to_merge, last_option
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
 from fairlead.sanitizers.jsonio import Object, text_at
@@ -67,16 +66,22 @@ class OpenCode(Agent):
     )
     has_many_providers = True
     commands = (
-        *("auth", "completion", "db", "debug", "export", "import", "mcp", "models", "pair", "plugin"),
-        *("providers", "reload", "service", "session", "stats", "uninstall", "update", "upgrade"),
+        *("auth", "completion", "db", "debug", "export", "import", "mcp", "models", "plugin", "providers"),
+        *("session", "stats", "uninstall", "upgrade"),
     )
+
+    @property
+    def asks_a_model(self) -> bool:
+        # Version 1 would take these for the names of folders.
+        is_new_command = self.starts_with("pair", "reload", "service", "update") and is_version_2(self)
+        return super().asks_a_model and not is_new_command
 
     def survey(self) -> list[Outlet]:
         """Only the providers that are connected count: to name another in the config would switch it on."""
         # The shared server, which some commands start, would outlive our port.
         if not self.program or not self.asks_a_model:
             return []
-        if has_flag(self.arguments, "--server") or self.arguments[:1] == ["attach"]:
+        if has_flag(self.arguments, "--server") or self.starts_with("attach"):
             self.notes.append("the server that it connects to makes the requests: start that one with `run`")
             return []
         flags, project = ["--pure"] if has_flag(self.arguments, "--pure") else [], self._project()
@@ -110,25 +115,20 @@ class OpenCode(Agent):
             raise UserError(f"{_INLINE} must hold a JSON object, so that Fairlead can add to it")
         arguments = self.arguments
         # The shared server has read its config already, so it would go round us.
-        if (
-            is_version_2(self)
-            and not has_flag(arguments, "--standalone")
-            and not set(arguments[:1]) & set(_SERVERS)
-        ):
+        if is_version_2(self) and not (has_flag(arguments, "--standalone") or self.starts_with(*_SERVERS)):
             arguments = ["--standalone", *arguments]
         return Launch(
             arguments, {_INLINE: json.dumps(merged(inline, self._pointing(to.urls))), **self.no_proxy()}
         )
 
-    @contextmanager
-    def with_recall(self, launch: Launch, server: RecallServer) -> Iterator[Launch]:
+    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
         command = [*server.command, str(server.ticket)]
         ours: Object = {"mcp": {RECALL_SERVER: {"type": "local", "command": command}}}
         # A headless run rejects what it would ask about. A rule that denies every tool still holds.
         if dig(self._config, "permission", "*") == "ask":
             ours["permission"] = {"*": "ask", f"{RECALL_SERVER}_recall": "allow"}
         inline = merged(parse_json(launch.variables[_INLINE]), ours)
-        yield Launch(launch.arguments, {**launch.variables, _INLINE: json.dumps(inline)})
+        return Launch(launch.arguments, {**launch.variables, _INLINE: json.dumps(inline)})
 
     def session_bound_to_its_tools(self) -> str | None:
         # Version 2 announces a new MCP tool in a new message, and nothing before that changes.
@@ -142,12 +142,8 @@ class OpenCode(Agent):
         return Agent.saved_sessions(OpenCode(self.program, [], self.env, self._project().resolve()))
 
     def lasting(self, origin: str) -> str:
-        versions = {"anthropic": "/v1", "openai": "/v1", "google": "/v1beta"}
-        connected = [outlet.setting for outlet in self.outlets if outlet.setting in versions]
-        config = self._pointing({name: origin + versions[name] for name in connected or ["anthropic"]})
         file = self.folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.json"
-        where = f"// Merge into {file}. Any other provider needs a route in Fairlead's config."
-        return f"{where}\n{json.dumps(config, indent=2)}"
+        return json_to_merge(file, self._pointing(self.lasting_providers(origin, anthropic="/v1")))
 
     def _outlet(self, model: Model) -> Outlet:
         provider = provider_in(self._config, model.provider)
@@ -166,12 +162,12 @@ class OpenCode(Agent):
 
     def _project(self) -> Path:
         """`opencode FOLDER` and `opencode run --dir FOLDER` take that folder's config."""
-        words = before_separator(self.arguments)
-        if given := last_option(words, "--dir"):
-            return self.cwd / given.value if (self.cwd / given.value).is_dir() else self.cwd
-        is_folder = (
-            words
-            and words[0] not in ("run", "mini", "github", "pr", *_SERVERS)
-            and os.path.isdir(self.cwd / words[0])
-        )
-        return self.cwd / words[0] if is_folder else self.cwd
+        if given := last_option(self.arguments, "--dir"):
+            named = given.value
+        else:
+            named = (
+                ""
+                if self.starts_with("run", "mini", "github", "pr", *_SERVERS)
+                else "".join(self.arguments[:1])
+            )
+        return self.cwd / named if os.path.isdir(self.cwd / named) else self.cwd

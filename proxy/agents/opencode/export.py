@@ -34,6 +34,7 @@ class Export(Session):
     # The commands that write and read an export.
     exporting: ClassVar[str]
     importing: ClassVar[str]
+    table: ClassVar[str]
     # Queries for the id, time, size and first prompt of a folder's sessions, and for the last model used.
     listing: ClassVar[str]
     last_model: ClassVar[str]

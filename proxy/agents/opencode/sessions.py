@@ -14,15 +14,13 @@ from fairlead.proxy.agents.opencode.export import Export, dialect_for, model_of,
 from fairlead.proxy.agents.opencode.version1 import Export1
 from fairlead.proxy.agents.opencode.version2 import Export2
 from fairlead.proxy.agents.saved import Listed, Session, SessionStore, command
-from fairlead.proxy.agents.turns import first_prompt, new_turn
+from fairlead.proxy.agents.turns import first_prompt
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_json
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Object, object_at, text_at
-from fairlead.sanitizers.model.parts import Text
 
 _FOR_CODE = re.compile(r"/(claude-(opus|sonnet)-[\d.-]+|gpt-[5-9][\d.]*|gemini-[\d.]+-pro)$")
-_TABLES = "select name from sqlite_master where name in ('session', 'session_v2')"
 
 
 class OpenCodeSessions(SessionStore):
@@ -41,14 +39,11 @@ class OpenCodeSessions(SessionStore):
         return self._format(document)
 
     def sessions(self) -> Iterator[Listed]:
-        if self._tables:
-            for id, updated, size, text in catalog.query(
-                self.agent, self._format.listing, str(self.agent.cwd)
-            ):
-                if size:
-                    yield Listed(
-                        id, updated, size, prompt=first_prompt([new_turn("user", [Text(text or "")])])
-                    )
+        if not self._has_sessions:
+            return
+        for id, updated, size, text in catalog.query(self.agent, self._format.listing, str(self.agent.cwd)):
+            if size:
+                yield Listed(id, updated, size, prompt=" ".join((text or "")[:400].split()))
 
     def find(self, id: str) -> str | None:
         return self.agent.ask(self._format.exporting, id) if id.startswith("ses_") else None
@@ -57,9 +52,9 @@ class OpenCodeSessions(SessionStore):
         """A session names its model, and OpenCode fails on one that it does not have."""
         if model := text_at(self._config, "model") or model_of(self._config):
             return model.partition("#")[0]
-        for (data,) in catalog.query(self.agent, self._format.last_model):
-            if model := model_of(parse_json(data)):
-                return model
+        used = catalog.query(self.agent, self._format.last_model) if self._has_sessions else []
+        if used and (model := model_of(parse_json(used[0][0]))):
+            return model
         offered = sorted(self._models, reverse=True)
         same = [model for model in offered if model.endswith(f"/{earlier}") or model == earlier]
         return [*same, *filter(_FOR_CODE.search, offered), *offered, earlier][0]
@@ -104,12 +99,17 @@ class OpenCodeSessions(SessionStore):
     @cached_property
     def _format(self) -> type[Export]:
         """The installed version decides, since a database may hold the tables of both."""
-        is_new = catalog.is_version_2(self.agent) if self.agent.program else "session_v2" in self._tables
+        is_new = catalog.is_version_2(self.agent) if self.agent.program else Export2.table in self._tables
         return Export2 if is_new else Export1
 
     @cached_property
     def _tables(self) -> list[str]:
-        return [name for (name,) in catalog.query(self.agent, _TABLES)]
+        return [name for (name,) in catalog.query(self.agent, "select name from sqlite_master")]
+
+    @property
+    def _has_sessions(self) -> bool:
+        """Version 2 makes its tables when it first starts. A newer version's may have other names."""
+        return bool(self._tables and (self._format.table in self._tables or self.agent.upgrade_advice()))
 
     @cached_property
     def _config(self) -> Object:

@@ -38,6 +38,7 @@ _READ = "Called the Read tool with the following input"
 
 class Export1(Export):
     exporting, importing = "export", "import"
+    table = "session"
     listing = """
         select id, time_updated / 1000.0,
             (select coalesce(sum(length(cast(data as blob))), 0) from part where session_id = session.id),

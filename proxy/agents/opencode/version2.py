@@ -40,6 +40,7 @@ _INSTRUCTIONS = ("<system-reminder>", "Instructions from")
 class Export2(Export):
     # Without the flag, it would leave its background server running.
     exporting, importing = "session export --standalone", "session import --standalone"
+    table = "session_v2"
     listing = """
         select id, time_updated / 1000.0,
             (select coalesce(sum(length(cast(data as blob))), 0) from session_message where session_id = s.id)

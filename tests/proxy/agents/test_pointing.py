@@ -246,6 +246,52 @@ class TestOpenCode:
         assert "openai is left alone" in plan.notes and "amazon-bedrock is left alone" in plan.notes
 
 
+class TestOpenCode2:
+    @pytest.fixture(autouse=True)
+    def installed(self, user):
+        clients = {"anthropic": "anthropic", "groq": "groq", "amazon-bedrock": "amazon-bedrock"}
+        models = [
+            {
+                "providerID": name,
+                "package": f"@opencode/ai/providers/{client}",
+                "settings": {"baseURL": f"https://{name}.example/v1"},
+            }
+            for name, client in clients.items()
+        ]
+        listing = json.dumps({"data": models})
+        # Its server answers the first question with an error, as the real one does on a slow machine.
+        script = f"""#!/bin/sh
+            case $1 in
+            --version) echo opencode v2.2.5;;
+            serve) echo '{{"url": "private"}}'; read line;;
+            api) [ -e "$HOME/asked" ] && echo '{listing}' || {{ : > "$HOME/asked"; exit 1; }};;
+            esac
+        """
+        user.write("bin/opencode", script).chmod(0o755)
+
+    @pytest.mark.parametrize(
+        ("arguments", "added"),
+        [
+            ([], ["--standalone"]),
+            (["run", "serve"], ["--standalone"]),
+            (["run", "--standalone"], []),
+            (["serve"], []),
+        ],
+    )
+    def test_it_is_kept_from_its_shared_server(self, user, arguments, added):
+        plan = Plan(user.survey(OpenCode, *arguments))
+
+        assert plan.arguments == added + arguments
+        assert plan.sends("groq", "/chat/completions") == "https://groq.example/v1/chat/completions"
+        config = json.loads(plan.variables["OPENCODE_CONFIG_CONTENT"])
+        assert config["providers"]["anthropic"]["settings"]["baseURL"].startswith(ORIGIN)
+        assert "amazon-bedrock is left alone" in plan.notes
+
+    def test_a_server_that_outlives_the_run_is_not_pointed_at_it(self, user):
+        assert user.survey(OpenCode, "service", "start").outlets == []
+        assert "start that one with `run`" in user.survey(OpenCode, "--server", "URL").notes[0]
+
+
 class TestGeminiCli:
     def test_a_dotenv_file_counts_only_in_a_trusted_folder(self, user):
         user.write(user.project / ".env", "GOOGLE_GEMINI_BASE_URL=https://gw.example")

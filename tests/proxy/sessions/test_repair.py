@@ -142,11 +142,11 @@ def _nodes(value):
         yield from _nodes(child)
 
 
-@pytest.mark.parametrize("name", SAMPLES)
-def test_a_value_of_the_wrong_type_never_crashes_it(user, name):
-    dice = random.Random(name)
+@pytest.mark.parametrize("sample", [*SAMPLES.values(), samples.opencode2])
+def test_a_value_of_the_wrong_type_never_crashes_it(user, sample):
+    dice = random.Random(sample.__name__)
     for _ in range(25):
-        rows = json.loads(json.dumps(SAMPLES[name]()))
+        rows = json.loads(json.dumps(sample()))
         for holder, key in dice.sample(list(_nodes(rows)), 3):
             holder[key] = dice.choice([None, 7, "", "x", [], {}, [None], [[]], {"type": []}])
         file = user.save(rows)

@@ -91,6 +91,17 @@ def test_opencode_2_is_listed_from_the_database_that_the_variable_names(user, mo
     assert user.report("check", "ses_2")["from"] == "opencode"
 
 
+def test_version_2_may_not_yet_have_opened_version_1s_database(user):
+    (folder := Path.home() / ".local/share/opencode").mkdir(parents=True)
+    with closing(sqlite3.connect(folder / "opencode.db")) as database:
+        database.execute("create table session (id)")
+    user.install("opencode", '[ "$1" = --version ] && echo 2.2.5')
+
+    assert user.run("sessions")[2] == "" and user.convert(user.save(samples.claude()), "opencode")["id"]
+    user.install("opencode", "echo 3.0.0")
+    assert "OpenCode 3.0.0 is newer" in user.run("sessions")[2]
+
+
 @pytest.mark.parametrize(("version", "is_named"), [("2.2.5", False), ("1.19.5", False), ("3.0.0", True)])
 def test_a_step_that_fails_with_a_newer_agent_says_so(user, version, is_named):
     user.install(
