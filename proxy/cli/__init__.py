@@ -32,16 +32,17 @@ COMMANDS = {
 
 
 def build_parser(wanted: Container[str]) -> argparse.ArgumentParser:
-    """A parser that lists every command, and knows the arguments of the wanted ones."""
+    """Returns a parser with the arguments of the wanted commands. If none is wanted, it lists them all."""
     parser = argparse.ArgumentParser(
         prog="fairlead",
         description="A proxy that repairs and fits AI agents' requests, so that no conversation dies.",
     )
     parser.add_argument("--version", action="store_true", help="show the version and exit")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
-    for name, summary in COMMANDS.items():
+    chosen = {name: summary for name, summary in COMMANDS.items() if name in wanted}
+    for name, summary in (chosen or COMMANDS).items():
         subparser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
-        if name in wanted:
+        if chosen:
             importlib.import_module(f"{__name__}.{name}").configure(subparser)
     return parser
 

@@ -141,7 +141,7 @@ class Transcript(Session):
         else:
             parts = [_users(part) for part in turn.parts if not (is_meta and isinstance(part, Text))]
         kept = turn.with_parts(part for part in parts if not isinstance(part, Text) or part.text)
-        if text_of(kept.leaves()).strip() != text_of(turn.leaves()).strip():
+        if len(text_of(kept.leaves())) < len(text_of(turn.leaves())):
             omissions.add(INJECTED, row.place)
         return kept
 
