@@ -198,13 +198,13 @@ async def time_recording(folder: Path) -> None:
         ("next, whole", 1, False),
         ("never seen", 0, True),
     ):
-        audit.writer.settings = settings.model_copy(update={"sent_bodies_days": days})
+        audit.writer.configure(settings.model_copy(update={"sent_bodies_days": days}))
         costs, parses = [], []
         for n in range(21):
             received, sent, edits = bodies(1100 + 2 * n)
-            each = record(time.time(), "one", name + str(n * is_new), "model", ())
+            made = record(time.time(), "one", name + str(n * is_new), "model", ())
             start = time.process_time()
-            audit.writer.bodies.keep(each, sent, edits)
+            audit.writer.bodies.keep(made, sent, edits)
             await audit.writer.bodies.settled()
             costs.append((parsing := time.process_time()) - start)
             json.loads(received)

@@ -67,6 +67,7 @@ def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
     details = [
         f"{paint(_YELLOW if change['lossy'] else _GREEN, action_in_words(change, event))} "
         f"{printable(change['path'])}: {printable(change['reason'])} {paint(_DIM, change['rule'])}"
+        + (" (lossy)" if change["lossy"] else "")
         for change in event["changes"][:_MAX_CHANGES_SHOWN]
     ]
     if (more := len(event["changes"]) - _MAX_CHANGES_SHOWN) > 0:

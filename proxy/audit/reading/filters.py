@@ -144,7 +144,8 @@ def conversation_id(database: Database, filters: Filters) -> str | None:
 
 
 def checked_choice(name: str, value: str, choices: Collection[str]) -> str:
-    if (chosen := value.strip().lower()) not in choices:
+    chosen = value.strip().lower()
+    if chosen not in choices:
         hint = did_you_mean(value[:80], choices)
         raise UserError(f"{name} must be one of {', '.join(choices)}, not {value[:80]!r}.{hint}")
     return chosen

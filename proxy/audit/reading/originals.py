@@ -24,7 +24,8 @@ class StoredOriginal(NamedTuple):
 
 
 def checked_ref(ref: str) -> str:
-    if not re.fullmatch(rf"[0-9a-f]{{{REF_LENGTH},64}}", ref := ref.strip().lower()):
+    ref = ref.strip().lower()
+    if not re.fullmatch(rf"[0-9a-f]{{{REF_LENGTH},64}}", ref):
         raise UserError(f"a hash is {REF_LENGTH} to 64 hexadecimal digits, not {ref[:80]!r}")
     return ref
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from fairlead.proxy.audit.bodies.layouts import Hunk
+from fairlead.proxy.audit.bodies import Hunk
 from fairlead.proxy.audit.reading.sent import Differences
 from fairlead.proxy.audit.stored import ListedChange
 from fairlead.sanitizers.apis import APIS

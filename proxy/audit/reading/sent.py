@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import Column, select
 
-from fairlead.proxy.audit.bodies.layouts import Hunk, Patch, Stretch, Whole
+from fairlead.proxy.audit.bodies import Hunk, Patch, Stretch, Whole
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import by_key
 from fairlead.proxy.audit.db.tables import contents, requests

@@ -14,7 +14,6 @@ from aiohttp import web
 from fairlead.proxy.audit.db.tables import SUMS
 from fairlead.proxy.audit.events import recent_events
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.contents import contents_of
 from fairlead.proxy.audit.reading.filters import (
     Filters,
     TeamReader,
@@ -23,6 +22,7 @@ from fairlead.proxy.audit.reading.filters import (
     conversation_id,
 )
 from fairlead.proxy.audit.reading.originals import StoredOriginal, read_original
+from fairlead.proxy.audit.reading.previews import preview_of
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
 from fairlead.proxy.audit.spreadsheet import write_csv
@@ -144,7 +144,7 @@ def file_of_piece(visit: Visit, request_id: str, name: str, number: str) -> web.
 
 
 def _file_in(body: bytes, digest: str, number: str) -> web.Response:
-    files = {str(n): file for n, file in enumerate(contents_of(body).files)}
+    files = {str(n): file for n, file in enumerate(preview_of(body).files)}
     if (file := files.get(number)) is None:
         raise NotFound("it holds no such file")
     if file.is_picture:

@@ -7,8 +7,8 @@ from typing import Any
 from aiohttp import web
 
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.contents import contents_of
 from fairlead.proxy.audit.reading.filters import CHOICES, NAMES, Filters, checked_choice, midnight
+from fairlead.proxy.audit.reading.previews import preview_of
 from fairlead.proxy.audit.reading.stats import CONVERSATION_KINDS, breakdown, conversations, stats
 from fairlead.proxy.audit.stored import HOUR
 from fairlead.proxy.audit.story import timeline_of
@@ -82,8 +82,11 @@ def _spanned(visit: Visit) -> tuple[Filters, dict[str, Any]]:
     """Returns the filters of a page that covers a span of time, and what its template needs for links."""
     span = checked_choice("span", visit.query.get("span") or "24h", _SPANS)
     days_ago = _SPANS[span]
-    since = (time.time() // HOUR - 23) * HOUR if days_ago is None else midnight(days_ago)
-    filters = replace(api.filters_of(visit), since=since, until=midnight(0) if span == "yesterday" else None)
+    # Whole hours, which the totals answer, also where midnight falls between two.
+    since = (time.time() - 23 * HOUR if days_ago is None else midnight(days_ago)) // HOUR * HOUR
+    filters = replace(
+        api.filters_of(visit), since=since, until=midnight(0) // HOUR * HOUR if span == "yesterday" else None
+    )
     return filters, {"span": span, "spans": _SPANS, "whose": {"caller": visit.caller, "team": visit.team}}
 
 
@@ -124,13 +127,13 @@ def filter_form(visit: Visit, status: int = 200, **values: Any) -> web.Response:
 def piece(visit: Visit, request_id: str, name: str) -> web.Response:
     record, body = api.find_piece(visit, request_id, name)
     return render(
-        visit, "piece", record=record, name=name, bytes=len(body), found=contents_of(body, _WHOLE_CHARS)
+        visit, "piece", record=record, name=name, bytes=len(body), found=preview_of(body, _WHOLE_CHARS)
     )
 
 
 def original(visit: Visit, ref: str) -> web.Response:
     found = api.find_original(visit, ref)
-    contents = {found.hash: contents_of(found.body, _WHOLE_CHARS)}
+    contents = {found.hash: preview_of(found.body, _WHOLE_CHARS)}
     return render(visit, "original", found=found, owner=found.caller, contents=contents)
 
 

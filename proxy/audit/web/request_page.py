@@ -7,9 +7,9 @@ from typing import Any
 
 from aiohttp import web
 
-from fairlead.proxy.audit.reading.contents import Contents, all_words, contents_of, excerpt_of
 from fairlead.proxy.audit.reading.originals import read_originals
 from fairlead.proxy.audit.reading.places import DROPS, Place, Result, places_of, results_without_a_place
+from fairlead.proxy.audit.reading.previews import Preview, all_words, excerpt_of, preview_of
 from fairlead.proxy.audit.reading.sent import Sent
 from fairlead.proxy.audit.stored import FullRecord, StoredRecord
 from fairlead.proxy.audit.story import miss_in_words, story_of
@@ -79,7 +79,7 @@ def request(visit: Visit, request_id: str) -> web.Response:
     )
 
 
-def _originals(visit: Visit, record: FullRecord, places: Sequence[Place]) -> dict[str, Contents]:
+def _originals(visit: Visit, record: FullRecord, places: Sequence[Place]) -> dict[str, Preview]:
     wanted = {place.original_hash for place in places if place.original_hash}
     # With no sent body to show, a change's own description of its result stands in.
     described = [step for place in places if place.result is None for step in place.last_steps]
@@ -87,16 +87,16 @@ def _originals(visit: Visit, record: FullRecord, places: Sequence[Place]) -> dic
     bodies = read_originals(visit.database, wanted | shown, caller=record.caller, reader=visit.reader)
     api.log_reads(visit, record.caller, bodies)
     return {
-        digest: contents_of(body, _SENT_CHARS) if digest in shown else contents_of(body)
+        digest: preview_of(body, _SENT_CHARS) if digest in shown else preview_of(body)
         for digest, body in bodies.items()
     }
 
 
-def _pieces(sent: Sent, results: Sequence[Result]) -> dict[str, Contents | None]:
+def _pieces(sent: Sent, results: Sequence[Result]) -> dict[str, Preview | None]:
     """Returns those that are still kept. None stands for one that the page has no room for."""
     sizes = sent.sizes({name for result in results for name in result.sent})
     bodies = sent.pieces(_fitting([name for result in results for name in result.sent[:_SENT_PIECES]], sizes))
-    return {name: contents_of(bodies[name], _SENT_CHARS) if name in bodies else None for name in sizes}
+    return {name: preview_of(bodies[name], _SENT_CHARS) if name in bodies else None for name in sizes}
 
 
 def _fitting(names: Sequence[str], sizes: Mapping[str, int]) -> set[str]:

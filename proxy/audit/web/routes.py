@@ -1,6 +1,7 @@
 """Which view answers which path, and how each failure is told."""
 
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable
 from pathlib import Path
 
 from aiohttp import web
@@ -19,6 +20,28 @@ _ICON = (
     '<path d="M2 18Q12 6 22 12"/></svg>'
 )
 _CACHED = {"Cache-Control": "max-age=300"}
+_FILTERS = " ".join(NAMES)
+# The path, in which * is a segment that the view takes, the view, and the names that the query may have.
+_ROUTES: tuple[tuple[str, Callable[..., web.Response], str], ...] = (
+    ("|login", pages.overview, "span"),
+    ("rules", pages.rules, "span"),
+    ("conversations", pages.conversation_list, "span only from"),
+    ("conversations/*", pages.conversation, "before from"),
+    ("requests", pages.request_list, f"{_FILTERS} before"),
+    ("requests/*", request_page.request, "from at"),
+    ("requests/*/sent/*", pages.piece, ""),
+    ("originals/*", pages.original, ""),
+    ("api/stats", api.totals, f"{_FILTERS} by format"),
+    ("api/events", api.event_list, "since until actor action subject limit before"),
+    ("api/requests", api.request_list, f"{_FILTERS} limit before"),
+    ("api/requests/*", api.request, ""),
+    ("api/requests/*/(sent|patch)", api.sent_body, ""),
+    ("api/requests/*/sent/*", api.piece, ""),
+    ("api/requests/*/sent/*/files/*", api.file_of_piece, ""),
+    ("api/conversations/*", api.conversation, "before"),
+    ("api/originals/*", api.original, ""),
+    ("api/originals/*/files/*", api.attachment, ""),
+)
 
 
 def respond(visit: Visit) -> web.Response:
@@ -48,50 +71,10 @@ def respond(visit: Visit) -> web.Response:
 
 
 def _view(visit: Visit) -> web.Response:
-    view, arguments, parameters = _find_view(visit.path.removesuffix("/").split("/"))
-    check_names(visit.query, dict.fromkeys([*parameters, "caller", "team"]))
-    return view(visit, *arguments)
-
-
-def _find_view(path: list[str]) -> tuple[Callable[..., web.Response], Sequence[str], Sequence[str]]:
-    """Returns the view, what it takes from the path, and the names that it takes in the query."""
-    match path:
-        case [""] | ["login"]:
-            return pages.overview, (), ("span",)
-        case ["rules"]:
-            return pages.rules, (), ("span",)
-        case ["conversations"]:
-            return pages.conversation_list, (), ("span", "only", "from")
-        case ["requests"]:
-            return pages.request_list, (), (*NAMES, "before")
-        case ["requests", request_id] if request_id:
-            return request_page.request, (request_id,), ("from", "at")
-        case ["requests", request_id, "sent", name] if request_id:
-            return pages.piece, (request_id, name), ()
-        case ["conversations", conversation] if conversation:
-            return pages.conversation, (conversation,), ("before", "from")
-        case ["originals", ref]:
-            return pages.original, (ref,), ()
-        case ["api", "stats"]:
-            return api.totals, (), (*NAMES, "by", "format")
-        case ["api", "events"]:
-            return api.event_list, (), ("since", "until", "actor", "action", "subject", "limit", "before")
-        case ["api", "requests"]:
-            return api.request_list, (), (*NAMES, "limit", "before")
-        case ["api", "requests", request_id] if request_id:
-            return api.request, (request_id,), ()
-        case ["api", "requests", request_id, "sent" | "patch" as form] if request_id:
-            return api.sent_body, (request_id, form), ()
-        case ["api", "requests", request_id, "sent", name] if request_id:
-            return api.piece, (request_id, name), ()
-        case ["api", "requests", request_id, "sent", name, "files", number] if request_id:
-            return api.file_of_piece, (request_id, name, number), ()
-        case ["api", "conversations", conversation] if conversation:
-            return api.conversation, (conversation,), ("before",)
-        case ["api", "originals", ref]:
-            return api.original, (ref,), ()
-        case ["api", "originals", ref, "files", number]:
-            return api.attachment, (ref, number), ()
+    for pattern, view, parameters in _ROUTES:
+        if found := re.fullmatch(pattern.replace("*", "([^/]+)"), visit.path.removesuffix("/")):
+            check_names(visit.query, dict.fromkeys([*parameters.split(), "caller", "team"]))
+            return view(visit, *found.groups())
     raise NotFound("there is no such page")
 
 

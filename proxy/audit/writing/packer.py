@@ -62,7 +62,8 @@ def _add_lists(entry: Entry, list_id: int, tally: Tally, owner: int) -> None:
     stored, group_ids = {tally.earlier_ids[group].tobytes() for group in _groups(tally.earlier_ids)}, []
     for group in _groups(tally.ids):
         members = tally.ids[group]
-        group_ids.append(group_id := _list_id(owner, members.tobytes()))
+        group_id = _list_id(owner, members.tobytes())
+        group_ids.append(group_id)
         if members.tobytes() not in stored:
             entry.lists[group_id] = pack_ids([owner ^ change_id for change_id in members])
     entry.lists[list_id] = pack_ids(group_ids)

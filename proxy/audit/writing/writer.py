@@ -13,17 +13,17 @@ from typing import TYPE_CHECKING
 import structlog
 
 from fairlead.proxy.audit.background import HEAD_START_SECONDS, detached, wait_for
-from fairlead.proxy.audit.bodies.keeper import BodyKeeper
+from fairlead.proxy.audit.bodies import BodyKeeper
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.entries import Entry
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.audit.writing.spool import BULK_BYTES, SEAL_BYTES, Losses, Spool, line_of
+from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.novelty import Novelty, Tally
 from fairlead.proxy.records.record import RequestRecord
 
 if TYPE_CHECKING:
     from fairlead.proxy.audit.writing.delivery import Delivery
-    from fairlead.proxy.config.settings import Settings
 
 _GATHER_SECONDS = 0.4
 _IDLE_SECONDS = 1
@@ -41,7 +41,7 @@ log = structlog.get_logger()
 
 
 class Writer:
-    def __init__(self, database: Database, settings: "Settings", novelty: Novelty) -> None:
+    def __init__(self, database: Database, settings: Settings, novelty: Novelty) -> None:
         self.losses = Losses()
         # What waits for the database, as last seen. The workers of one data directory share most of it.
         self.backlog_bytes = 0
@@ -49,7 +49,7 @@ class Writer:
         self.trouble: str | None = None
         self._database, self.settings = database, settings
         self._spool, self._novelty = Spool(settings.data_dir), novelty
-        self.bodies = BodyKeeper(self, novelty)
+        self.bodies = BodyKeeper(settings, novelty, self._submit_content, self.losses)
         self._delivery: Delivery | None = None
         self._waiting: list[_Waiting] = []
         self._waiting_bytes = 0
@@ -59,17 +59,17 @@ class Writer:
         self._spooling, self._delivering = asyncio.Lock(), asyncio.Lock()
         self._tasks: list[asyncio.Task[None]] = []
 
-    def configure(self, settings: "Settings") -> None:
+    def configure(self, settings: Settings) -> None:
         """Ongoing conversations bring their originals again, in case those are kept from now on."""
         if (settings.keeps_originals, settings.teams) != (self.settings.keeps_originals, self.settings.teams):
             self._novelty.distrust(time.time())
-        self.settings = settings
+        self.settings = self.bodies.settings = settings
 
     def submit(self, record: RequestRecord, tally: Tally) -> None:
         if not self._queue((record, tally), sum([change.bytes_before for change in tally.new])):
             self.losses.add("the disk was too slow", records=1)
 
-    def submit_content(self, entry: Entry) -> None:
+    def _submit_content(self, entry: Entry) -> None:
         if not self._queue(entry, entry.content_bytes):
             self.losses.add("the disk was too slow", originals=len(entry.blobs))
 

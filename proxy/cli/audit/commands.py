@@ -18,9 +18,9 @@ from fairlead.proxy.audit.db.tables import SUMS
 from fairlead.proxy.audit.entries import Purge, storable
 from fairlead.proxy.audit.events import add_event, command_line_actor, local_user, recent_events
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.contents import contents_of
 from fairlead.proxy.audit.reading.filters import Filters, checked_filters, conversation_id
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
+from fairlead.proxy.audit.reading.previews import preview_of
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
 from fairlead.proxy.audit.service import database_of
@@ -145,7 +145,7 @@ def _original(args: Namespace, settings: Settings, database: Database) -> None:
         raise UserError(f"no original with the hash {args.hash.strip()} is kept. {why}")
     data, on_screen = found.body, not args.output and sys.stdout.isatty()
     if args.file:
-        if not (files := contents_of(data).files):
+        if not (files := preview_of(data).files):
             raise UserError("this original holds no image or document.")
         if on_screen:
             raise UserError(f"this is a file ({printable(files[0].label)}). Add --output FILE.")

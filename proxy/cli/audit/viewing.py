@@ -50,11 +50,13 @@ def _running_proxy(settings: Settings) -> str | None:
 
 
 async def _serve(settings: Settings, database: Database, no_browser: bool) -> None:
-    Site(settings, database, is_a_proxy=False).mount(app := web.Application())
+    app = web.Application()
+    Site(settings, database, is_a_proxy=False).mount(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        await web.SockSite(runner, listener := socket.create_server(("127.0.0.1", 0))).start()
+        listener = socket.create_server(("127.0.0.1", 0))
+        await web.SockSite(runner, listener).start()
         link = login_link(settings, f"http://127.0.0.1:{listener.getsockname()[1]}", _LINK_SECONDS)
         print("No proxy is running, so this command serves the pages. Stop it with Ctrl-C.", file=sys.stderr)
         # A browser in the terminal does not return until it is closed.

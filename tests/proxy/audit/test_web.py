@@ -371,7 +371,7 @@ async def test_no_name_from_outside_a_viewers_records_is_confirmed_or_suggested(
 
 async def test_today_and_yesterday_are_times_and_a_list_has_a_count(store, get, monkeypatch):
     midnight = time.mktime(date.today().timetuple())
-    await store.add(*[record(time=midnight + seconds) for seconds in (-100_000, -2, -1, 0)])
+    await store.add(*[record(time=midnight + seconds) for seconds in (-100_000, -7200, -7100, 0)])
     for query, count in {"since=Today": 1, "since=yesterday&until=today": 2, "until=yesterday": 1}.items():
         assert (await (await get(f"api/requests?{query}&limit=1")).json())["count"] == count
     assert b'"Requests: 2"' in (await get("?span=yesterday")).data

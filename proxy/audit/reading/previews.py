@@ -40,14 +40,14 @@ class File:
 
 
 @dataclass(frozen=True, slots=True)
-class Contents:
+class Preview:
     text: str
     # The text stops short of the end.
     cut: bool
     files: list[File]
 
 
-def contents_of(body: bytes, max_chars: int = 3000) -> Contents:
+def preview_of(body: bytes, max_chars: int = 3000) -> Preview:
     try:
         value = decode(body)
     except (msgspec.DecodeError, RecursionError, UnicodeError):
@@ -55,7 +55,7 @@ def contents_of(body: bytes, max_chars: int = 3000) -> Contents:
     files: list[File] = []
     pieces = list(islice(_outline(value, None, "", 0, files), _MAX_PIECES))
     text = "".join(pieces).removeprefix("\n")
-    return Contents(text[:max_chars], len(text) > max_chars or len(pieces) == _MAX_PIECES, files)
+    return Preview(text[:max_chars], len(text) > max_chars or len(pieces) == _MAX_PIECES, files)
 
 
 def all_words(body: bytes) -> str:
@@ -82,7 +82,8 @@ def _plain(escaped: bytes) -> str:
 def _outline(value: Json, parent: Json, key: str, depth: int, files: list[File]) -> Iterator[str]:
     indent = "\n" + "  " * depth
     if isinstance(value, str):
-        if len(files) < _MAX_FILES and (file := _file_in(value, parent, key)):
+        file = _file_in(value, parent, key) if len(files) < _MAX_FILES else None
+        if file:
             files.append(file)
             yield f"‹{file.label}›"
         else:
@@ -112,7 +113,10 @@ def _file_in(text: str, parent: Json, key: str) -> File | None:
         data = decode_base64(text)[0]
     else:
         return None
-    if not data or not ((found := probe(data)).mime or declared):
+    if not data:
+        return None
+    found = probe(data)
+    if not (found.mime or declared):
         return None
     mime = found.mime or declared[:100]
     pixels = f", {found.width}×{found.height}" if found.width else ""

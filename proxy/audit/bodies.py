@@ -1,27 +1,28 @@
-"""Cuts each sent body into pieces in a thread, as soon as it is sent, so that no open stream holds it."""
+"""Keeps what was sent. A thread cuts each body into pieces at once, so that no open stream holds it.
+
+A `Patch` or a `Whole` describes the body. They, and all that they name, are pieces kept by SHA-256. Their
+long lists are kept in pages, so a request stores only the pages that the last one did not have.
+"""
 
 import asyncio
 import hashlib
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
 
 import msgspec
 import xxhash
 
-from fairlead.proxy.audit.bodies.layouts import Hunk, Patch, Whole
 from fairlead.proxy.audit.entries import Blob, Entry, storable
 from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.audit.writing.spool import Losses
+from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.record import RequestRecord, SentBody
 from fairlead.sanitizers.jsonio import encode, split_array
 from fairlead.sanitizers.model.changes import Change, Span
-
-if TYPE_CHECKING:
-    from fairlead.proxy.audit.writing.writer import Writer
 
 _MAX_WAITING_BYTES = 256 << 20
 # Up to this size pieces are copied, so that the body need not wait for the spool with them.
@@ -32,8 +33,41 @@ _PIECE_BYTES, _CONVERSATION_BYTES = 220, 1000
 _SEED = secrets.randbits(64)
 
 
+class Hunk(msgspec.Struct, array_like=True, frozen=True, gc=False):
+    """The agent's messages from `start` up to `end` gave way to these."""
+
+    start: int
+    end: int
+    sent: list[str]
+
+
+class Patch(msgspec.Struct, frozen=True):
+    """How the sent body differs from the agent's."""
+
+    # The keys that lead to each field that differs, and its new value. None if it was removed.
+    fields: list[tuple[tuple[str, ...], str | None]]
+    history: tuple[str, ...] | None
+    # Whether the agent's body has no list there. Only older releases set it.
+    starts_history: bool
+    # Each is a list of `Hunk`.
+    pages: list[str]
+    # The start and end of each run of the agent's messages that went with a dropped turn.
+    dropped: list[tuple[int, int]]
+
+
+# Some bytes in Latin-1, which only older releases wrote, and the piece that follows them.
+Stretch = tuple[str, str]
+
+
+class Whole(msgspec.Struct, frozen=True):
+    """The sent body, byte for byte: the stretches of each page in turn, and then `ending`."""
+
+    pages: list[str]
+    ending: str
+
+
 @dataclass(slots=True)
-class _Stored:
+class _LastBody:
     """What a conversation's last request left in the store. `since` is when it last stored everything."""
 
     since: float
@@ -46,29 +80,30 @@ class _Stored:
 
 
 class BodyKeeper:
-    def __init__(self, writer: "Writer", novelty: Novelty) -> None:
-        self._writer, self._novelty = writer, novelty
+    def __init__(
+        self, settings: Settings, novelty: Novelty, submit: Callable[[Entry], None], losses: Losses
+    ) -> None:
+        self.settings, self._novelty, self._submit, self._losses = settings, novelty, submit, losses
         self._thread = ThreadPoolExecutor(1, "audit-bodies")
         # Each has one writer: the loop, and the thread.
         self._bytes_taken = self._bytes_done = 0
 
     def keep(self, record: RequestRecord, sent: bytes, edits: BodyEdits | None = None) -> None:
         """Call it after the last send, before the changes get their originals. Give it no secret."""
-        settings = self._writer.settings
-        if not settings.keeps_originals_of(record.teams):
+        if not self.settings.keeps_originals_of(record.teams):
             edits = None
-        keeps_whole = settings.keeps_sent_bodies_of(record.teams)
+        keeps_whole = self.settings.keeps_sent_bodies_of(record.teams)
         if not (edits or keeps_whole):
             return
         changes = record.changes
         digest = _quick_hash(msgspec.msgpack.encode([edits, [change.id for change in changes]]))
-        before: _Stored | None = self._novelty.recall("bodies", record)
+        before: _LastBody | None = self._novelty.recall("bodies", record)
         if before and before.edits == digest and not keeps_whole:
             record.sent_body = Future()
             record.sent_body.set_result(SentBody(before.patch))
             return
         if self._bytes_taken - self._bytes_done > _MAX_WAITING_BYTES:
-            self._writer.losses.add("storing the bodies was too slow", originals=1)
+            self._losses.add("storing the bodies was too slow", originals=1)
             return
         self._bytes_taken += len(sent)
         loop = asyncio.get_running_loop()
@@ -77,10 +112,10 @@ class BodyKeeper:
             try:
                 names, entry = self._describe(record, changes, edits, digest, sent if keeps_whole else None)
                 if entry.edited or entry.whole:
-                    loop.call_soon_threadsafe(self._writer.submit_content, entry)
+                    loop.call_soon_threadsafe(self._submit, entry)
                 return names
             except Exception as error:
-                self._writer.losses.add(f"a body could not be kept ({type(error).__name__})", originals=1)
+                self._losses.add(f"a body could not be kept ({type(error).__name__})", originals=1)
                 return SentBody()
             finally:
                 self._bytes_done += len(sent)
@@ -101,12 +136,12 @@ class BodyKeeper:
         body: bytes | None,
     ) -> tuple[SentBody, Entry]:
         """Names the patch and the whole body. The entry has the pieces that the conversation lacked."""
-        before: _Stored = self._novelty.recall("bodies", record) or _Stored(record.time)
+        before: _LastBody = self._novelty.recall("bodies", record) or _LastBody(record.time)
         edited, whole = _Pieces(before.edited), _Pieces(before.whole)
         names = SentBody(
             _patch(edits, changes, edited) if edits else None, None if body is None else _whole(body, whole)
         )
-        after = _Stored(before.since, digest, names.patch, edited.used, whole.used)
+        after = _LastBody(before.since, digest, names.patch, edited.used, whole.used)
         weight = _CONVERSATION_BYTES + _PIECE_BYTES * (len(edited.used) + len(whole.used))
         self._novelty.remember("bodies", record, after, weight)
 

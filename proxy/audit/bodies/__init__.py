@@ -1,1 +1,0 @@
-"""What the provider got, stored as the engine's writer describes it."""
