@@ -76,6 +76,7 @@ _CAUSES = {
     "key_required key_unknown key_expired key_revoked key_in_path": "it had no usable key",
     "token_expired token_invalid identity_invalid": "single sign-on did not vouch for its caller",
     "group_forbidden route_forbidden model_forbidden path_forbidden": "its caller may not make that call",
+    "caller_blocked": "its caller is blocked",
     "cross_site": "another site's page sent it",
     "rate_limit_exceeded": "its caller or its team was at a limit",
     "keys_unavailable issuer_unavailable": "its caller could not be checked at the time",

@@ -138,10 +138,10 @@ def _totals_of(database: Database, filters: Filters) -> Iterator[_Totals]:
         yield _Totals(connection, filters)
 
 
-def stats(database: Database, filters: Filters) -> Figures:
+def stats(database: Database, filters: Filters, with_conversations: bool = True) -> Figures:
     with _totals_of(database, filters) as source:
         [sums] = source.fetch(source.grouped([], SUMS))
-        [conversations] = source.fetch(_conversation_counts(source))
+        [conversations] = source.fetch(_conversation_counts(source)) if with_conversations else [{}]
         rules = source.fetch(source.grouped(["name"], ["changes", "requests"], topic="rule"))
         misses = source.fetch(
             source.grouped(["name"], ["requests", "cache_miss_tokens", "cache_miss_usd"], topic="miss")

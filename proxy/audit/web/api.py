@@ -88,8 +88,7 @@ def request(visit: Visit, request_id: str) -> web.Response:
 
 def request_list(visit: Visit) -> web.Response:
     filters, limit = filters_of(visit), visit.number("limit", 50, 1, 1000)
-    page = requests.newest(visit.database, filters, limit, visit.query.get("before"))
-    count = requests.count(visit.database, filters, MOST_COUNTED + 1)
+    page, count = find_requests(visit, filters, limit)
     return as_json(
         {"requests": page.records, "next": page.cursor, "count": count if count <= MOST_COUNTED else None}
     )
@@ -150,6 +149,15 @@ def _file_in(body: bytes, digest: str, number: str) -> web.Response:
     if file.is_picture:
         return web.Response(body=file.data, content_type=file.mime, headers=_INERT)
     return _download(file.data, f"{digest[:12]}-{number}{mimetypes.guess_extension(file.mime) or '.bin'}")
+
+
+def find_requests(visit: Visit, filters: Filters, limit: int) -> tuple[requests.Page, int]:
+    """Returns a page of requests, and how many match, up to one more than `MOST_COUNTED`."""
+    before = visit.query.get("before")
+    page = requests.newest(visit.database, filters, limit, before)
+    if page.cursor or before:
+        return page, requests.count(visit.database, filters, MOST_COUNTED + 1)
+    return page, len(page.records)
 
 
 def find_request(visit: Visit, request_id: str, with_changes: bool = True) -> FullRecord:

@@ -63,7 +63,7 @@ def overview(visit: Visit) -> web.Response:
 
 def rules(visit: Visit) -> web.Response:
     filters, span = _spanned(visit)
-    totals, known = stats(visit.database, filters), rule_meanings()
+    totals, known = stats(visit.database, filters, with_conversations=False), rule_meanings()
     unused = sorted(known.keys() - {rule["rule"] for rule in totals["rules"]})
     return render(visit, "rules", **span, totals=totals, meanings=known, unused=unused)
 
@@ -112,9 +112,7 @@ def _addresses(visit: Visit) -> list[tuple[str, dict[str, str], bool]]:
 
 
 def request_list(visit: Visit) -> web.Response:
-    filters = api.filters_of(visit)
-    page = requests.newest(visit.database, filters, _ROWS_A_PAGE, visit.query.get("before"))
-    count = requests.count(visit.database, filters, api.MOST_COUNTED + 1)
+    page, count = api.find_requests(visit, api.filters_of(visit), _ROWS_A_PAGE)
     return filter_form(visit, page=page, count=count, most=api.MOST_COUNTED)
 
 

@@ -138,7 +138,14 @@ async def test_a_purge_removes_one_conversation_and_leaves_what_others_hold(stor
     await store.add(record(secret, shared), record(secret, shared))
     kept = await store.add(record(shared, conversation="other"))
     removed = await asyncio.to_thread(purge, store, conversation="talk")
-    assert removed == {"requests": 2, "changes": 2, "originals": 1, "shared_originals_kept": 1, "lessons": 0}
+    assert removed == {
+        "requests": 2,
+        "changes": 2,
+        "originals": 1,
+        "shared_originals_kept": 1,
+        "lessons": 0,
+        "sessions": 0,
+    }
     assert store.ids() == [kept] and store.original(shared) and not store.original(secret)
     assert stats(store.database, Filters()).items() >= {"requests": 1, "changes": 1}.items()
     files = [file for file in store.settings.data_dir.rglob("*") if file.is_file()]

@@ -165,7 +165,7 @@ async def test_a_large_original_is_stored_whole_and_once(store):
 async def test_a_team_that_keeps_no_originals_keeps_no_whole_bodies(open_store):
     store = await open_store(sent_bodies_days=1, teams={"legal": {"keep_originals": False}})
     body = b'{"messages":[1]}'
-    await keep(store, body, team="legal")
+    await keep(store, body, teams=("legal",))
     assert store.rows("pieces") == 0
     assert (await keep(store, body, team="search")).body(1) == body
 
