@@ -30,12 +30,12 @@ class KeyStore:
     """
 
     def __init__(self, database: Database, actor: str = "") -> None:
-        self._database, self._actor = database, actor
+        self.database, self._actor = database, actor
 
     def add(self, *new: Key) -> None:
         """Adds all of them or none."""
         try:
-            with self._database.write() as connection:
+            with self.database.write() as connection:
                 connection.execute(insert(keys), list(map(dataclasses.asdict, new)))
                 for key in new:
                     terms = {name: getattr(key, name) for name in _TERMS}
@@ -47,26 +47,26 @@ class KeyStore:
 
     def edit(self, name: str, values: Mapping[str, Any]) -> bool:
         """Returns False if there is no such key, or it is revoked."""
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             return self._change(connection, name, values, "key_edited", values)
 
     def rotate(self, name: str, digest: str, overlap_until: float, values: Mapping[str, Any]) -> bool:
         """Gives the key a new secret. The one that it replaces works until `overlap_until`."""
         secrets = {"digest": digest, "previous_digest": keys.c.digest, "previous_until": overlap_until}
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             told = {"overlap_until": overlap_until, **values}
             return self._change(connection, name, {**values, **secrets}, "key_rotated", told)
 
     def revoke(self, name: str) -> bool:
         """Returns False if there is no such key, or it was revoked before."""
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             return self._change(connection, name, {"revoked_at": time.time()}, "key_revoked", {})
 
     def block(self, caller: str) -> bool:
         """Refuses a person who comes through single sign-on. Returns False if they were blocked before."""
         now = time.time()
         row = {"name": caller, "digest": BLOCKED + caller, "created_at": now, "revoked_at": now}
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             adding = upsert(connection, keys).values(row).on_conflict_do_nothing().returning(keys.c.name)
             if done := connection.scalar(adding) is not None:
                 add_event(connection, self._actor, "caller_blocked", caller)
@@ -74,7 +74,7 @@ class KeyStore:
 
     def unblock(self, caller: str) -> bool:
         """Returns False if the person was not blocked."""
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             if (
                 done := connection.execute(keys.delete().where(keys.c.digest == BLOCKED + caller)).rowcount
                 > 0
@@ -83,14 +83,14 @@ class KeyStore:
         return done
 
     def note_uses(self, times: Mapping[str, float]) -> None:
-        with self._database.write() as connection:
+        with self.database.write() as connection:
             for name, at in sorted(times.items()):  # In one order, so that replicas do not deadlock.
                 later = func.coalesce(keys.c.last_used_at, 0) < at
                 connection.execute(update(keys).where(keys.c.name == name, later).values(last_used_at=at))
 
     def all(self) -> list[Key]:
         query = select(*(keys.c[name] for name in _FIELDS)).order_by(keys.c.created_at, keys.c.name)
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             rows = connection.execute(query).mappings().all()
         return [Key(**{**row, **{name: row[name] and tuple(row[name]) for name in _LISTS}}) for row in rows]
 
@@ -98,7 +98,7 @@ class KeyStore:
         """Changes whenever a key does, apart from its last use, and is cheap enough to poll."""
         k = keys.c
         summary = select(func.count(), func.count(k.revoked_at), func.max(k.created_at), func.sum(k.revision))
-        with self._database.read() as connection:
+        with self.database.read() as connection:
             return tuple(connection.execute(summary).one())
 
     def _change(

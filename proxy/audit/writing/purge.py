@@ -65,7 +65,7 @@ def check_caller(database: Database, caller: str) -> None:
         # People leave out the source, as in ada@example.com for corp:ada@example.com.
         same = [name for name in known if name.lower().endswith(f":{caller.lower()}")]
         hint = did_you_mean(caller, same or known, cutoff=0)
-        raise UserError(f"there is no caller {caller[:80]!r}, so nothing was removed.{hint}")
+        raise UserError(f"the store knows no caller {caller[:80]!r}.{hint}")
 
 
 def _known_callers(database: Database) -> set[str]:

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 from typing import Any
 
 from fairlead.proxy.audit.entries import storable
-from fairlead.proxy.audit.service import database_of
+from fairlead.proxy.audit.writing.purge import check_caller
 from fairlead.proxy.cli.keys import terms
 from fairlead.proxy.cli.report import table
 from fairlead.proxy.config.errors import UserError, did_you_mean
@@ -59,7 +59,7 @@ def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
     if args.file is None:
         _show_secret(*made[args.name], args.json)
         print(
-            f"Made the key {args.name!r} in {database_of(settings)}. It cannot be shown again.",
+            f"Made the key {args.name!r} in {store.database}. It cannot be shown again.",
             file=sys.stderr,
         )
         return
@@ -69,7 +69,7 @@ def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
         lines = [("name", "team", "key"), *((key.name, key.team, secret) for key, secret in made.values())]
         csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
     count = "1 key" if len(made) == 1 else f"{len(made):,} keys"
-    print(f"Made {count} in {database_of(settings)}. No secret can be shown again.", file=sys.stderr)
+    print(f"Made {count} in {store.database}. No secret can be shown again.", file=sys.stderr)
 
 
 def _edit(args: Namespace, settings: Settings, store: KeyStore) -> None:
@@ -116,6 +116,10 @@ def _block(args: Namespace, settings: Settings, store: KeyStore) -> None:
         sources = f" The sources are: {', '.join(settings.sources)}." if settings.sources else ""
         raise UserError(f"name the person as SOURCE:NAME. A key is ended with `keys revoke`.{sources}")
     store.block(caller)
+    try:
+        check_caller(store.database, caller)
+    except UserError as unknown:  # It may be a typo, or someone who has not called yet.
+        print(f"fairlead: check the name: {unknown}", file=sys.stderr)
     print(f"Blocked {caller!r}. Running proxies refuse them within seconds.")
 
 

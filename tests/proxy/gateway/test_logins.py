@@ -162,6 +162,7 @@ async def test_a_purge_finds_a_leaver_in_any_letter_case_and_ends_their_sessions
         return main(["audit", "purge", "--caller", caller, "--yes", *keys.options])
 
     keys("block", "corp:ada@exmaple.com")
+    assert "Did you mean 'corp:ada@example.com'?" in capsys.readouterr().err
     for typo in ("corp:ada@exmaple.com", "ada@example.com"):
         assert purge(typo) == 2
         assert "Did you mean 'corp:ada@example.com'?" in capsys.readouterr().err
