@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from fairlead.proxy.engine.library import (
+    from fairlead.proxy.library import (
         Change,
         LadderReport,
         Result,
@@ -21,9 +21,9 @@ if not TYPE_CHECKING:
         """The pipeline is loaded on first use, since commands such as `status` must start at once."""
         if name not in __all__:
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-        from fairlead.proxy.engine import library
+        from importlib import import_module
 
-        return getattr(library, name)
+        return getattr(import_module("fairlead.proxy.library"), name)
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})

@@ -19,12 +19,15 @@ from fairlead.proxy.agents.registry import AGENTS, installed
 from fairlead.proxy.audit.db.database import StoreError
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.requests import newest
+from fairlead.proxy.audit.secrets import sealed_rows
 from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.audit.stored import DAY
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import Routes, build_routes, is_loopback
+from fairlead.proxy.config.secrets import looks_for_secrets
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.library import default_engine
+from fairlead.proxy.masking.vault import Owner, Seal, sealing_key
 from fairlead.proxy.records.readable import printable
 from fairlead.proxy.records.record import API_NOT_SERVED
 from fairlead.proxy.running.untranslated import ADVICE, not_translated
@@ -178,6 +181,28 @@ def check_history(settings: Settings) -> list[Finding]:
     ]
 
 
+def check_secrets_key(settings: Settings) -> list[Finding]:
+    """Tries this machine's key on the secrets that were used last, whichever replica sealed them."""
+    database = database_of(settings)
+    if not looks_for_secrets(settings) or (database.file and not database.file.exists()):
+        return []
+    try:
+        rows = sealed_rows(database, None, None, time.time() - settings.secrets_days * DAY)
+    except StoreError:
+        return []  # `check_history` says so.
+    finally:
+        database.close()
+    seal, fix = Seal(sealing_key(settings)), "give every replica the same FAIRLEAD_SECRETS_KEY"
+    if closed := sum(not seal.open(row.sealed, Owner(row.caller, row.login)) for row in rows):
+        text = (
+            f"{closed} of {len(rows)} remembered secrets were sealed with another key, and cannot be opened"
+        )
+        return [Finding("FAIL", "secrets", text, fix)]
+    if not database.file and not settings.secrets_key:
+        return [Finding("note", "secrets", "they are sealed with a key that other machines lack", fix)]
+    return [Finding("ok", "secrets", "the key opens the remembered ones")]
+
+
 async def check_agent(name: str, origin: str) -> list[Finding]:
     agent = installed(name)
     if not agent.program:
@@ -242,6 +267,7 @@ async def _check_proxy(settings: Settings, urls: list[URL], offline: bool) -> li
     findings = [check_data_dir(settings.data_dir), await check_port(settings)]
     if not (offline and settings.database_url):
         findings += await asyncio.to_thread(check_history, settings)
+        findings += await asyncio.to_thread(check_secrets_key, settings)
     client = Upstream(settings)
     try:
         return findings + await asyncio.gather(*(check_upstream(client, url) for url in urls))

@@ -5,10 +5,11 @@ from fnmatch import fnmatchcase
 from typing import Any, Literal
 
 from fairlead.sanitizers.apis import APIS, has_table, profile_for
-from fairlead.sanitizers.masking.placeholders import SecretsMode
-from fairlead.sanitizers.model.changes import Mode
+from fairlead.sanitizers.model.changes import Mode, SecretsMode
 from fairlead.sanitizers.profiles import DialectName, Profile, Provider
 
+# A shorter value would stand in too many other texts.
+SHORTEST_SECRET = 6
 OnOverflow = Literal["auto", "shrink", "pass"]
 # Profile fields with their new values, as pairs so that a policy can be hashed.
 Overrides = tuple[tuple[str, Any], ...]
@@ -40,7 +41,7 @@ class ModelPolicy:
 class SecretSources:
     """What the operator adds to the built-in ways of finding secrets."""
 
-    # Values, each with its kind.
+    # Values, each with its name or "".
     known: tuple[tuple[bytes, str], ...] = field(default=(), repr=False, hash=False)
     # Kinds, each with its pattern.
     patterns: tuple[tuple[str, str], ...] = ()

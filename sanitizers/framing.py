@@ -19,6 +19,7 @@ LARGEST_EVENT = 64 << 20
 # Of a longer event that is only watched, only the ends are kept: its type comes first and its usage last.
 _KEPT_START, _KEPT_END = 1 << 16, 1 << 19
 _BLANK_LINES = (b"\n\n", b"\r\n\r\n", b"\n\r\n", b"\r\r")
+_AWS_EXCEPTION = b"\x0d:message-type\x07\0\x09exception\x0f:exception-type\x07\0\x19modelStreamErrorException"
 
 
 class Unframed(ValueError):
@@ -43,6 +44,17 @@ class Event(NamedTuple):
 
     def with_data(self, data: bytes) -> "Event":
         return self if data == self.data else self._replace(data=data, is_edited=True)
+
+    def as_error(self, name: str, data: bytes) -> "Event":
+        """Returns an error in this event's framing. `name` is that of a server-sent event that needs one."""
+        before, after = self.before, self.after
+        if b"\x0d:message-type" in before:
+            before, after = _AWS_EXCEPTION, b""
+            error = decode(data)
+            data = encode(error.get("error", error))
+        elif before.strip(b", \t\r\n"):
+            before, after = (b"event: %s\ndata: " % name.encode() if name else b"data: "), b"\n\n"
+        return Event(data, name, True, self.raw, before, after, is_edited=True)
 
     def decoded(self) -> Object | None:
         """Returns the data if it is a JSON object."""

@@ -1,11 +1,14 @@
 """JSON in and out, keeping numbers exactly as the agent wrote them."""
 
+from collections.abc import Iterable
 from typing import Any, TypeAlias
 
 import msgspec
 
 Json: TypeAlias = Any
 Object: TypeAlias = dict[str, Any]
+# The bytes from a start to an end, and what takes their place.
+Edit: TypeAlias = tuple[int, int, bytes]
 
 # A float stays as its own text: 1.10 and 1e400 survive an edit of the message around them.
 decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
@@ -44,3 +47,12 @@ def objects_in(value: Json) -> list[Object]:
 
 def without(node: Object, *keys: str) -> Object:
     return {key: value for key, value in node.items() if key not in keys}
+
+
+def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
+    """Applies edits that are in order and do not overlap."""
+    view, pieces, position = memoryview(data), list[bytes | memoryview](), 0
+    for start, end, new in edits:
+        pieces += (view[position:start], new)
+        position = end
+    return b"".join([*pieces, view[position:]]) if pieces else data

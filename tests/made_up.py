@@ -12,6 +12,34 @@ RULES_CACHE = str(Path(__file__).parents[1] / "build/scanner")
 _ALNUM = string.ascii_letters + string.digits
 _URL_SAFE, _HEX = _ALNUM + "-_", "0123456789abcdef"
 
+# What may stand round a token in prose, markup, a URL, a command, a log or printed JSON.
+SURROUNDINGS = (
+    "Use {} for now.",
+    "We use {}.",
+    "{}, then",
+    "({})",
+    "[{}]",
+    "<{}>",
+    "**{}**",
+    "_{}_",
+    "|{}|",
+    "{}!",
+    "{}?",
+    "{}:x",
+    "{}.Next",
+    "https://h.test/x?k={}&a=1",
+    "https://h.test/{}/send",
+    "Bearer%20{}%0A",
+    "login -k{} x",
+    "\x1b[32m{}\x1b[0m",
+    "one\\n{}\\ttwo",
+    "密钥是{}。",
+    "“{}”",
+    "{}—so",
+    "<key>{}</key>",
+    "old_{}",
+)
+
 
 class MadeUp:
     def __init__(self, seed=0):

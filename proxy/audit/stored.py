@@ -7,7 +7,7 @@ from msgspec import Struct, field
 
 from fairlead.proxy.records.record import RecordFields
 from fairlead.sanitizers.apis.api import Usage
-from fairlead.sanitizers.masking.placeholders import RULE as SECRET
+from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -62,7 +62,7 @@ class StoredRecord(RecordFields):
     def rescued(self) -> bool:
         """Whether it was accepted after a refusal, or with a repair. Masking and shrinking are no repairs."""
         rungs = [report.rung for report in self.ladder.rungs] if self.ladder else []
-        repaired = not self.reported and bool(self.rules.keys() - {SECRET, *rungs})
+        repaired = not self.reported and bool(self.rules.keys() - {SECRET, SECRET_NOTE, *rungs})
         return self.accepted and (repaired or self.was_retried)
 
     @property

@@ -1,10 +1,20 @@
 """The words in which the pages and the commands explain rules, notes, cache misses and amounts."""
 
+from collections import defaultdict
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from fairlead.proxy.audit.stored import StoredRecord
-from fairlead.proxy.records.record import API_NOT_SERVED, SECRETS_NOT_MASKED, was_made
-from fairlead.sanitizers.masking.placeholders import RULE as SECRET
+from fairlead.proxy.records.record import (
+    API_NOT_SERVED,
+    SECRET_GIVEN,
+    SECRET_SENT,
+    SECRETS_NOT_LOADED,
+    SECRETS_NOT_MASKED,
+    UNKNOWN_PLACEHOLDER,
+    was_made,
+)
+from fairlead.sanitizers.model.changes import SECRET
 
 
 class MissAdvice(NamedTuple):
@@ -61,12 +71,18 @@ _MEANINGS = {
     "trim-transcript": "Keeps the head and the tail of a history that an agent pasted into one prompt.",
     "void-reasoning": "Removes reasoning whose signature an earlier cut has made invalid.",
     "restore-output": "Gives a result the text of the earlier one that it points at, once that is gone.",
-    "secret": "Puts a placeholder where a secret stood. The secret itself is never stored.",
+    "secret": "Puts a placeholder where a secret stood. The secret itself is stored only sealed.",
+    "secret-note": "Tells the model, beside the first placeholder, that it stands for a real value.",
 }
+NOT_SCANNED = "Masking is off, so nothing is scanned for secrets."
 _WORDS = {
     SECRETS_NOT_MASKED: "Its secrets were only reported, so the provider got them",
     API_NOT_SERVED: "The upstream does not serve this API, and Fairlead does not translate",
-    "unknown_placeholder": "The reply held a placeholder of no secret in the request, which the agent got",
+    "not_scanned": NOT_SCANNED,
+    SECRETS_NOT_LOADED: "The store did not answer, so only the secrets in memory were known",
+    SECRET_SENT: "The provider got this secret before it was recognised, or where it cannot be masked",
+    SECRET_GIVEN: "A call was given a real value",
+    UNKNOWN_PLACEHOLDER: "The reply held a placeholder of no known secret",
     "upstream_cut": "The provider broke off its reply",
     "upstream_silent": "The provider fell silent in its reply",
     "upstream_undecodable": "The reply could not be searched for secrets, so it was broken off",
@@ -80,6 +96,7 @@ _CAUSES = {
     "cross_site": "another site's page sent it",
     "rate_limit_exceeded": "its caller or its team was at a limit",
     "keys_unavailable issuer_unavailable": "its caller could not be checked at the time",
+    "reply_stopped": "the reply held a placeholder that could not be restored",
     "cannot_mask": "it could not be masked",
     "context_length_exceeded request_too_large": "it was too large, and could not be shrunk enough",
     "bad_path broken_request bad_handshake slow_request": "it did not arrive as a sound request",
@@ -108,6 +125,21 @@ def note_in_words(note: str) -> str:
     """A note that is not a known code is returned as it is."""
     code, colon, rest = note.partition(":")
     return _WORDS.get(code, code) + colon + rest
+
+
+def masking_in_words(masked: int, notes: Iterable[str]) -> list[str]:
+    """Says how many secrets were masked, and what some requests' notes tell of secrets."""
+    told = defaultdict(list)
+    for code, _, rest in (note.partition(": ") for note in notes):
+        told[code].append(rest)
+    facts = [f"{counted(masked, 'secret')} masked"] if masked else []
+    for code, words in ((SECRET_GIVEN, "real values given"), (SECRET_SENT, "the provider has")):
+        if names := list(dict.fromkeys(told[code])):
+            more = f" and {len(names) - 5} more" if names[5:] else ""
+            facts.append(f"{words}: {', '.join(names[:5])}{more}")
+    if stopped := len(told[UNKNOWN_PLACEHOLDER]):
+        facts.append(f"{stopped} {'reply' if stopped == 1 else 'replies'} stopped for an unknown placeholder")
+    return facts
 
 
 def how_forwarded(record: StoredRecord) -> str:

@@ -43,7 +43,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from fairlead.proxy.config.secrets import secrets_among
+    from fairlead.proxy.config.secrets import looks_for_secrets
+    from fairlead.proxy.masking.looks import secrets_among
     from fairlead.proxy.mcp.ticket import Ticket
     from fairlead.proxy.running.recalling import with_recall
     from fairlead.proxy.running.sidecar import Sidecar
@@ -59,9 +60,16 @@ def run(args: argparse.Namespace) -> int:
 
     settings = settings_from(args)
     agent = kind_of(name)(program, arguments, os.environ, Path.cwd()).surveyed()
-    wiring, secrets = wire(agent.outlets, settings.upstream), secrets_among(agent.env, settings)
+    wiring = wire(agent.outlets, settings.upstream)
+    secrets = secrets_among(agent.env) if looks_for_secrets(settings) else {}
     settings = settings.model_copy(update={"secret_variables": (*settings.secret_variables, *secrets)})
-    for note in (*agent.notes, *wiring.notes):
+    detours = [*agent.notes, *wiring.notes]
+    if settings.secrets == "mask" and agent.asks_a_model and (detours or not wiring.paths):
+        why = ". ".join(detours) or "It has no provider that Fairlead can stand in front of"
+        raise UserError(
+            f"{agent.title} was not started, because it could send secrets round the mask: {why}."
+        )
+    for note in detours:
         _say([f"not through Fairlead: {note}."])
 
     def explain(cause: str) -> None:
@@ -111,7 +119,23 @@ def _farewell(
     command += ["--config", args.config] if args.config != config_in_force(None) else []
     if args.data_dir or "FAIRLEAD_DATA_DIR" in os.environ:
         command += ["--data-dir", str(settings.data_dir)]
-    return [*summary.lines(settings.mode == "report"), f"See more with `{shlex.join(command)}`, or in {log}"]
+    lines = summary.lines(settings.mode == "report")
+    if settings.secrets == "mask" and agent.store and (sessions := agent.saved_sessions()):
+        resume = agent.store(agent).resume(max(sessions, key=sessions.__getitem__), None)
+        lines.append(
+            f"To resume with secrets masked: {shlex.join(['fairlead', 'run', *_flags(args)])} {resume}"
+        )
+    return [*lines, f"See more with `{shlex.join(command)}`, or in {log}"]
+
+
+def _flags(args: argparse.Namespace) -> list[str]:
+    """Spells this run's own flags again. The agent's hint for resuming leaves Fairlead out."""
+    from fairlead.proxy.config.settings import Settings
+
+    given = {key: value for key, value in vars(args).items() if key in Settings.model_fields}
+    given |= {"secrets": "mask", "config": args.config if args.config != config_in_force(None) else None}
+    flags = [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value is not None]
+    return [*flags, "--no-recall"] if args.no_recall else flags
 
 
 def _say(lines: Iterable[str]) -> None:

@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(str(error)) from None
     finally:
         database.close()
-    facts = facts_of(current_request(records, replace(asker, session=args.session or asker.session)))
+    facts = facts_of(current_request(records, replace(asker, session=args.session or asker.session)), records)
     if args.json:
         print(json.dumps(facts))
     elif facts["line"]:

@@ -15,8 +15,7 @@ from fairlead.proxy.config.values import (
     Variable,
     Whole,
 )
-from fairlead.sanitizers.masking.placeholders import SecretsMode
-from fairlead.sanitizers.model.changes import Mode
+from fairlead.sanitizers.model.changes import Mode, SecretsMode
 
 # Only those with a public key. With a shared secret, whoever can check a token can also make one.
 Algorithm = Literal["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]

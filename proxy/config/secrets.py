@@ -1,9 +1,9 @@
-"""Turns the settings on secrets into what the finder needs: values, patterns and a place for its rules."""
+"""Turns the settings on secrets into what masking needs: values, patterns and a place for rules."""
 
 import hashlib
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from importlib.util import find_spec
 from io import StringIO
 from pathlib import Path
@@ -11,11 +11,18 @@ from pathlib import Path
 from fairlead.proxy.config.errors import UserError, variable_named
 from fairlead.proxy.config.files import read_text
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.policy import SecretSources
-from fairlead.sanitizers.masking.placeholders import kind_named
+from fairlead.proxy.policy import SHORTEST_SECRET, SecretSources
 
 _EXTRA = ("kingfisher_sdk", "re2", "ahocorasick_rs")
-_SETTING = re.compile(r"(export\s+)?[A-Za-z_][\w.-]*\s*=\s*[^\s=]")
+# This file in the data directory changes whenever the sealed secrets do.
+CHANGED_FILE = "secrets-changed"
+
+# A value in base64 may end in "=", so only capitals make a name that is given nothing.
+_SETTING = re.compile(r"(export\s+)?([A-Za-z_][\w.-]*\s*=\s*[^\s=]|[A-Z][A-Z0-9]*(_[A-Z0-9_]*)?\s*=\s*$)")
+# Without quotes: other kinds of quote, a reference, and the punctuation of another format.
+_UNCLEAR_VALUE = re.compile(r"""^[`“”„‘’«»]|["'`“”‘’«»,;]$|\$\{|\s(//|;)""")
+_UNCLEAR_LINE = re.compile(_UNCLEAR_VALUE.pattern + r"|\s|^[A-Za-z_][\w.-]*:(?!//)")
+_MOST_LINES_A_VALUE = 500
 
 
 def looks_for_secrets(settings: Settings) -> bool:
@@ -38,65 +45,50 @@ def secret_sources(settings: Settings) -> SecretSources:
     if not looks_for_secrets(settings):
         return SecretSources()
     require_extra()
-    from fairlead.proxy.masking.linear import linear
-    from fairlead.proxy.masking.looks import SHORTEST
-    from fairlead.proxy.masking.scanner import key_lines
-
     known: dict[bytes, str] = {}
     for source, name, value in _listed(settings):
-        if len(data := value.strip().encode(errors="replace")) < SHORTEST:
-            fault = (
-                f"is shorter than {SHORTEST} characters, and would garble other text"
-                if data
-                else "is empty or not set"
+        data = value.strip().encode(errors="replace")
+        if not data:
+            raise UserError(f"{source} is empty or not set.")
+        if len(data) < SHORTEST_SECRET:
+            raise UserError(
+                f"{source} is shorter than {SHORTEST_SECRET} characters, and would garble other text."
             )
-            raise UserError(f"{source} {fault}.")
-        for each in list(key_lines(data)) or [data]:
-            known.setdefault(each, kind_named(name))
+        known.setdefault(data, name)
     for kind, pattern in settings.secret_patterns.items():
-        try:
-            linear(pattern.encode())
-        except ValueError as error:
-            raise UserError(f"secret_patterns.{kind}: RE2 does not take it: {error}.") from None
-    patterns = tuple((kind_named(kind), pattern) for kind, pattern in settings.secret_patterns.items())
-    allowed = frozenset(
-        each for value in settings.allowed_secrets for each in (value.encode(), *key_lines(value.encode()))
-    )
+        _check_pattern(kind, pattern)
+    patterns = tuple(settings.secret_patterns.items())
+    allowed = frozenset(value.encode() for value in settings.allowed_secrets)
     version = hashlib.sha256(repr((known, patterns, sorted(allowed))).encode()).digest()
     return SecretSources(
         tuple(known.items()), patterns, allowed, _rules_cache(settings), int.from_bytes(version[:8])
     )
 
 
-def master_key(settings: Settings, salt: str) -> str:
-    """By default the salt of callers' fingerprints, which outlives a restart and is shared by replicas."""
-    return settings.secrets_key.get_secret_value() if settings.secrets_key else salt
+def _check_pattern(kind: str, pattern: str) -> None:
+    import re2
 
-
-def secrets_among(environment: Mapping[str, str], settings: Settings) -> dict[str, str]:
-    """The variables that look like secrets, if these settings look for any."""
-    if not looks_for_secrets(settings):
-        return {}
-    require_extra()
-    from fairlead.proxy.masking.looks import kind_of_setting
-
-    return {
-        name: value
-        for name, value in sorted(environment.items())
-        if kind_of_setting(name.encode(errors="replace"), value.strip().encode(errors="replace"))
-    }
+    options = re2.Options()
+    options.log_errors = False
+    try:
+        re2.compile(pattern.encode(), options)
+    except re2.error as error:
+        cause = error.args[0].decode(errors="replace")
+        raise UserError(f"secret_patterns.{kind}: RE2 does not take it: {cause}.") from None
 
 
 def _listed(settings: Settings) -> Iterator[tuple[str, str, str]]:
-    """Each value, after where it is from and what it is called."""
+    """Yields each value, after where it is from and what it is called."""
     for name in settings.secret_variables:
         yield f"secret_variables: {variable_named(name)}", name, os.environ.get(name, "")
     if file := settings.secrets_file:
-        yield from _in_file(file)
+        if not (values := list(_in_file(file))):
+            raise UserError(f"secrets_file: {file} lists no secret.")
+        yield from values
 
 
 def _in_file(file: Path) -> Iterator[tuple[str, str, str]]:
-    """A line is a value, or NAME=value as in a .env file."""
+    """Reads an env file, in which a line may also be a value alone or the start of a private key."""
     from dotenv.parser import parse_stream
 
     lines, number = re.split(r"\r+\n?|\n", read_text(file)), 0
@@ -104,16 +96,21 @@ def _in_file(file: Path) -> Iterator[tuple[str, str, str]]:
         line, source = lines[number].strip(), f"secrets_file: {file}: line {number + 1}"
         if line.startswith("-----BEGIN"):
             value = "\n".join(lines[number:]).partition("-----END")[0]
-            yield source, "private-key", value
+            yield source, "", value
             number += value.count("\n")
-        elif _SETTING.match(line):
-            setting = next(parse_stream(StringIO("\n".join([line, *lines[number + 1 : number + 500]]))))
+        elif line and not line.startswith("#"):
+            is_named = _SETTING.match(line)
+            rest = lines[number + 1 : number + _MOST_LINES_A_VALUE]
+            setting = next(parse_stream(StringIO("\n".join([line if is_named else f"_={line}", *rest]))))
             if setting.error:
                 raise UserError(f"{source} has a quote that is not closed, or text after one.")
-            yield source, setting.key or "", setting.value or ""
+            written = line.partition("=")[2].lstrip() if is_named else line
+            doubt = _UNCLEAR_VALUE if is_named else _UNCLEAR_LINE
+            if not written.startswith(("'", '"')) and doubt.search(setting.value or ""):
+                raise UserError(f"{source} could be read in more than one way. Write it as NAME='value'.")
+            if setting.value:
+                yield source, (is_named and setting.key) or "", setting.value
             number += setting.original.string.rstrip("\n").count("\n")
-        elif line and not line.startswith("#") and not re.fullmatch(r"(export\s+)?[A-Z_]+\s*=", line):
-            yield source, "listed-value", line
         number += 1
 
 

@@ -34,8 +34,7 @@ from fairlead.proxy.config.values import (
     parts_at,
 )
 from fairlead.proxy.policy import OnOverflow
-from fairlead.sanitizers.masking.placeholders import SecretsMode
-from fairlead.sanitizers.model.changes import Mode
+from fairlead.sanitizers.model.changes import Mode, SecretsMode
 from fairlead.sanitizers.profiles import MIB, Provider
 
 
@@ -201,7 +200,9 @@ class Settings(BaseSettings, SharedSettings):
     allowed_secrets: Annotated[tuple[Text, ...], Mark.HIDDEN] = ()
     """Values that are never taken for secrets."""
     secrets_key: Annotated[SecretStr, Field(min_length=16)] | None = None
-    """The key of the placeholders' hashes. By default the store's salt is."""
+    """The key that seals remembered secrets and makes placeholders. By default one is made in `data_dir`."""
+    secrets_days: Annotated[float, Mark.RESTART] = Field(30, gt=0, le=36_500)
+    """How long a masked secret is remembered after its last use."""
     ca_bundle: Annotated[FilePath | None, Mark.RESTART] = None
     """A PEM file of certificate authorities to trust, besides the system's."""
     max_body_bytes: Size = 256 * MIB

@@ -11,7 +11,7 @@ from fairlead.proxy.engine.lru import Lru
 from fairlead.proxy.engine.prompt import Place, PromptHashes
 from fairlead.proxy.records.record import CacheMiss, MissCause, RequestRecord, was_made
 from fairlead.sanitizers.apis.api import Usage
-from fairlead.sanitizers.masking.placeholders import RULE as SECRET
+from fairlead.sanitizers.model.changes import SECRET
 
 # Most models cache no less than this. A smaller shortfall is reported only if it has a cause.
 _LEAST_CACHED = 1024

@@ -21,7 +21,7 @@ from fairlead.proxy.policy import Policy, Target
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.masking.texts import edited
+from fairlead.sanitizers.jsonio import edited
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 from msgspec import structs
 
@@ -20,9 +20,6 @@ from fairlead.proxy.lessons.remedy import Remedy
 from fairlead.proxy.policy import Policy, Target
 from fairlead.proxy.records.record import Attempt, RequestRecord
 from fairlead.sanitizers.model.changes import Change
-
-if TYPE_CHECKING:
-    from fairlead.proxy.masking.withholding import Withholder
 
 T = TypeVar("T")
 
@@ -58,10 +55,9 @@ class Outgoing:
         policy: Policy,
         headers: Mapping[str, str],
         record: RequestRecord,
-        withholder: "Withholder | None" = None,
     ) -> None:
-        """The record already has masking's changes. A `withholder` comes if the body still holds secrets."""
-        self._maskings, self._withholder = record.changes, withholder
+        """The record already has masking's changes."""
+        self._maskings = record.changes
         self.target, self.policy, self.headers, self.record = target, policy, headers, record
         self._placement, self._pipeline = placement, pipeline
 
@@ -120,8 +116,7 @@ class Outgoing:
 
     def note_sending(self, version: Version) -> None:
         record, outcome = self.record, version.outcome
-        changes = tuple(map(self._withholder.blind, outcome.changes)) if self._withholder else outcome.changes
-        record.changes = self._maskings + changes
+        record.changes = self._maskings + outcome.changes
         record.ladder, record.budget = outcome.ladder, version.plan.budget
         record.tokens_in = outcome.before.tokens
         record.tokens_sent = record.tokens_in if self.policy.mode == "report" else outcome.cost.tokens
@@ -130,12 +125,7 @@ class Outgoing:
 
     def with_originals(self, changes: Sequence[Change]) -> list[Change]:
         """These changes of the version that was sent last, each with its original filled in."""
-        fill_in = partial(self.sent.outcome.originals.filled_in, body=self._pipeline.body)
-        if not self._withholder:
-            return fill_in(changes)
-        whole = {change.id: change for change in self.sent.outcome.changes}
-        filled = fill_in([whole.get(change.id, change) for change in changes])
-        return [self._withholder.masked(change) if change.id in whole else change for change in filled]
+        return self.sent.outcome.originals.filled_in(changes, self._pipeline.body)
 
     def note_accepted(self, version: Version) -> None:
         if not self.target.counting:

@@ -1,95 +1,70 @@
-"""All the ways of finding a secret in one text, and the search for secrets that are already known."""
+"""Recognises the secrets in one text: the operator's own, those of a known format, and marked ones."""
 
 import re
-from collections.abc import Callable, Iterable, Iterator
-from functools import cached_property, lru_cache
-from itertools import chain
+from collections.abc import Callable, Iterator
+from functools import lru_cache
 
-from ahocorasick_rs import BytesAhoCorasick, MatchKind
+from fairlead.proxy.masking.documents import escaped, unescaped
+from fairlead.proxy.masking.formats import formats, key_lines, linear
+from fairlead.proxy.masking.known import PREFIX, Search, kind_named, spellings
+from fairlead.proxy.masking.looks import Finding, kind_of_setting, marked
+from fairlead.proxy.masking.marks import marked_in
+from fairlead.proxy.policy import SHORTEST_SECRET, SecretSources
 
-from fairlead.proxy.masking.assignments import assigned
-from fairlead.proxy.masking.linear import linear
-from fairlead.proxy.masking.looks import SHORTEST, kind_of_setting
-from fairlead.proxy.masking.positions import positioned
-from fairlead.proxy.masking.scanner import scan
-from fairlead.proxy.policy import SecretSources
-from fairlead.sanitizers.masking.placeholders import PREFIX
-from fairlead.sanitizers.masking.texts import escaped, spellings, unescaped
-
-_PREFIX = PREFIX.encode()
 _LONGEST_VALUE = 4096
-_QUICK_LOOKS = 1 << 20
+# No format is shorter, nor any mark together with its value.
+_SHORTEST_TEXT = 10
 _ESCAPES = re.compile(rb'(?:\\[nrt"\\/])++')
 _NUMBERED_ESCAPES = re.compile(rb"(?:\\u[0-9a-fA-F]{4})++")
 _LITERAL = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?')
 
 
-class Search:
-    """Finds any number of values in one pass. Where two overlap, the first and then the longest counts."""
-
-    def __init__(self, values: Iterable[bytes]) -> None:
-        self._values = list(values)
-        # For this many bytes, looking for each value by itself is quicker than making the automaton.
-        self._patience = _QUICK_LOOKS // max(len(self._values), 1)
-
-    @cached_property
-    def _automaton(self) -> BytesAhoCorasick:
-        return BytesAhoCorasick(self._values, MatchKind.LeftmostLongest)
-
-    def within(self, text: bytes) -> list[tuple[bytes, int, int]]:
-        """Each value that stands in the text, with its start and its end."""
-        self._patience -= len(text) + 100
-        if not self._values or (self._patience > 0 and not any(map(text.__contains__, self._values))):
-            return []
-        found = self._automaton.find_matches_as_indexes(text)
-        return [(self._values[index], start, end) for index, start, end in found]
-
-
 class Finder:
     def __init__(self, sources: SecretSources) -> None:
-        self._sources = sources
-        self._kinds = {spelt: kind for value, kind in sources.known for spelt in spellings(value)}
-        self._known = Search(self._kinds)
+        self._patterns, self._formats = sources.patterns, formats(sources.cache_dir)
+        self.allowed = {line for value in sources.allowed for line in (value, *key_lines(value))}
+        self._listed = {
+            spelt: Finding(line, name or ("listed-value" if line == value else "private-key"), name)
+            for value, name in reversed(sources.known)
+            for line in list(key_lines(value)) or [value]
+            for spelt in spellings(line)
+        }
+        self._search = Search(self._listed)
 
-    def secrets_in(self, text: bytes, name: str, on_candidate: Callable[[], None]) -> dict[bytes, str]:
-        """The kind of each secret, by its value as the text spells it. `name` is the text's JSON key.
+    def secrets_in(self, text: bytes, key: str, on_candidate: Callable[[], None]) -> list[Finding]:
+        """Lists the findings, the surest first. `key` is the text's own key in a tool's data.
 
         `on_candidate` is called before each place is looked at closely, which is where the time goes.
         """
-        kinds = {value: self._kinds[value] for value, _, _ in self._known.within(text)}
-        for value, kind in self._candidates(text, name, on_candidate) if len(text) >= SHORTEST else ():
-            if len(value) >= SHORTEST and _PREFIX not in value:
-                kinds.setdefault(value, kind)
-        return {value: kind for value, kind in kinds.items() if value not in self._sources.allowed}
+        return [
+            finding._replace(kind=kind_named(finding.kind))
+            for finding in self._candidates(text, key.encode(errors="replace"), on_candidate)
+            if len(finding.value) >= SHORTEST_SECRET
+            and PREFIX not in finding.value
+            and finding.value not in self.allowed
+        ]
 
-    def _candidates(
-        self, text: bytes, name: str, on_candidate: Callable[[], None]
-    ) -> Iterator[tuple[bytes, str]]:
-        """Where two ways find one value, the first names its kind."""
-        for kind, pattern in self._sources.patterns:
+    def _candidates(self, text: bytes, key: bytes, on_candidate: Callable[[], None]) -> Iterator[Finding]:
+        for spelt, _, _ in self._search.within(text):
+            yield self._listed[spelt]
+        for kind, pattern in self._patterns:
             for found in linear(pattern.encode()).finditer(text):
                 on_candidate()
-                yield found[1 if found.re.groups else 0] or b"", kind
-        plain = _with_lines_unescaped(text)
-        formatted = scan(plain, self._sources.cache_dir)
-        for value, kind in chain(formatted, assigned(plain, on_candidate), positioned(plain, on_candidate)):
-            yield from ((spelt, kind) for spelt in _ways_to_write(value))
-        if (
-            name
-            and len(text) <= _LONGEST_VALUE
-            and (named := kind_of_setting(name.encode(errors="replace"), text, "quoted"))
-        ):
-            yield text, named
+                yield Finding(found[1 if found.re.groups else 0] or b"", kind)
+        if len(text) >= _SHORTEST_TEXT:
+            plain = _with_lines_unescaped(text)
+            for finding in (*self._formats.found_in(plain), *marked_in(plain, on_candidate)):
+                yield from _as_it_stands(finding, plain, text)
+        if key and len(text) <= _LONGEST_VALUE and (key_kind := kind_of_setting(key, text, "quoted")):
+            yield marked(text, key_kind, key, 0)
 
 
-@lru_cache(16)
-def finder_for(sources: SecretSources) -> Finder:
-    return Finder(sources)
+finder_for = lru_cache(16)(Finder)
 
 
 def _with_lines_unescaped(text: bytes) -> bytes:
-    """Tools print a file as a JSON string, in which a line's end is two more letters of its last word."""
-    if b"\\" not in text:
+    """Undoes the escapes of a file that a tool printed as JSON, where a line's end is two more letters."""
+    if b"\\n" not in text and b'\\"' not in text:
         return text
 
     def is_json(line: bytes) -> bool:
@@ -104,10 +79,16 @@ def _with_lines_unescaped(text: bytes) -> bytes:
     return b"\n".join([plain(line) if is_json(line) else line for line in text.split(b"\n")])
 
 
-def _ways_to_write(value: bytes) -> tuple[bytes, ...]:
-    """Encoders differ in which characters they write by number, so those escapes stay as they were found."""
-    meant = _NUMBERED_ESCAPES.sub(lambda found: unescaped(found[0]), value)
-    if meant == value:
-        return spellings(value)
-    as_found = escaped(value).replace(b"\\\\u", b"\\u")
-    return as_found, *spellings(value), *spellings(meant)
+def _as_it_stands(finding: Finding, plain: bytes, text: bytes) -> Iterator[Finding]:
+    """Turns what was found in the unescaped text into findings in the text itself."""
+    value = finding.value
+    if finding.word_at is not None and plain is not text:
+        # A word has no escapes, so it is the same occurrence in both.
+        rest = text.split(value, plain.count(value, 0, finding.word_at) + 1)[-1]
+        at = len(text) - len(rest) - len(value)
+        finding = finding._replace(word_at=at if text.startswith(value, at) else None)
+    yield finding
+    # Encoders differ in which characters they write by number, so those escapes stay as they were found.
+    if (meant := _NUMBERED_ESCAPES.sub(lambda found: unescaped(found[0]), value)) != value:
+        yield finding._replace(value=meant)
+        yield finding._replace(value=escaped(value).replace(b"\\\\u", b"\\u"))

@@ -1,12 +1,15 @@
 """Judges by a value's looks, and by the name that it is given to, whether it is a secret.
 
-A value is masked wherever it stands, so a word of the language or a piece of code must never count as one.
+Most things that follow `password:` in a project are no secret: they are labels in some language, types,
+expressions and dummies. So the less generated a value looks, the surer its place must be.
 """
 
 import re
-from typing import Literal
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
-SHORTEST = 6
+from fairlead.proxy.policy import SHORTEST_SECRET
+
 # A long value is judged by this much of its start.
 JUDGED = 200
 # How a value is given, from the surest way to the least sure: as in NAME=value, on a line of a config
@@ -40,126 +43,143 @@ _DESCRIBES = re.compile(
 # Such a name holds a secret only if the value is long and looks random.
 _VAGUE_NAME = re.compile(rb"_(?:KEY|PAT|AUTH|SALT)$|(?:^|_)auth$")
 _NOT_A_CREDENTIAL = re.compile(
-    rb"(?i)(?:page|next|starting|lock|change|client.request|continuation|cancel|cancellation|sync|resume|idempotency|cache|public|publishable|partition"
-    rb"|sort|primary|foreign|storage|gpg)[_.-]?(?:token|key)$|(?:existing|tls|pull)[_.-]?secret$"
+    rb"(?i)(?:page|next|starting|lock|change|client.request|continuation|cancel|cancellation|sync|resume"
+    rb"|idempotency|cache|public|publishable|partition|sort|primary|foreign|storage|gpg)[_.-]?(?:token|key)$"
+    rb"|(?:existing|tls|pull)[_.-]?secret$|hashed"
+)
+# The name of a label, a message or a route.
+_OF_A_LABEL = re.compile(
+    rb"(?i)(?:^|[_.-])(?:show|hide|change|reset|forgot|lost|confirm|repeat|retype|enter|wrong|invalid|missing"
+    rb"|incorrect|empty|generate|label|field|button|title|error|notice|msg|text|placeholder)"
 )
 
 _EXAMPLE = re.compile(
-    rb"(?i)example|your|change[_-]?(me|this|it)|placeholder|redacted|dummy|xxxxx|\*\*\*|\.\.\.|\xe2\x80\xa6|[_-]here$"
+    rb"(?i)example|your|change[_-]?(me|this|it)|placeholder|redacted|dummy|xxxxx|\*\*\*|\.\.\.|[_-]here$"
     rb"|^(test|fake|mock|sample|my|some|invalid|valid|new|old|wrong)([_-]|(?=[a-z_-]+$))"
     rb"(api|access|secret|token|key|pass)"
 )
-_WORDS = frozenset(
+# What tests and manuals use. In an env file it is somebody's password all the same.
+_DUMMY = re.compile(
+    rb"(?i:abc123|abcdef|123456|qwerty|foobar|^(?:test|fake|mock|foo)[\d_-])"
+    rb"|^[a-z_-]*(?:pass(?:w[o0]r?d)?|secret|token|key|test|admin)[a-z_-]*\d+!?$"
+)
+_DEFAULTS = frozenset(
     b"password passwd secret postgres postgresql mariadb mongodb rabbitmq minioadmin default required"
     b" optional string boolean undefined disabled enabled database development production localhost"
     b" username 123456 12345678 encrypted external internal inherit include generated anonymous".split()
+)
+# "Password" in the languages that write it in ASCII.
+_TRANSLATED = re.compile(
+    rb"(?i)passw[ou]r|passord|paswoord|pasvort|pasfhocal|wachtwoord|wagwoord|kennwort|contrase[ng]|contrasinal"
+    rb"|senha|senhal|^parol|palavra|^clave|^chiave|mot.?de.?passe|salasana|adgangskode|kodeord|losenord|haslo"
+    rb"|heslo|geslo|lozink|zaporka|jelszo|sifre|sandi$|laluan|pasahitz|cyfrinair|ger-tremen|nenosiri|nywila"
 )
 _REFERENCE = re.compile(
     rb"\$(?:[A-Z0-9]+|[A-Za-z]+\d*|\w*_\w*)$|\$[{(]|.*\$\{|.*\{\{|%[(\w]\w*[%)]"
     rb"|<.*>$|\{.*\}$|\[.*\]$|\w+://|arn:|!\w+ |[A-Z]:\\"
 )
 _PATH = re.compile(rb"[~.]{0,2}/[\w.-]+/[a-z.]")
-_WORDS_ONLY = re.compile(rb"[A-Za-z_$.:/-]+[,?]?")
-_LONG_FOR_A_NAME = re.compile(rb"[a-z]{14,}|[a-z]+(?:-[a-z]+){3,}")
-_OF_SECRETS = re.compile(rb"(?i)pass|pwd|secret|token|key|auth")
-_NAME_WITH_A_NUMBER = re.compile(rb"[a-z_]*(?i:password|secret|token|key)[A-Za-z_]*\d")
-_IN_PROSE_OR_CODE = re.compile(rb"""\s|\{[\w!:.]*\}|\(.*\)|\[.*\]|^\w{1,2}["']|\):?$""")
 _CONSTANT = re.compile(rb"[A-Z]+(?:\d[A-Z]?)?(?:_[A-Z0-9]+)+|[A-Za-z_]{1,24}\d?(?:\.[a-z_]\w*)*\.[A-Za-z_]+")
-_PIECE_OF_A_PROGRAM = re.compile(
-    rb"(?i)^[({]|^[a-z_]+[])]|^(?=[\w.]*[_.])[a-z_][\w.]*(?:password|secret|credentials?|token|key)$"
+# An interpolation, a call, an index, a rule such as "min:8", a rate such as "5/m", a class or a tag.
+_EXPRESSION = re.compile(
+    rb"""[#%]\{|\{[\w$!:.]*\}|\(.*\)|\[.*\]|\):?$|[{(\[,]$|^[({]|^\w{1,2}["']|^[a-z_]+[])]|</?[a-z]+>"""
+    rb"|[a-z]{3}[|:/\\#]+[A-Za-z\d]|^\d+/[a-z]|(?:->|::|\.)[A-Za-z_]{3}|%[sd]|&\w+;|^[@&*$:][A-Za-z_]+\d?$"
 )
+_OF_SECRETS = re.compile(rb"(?i)pass|pwd|secret|token|key|auth")
+_SNAKE_CASE = re.compile(rb"[a-z][a-z\d]*(?:_[a-z\d]+)+")
 _UUID = re.compile(rb"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _CASE_CHANGE = re.compile(rb"[a-z][A-Z]|[A-Za-z][0-9]|[0-9][A-Za-z]")
 _CAMEL_CASE = re.compile(rb"[A-Z]+|[A-Z]{0,5}[a-z]{2,}+(?:[A-Z]{1,5}[a-z]{2,}+|Id|Of|To|By|In)*+[A-Z]{0,5}")
 _SIGN_INSIDE = re.compile(rb"[]!#$%&()*<>?@^{|}~;[]")
-_A_WORD = re.compile(rb"[A-Z]?[a-z]{4,}|[A-Z]{4,}")
-_WRITTEN_BY_HAND = re.compile(rb"""[\s\\"'\x80-\xff]|a-z|0-9|://|\$\{\w[\w.]+[:}]|\{\w*\}.*\{\w*\}|%s.*%s""")
-_COMMAND_OPENS = re.compile(rb"(?:[\w\"'/] .*|^\s+)-\S+ ?(?:\S+=)?\Z")
-_OF_A_MANUAL = re.compile(
-    rb"(?i)(?:^|\s)(?:the|an?d?|or|is|are|to|of|for|not|with|if|when|used?|instead|options?|flags?|usage:)\s"
-    rb"|\S   "
+_LONG_WORD = re.compile(rb"[A-Z]?[a-z]{4,}|[A-Z]{4,}")
+_WRITTEN_BY_HAND = re.compile(
+    rb"""[\s\\"'\x80-\xff]|a-z|0-9|://|[$#]\{@?\w[\w.]+[:}(]|\{\w*\}.*\{\w*\}|%s.*%s"""
 )
+_DIGIT, _NOT_ASCII = re.compile(rb"[0-9]"), re.compile(rb"[\xc0-\xff]")
 _MIXED = re.compile(rb"(?=.*[a-z])(?=.*[A-Z])(?=.*[0-9])\S{8,}")
-_PHRASE = re.compile(rb"[a-z]{3,12}(?: [a-z]{3,12}){3,9}")
+_WORD = re.compile(rb"[A-Z]?[a-z]{3,}|(?<![A-Za-z0-9])(?:[A-Z]?[a-z]{1,2}|[A-Z]+)(?![A-Za-z0-9])")
+_UNSPEAKABLE = re.compile(rb"(?i)[^aeiouy]{6}")
+_UP_TO_THREE_WORDS = re.compile(rb"[A-Za-z]{1,24}(?:[_.-][A-Za-z]{1,24}){0,2}\d{0,2}")
+_PHRASE = re.compile(rb"[a-z]{3,12}(?:[ -][a-z]{3,12}){3,9}")
 _OF_A_SENTENCE = re.compile(rb"\b(?:the|and|are|for|not|was|has|must|with|this|that|from|when|will|used?)\b")
 
 
-def kind_of_setting(name: bytes, value: bytes, written: Written = "variable") -> str | None:
-    """Returns the kind of secret that this value is, if its name and its looks both say that it is one."""
-    name, value = name[-80:], value[:JUDGED]
-    if not could_be_secret(value) or _NOT_A_CREDENTIAL.search(name) or _CONSTANT.fullmatch(value):
-        return None
-    kind = next((kind for kind, ending in _NAMES if ending.search(name)), None)
-    if not kind:
-        return _kind_by_a_hint(name, value, written)
-    if written == "bare" and _PIECE_OF_A_PROGRAM.search(value):
-        return None
-    if looks_random(value) or (written != "bare" and looks_generated(value)):
-        return kind
-    if written == "variable":
-        is_secret = kind != "token" or not value.isalpha() or not _CAMEL_CASE.fullmatch(value)
-    elif _WORDS_ONLY.fullmatch(value):
-        is_secret = _are_secret_words(value, kind, written) and not _letters(name).endswith(_letters(value))
-    elif b" " in value:
-        is_secret = kind != "token" and is_a_passphrase(value)
-    else:
-        is_secret = not _NAME_WITH_A_NUMBER.fullmatch(value) and not _IN_PROSE_OR_CODE.search(value)
-    shortest = SHORTEST if kind == "password" and not value.isalpha() else 8
-    return kind if is_secret and len(value) >= shortest else None
+class Finding(NamedTuple):
+    value: bytes
+    kind: str
+    # What marked it, such as DB_PASSWORD.
+    name: str = ""
+    # Where it starts in its text, if it is a word. A word is masked there and nowhere else.
+    word_at: int | None = None
+
+
+def marked(value: bytes, kind: str, name: bytes, at: int) -> Finding:
+    shown = re.sub(rb"[^\w.-]", b"", name[-80:]).strip(b".-").decode()
+    return Finding(value, kind, shown, at if is_word(value) else None)
+
+
+def secrets_among(environment: Mapping[str, str]) -> dict[str, str]:
+    """Returns the variables whose values should be hunted everywhere."""
+    found = {}
+    for name, value in sorted(environment.items()):
+        data = value.strip().encode(errors="replace")
+        if kind_of_setting(name.encode(errors="replace"), data, "variable") and not is_word(data):
+            found[name] = value
+    return found
 
 
 def may_name_a_secret(name: bytes) -> bool:
     return bool(_ANY_WORD.search(name) or _VAGUE_NAME.search(name))
 
 
-def could_be_secret(value: bytes) -> bool:
-    """An example, a well-known default and a reference to where the secret is kept cannot be one."""
-    return (
-        len(value) >= SHORTEST
-        and len(set(value)) > 3
-        and value.lower() not in _WORDS
-        and not (len(value) < 48 and _EXAMPLE.search(value))
-        and not (_REFERENCE.match(value) and not looks_generated(value))
-        and not (_PATH.match(value) and (b"." in value or not looks_random(value)))
-    )
+def kind_of_setting(name: bytes, value: bytes, written: Written) -> str | None:
+    """Returns the kind of secret that this value is, if its name and its looks both say that it is one."""
+    name, value = name[-80:], value[:JUDGED]
+    if not could_be_secret(value) or _NOT_A_CREDENTIAL.search(name) or _CONSTANT.fullmatch(value):
+        return None
+    if written != "variable" and len(value) < 40 and _DUMMY.search(value):
+        return None
+    kind = next((kind for kind, ending in _NAMES if ending.search(name)), None)
+    if not kind:
+        return _kind_by_a_hint(name, value, written)
+    if looks_random(value) or (written != "bare" and looks_generated(value)):
+        return kind
+    if len(value) < 8 and (kind != "password" or value.isalpha()):
+        return None
+    return kind if _was_chosen(name, value, kind, written) else None
 
 
-def is_a_name(value: bytes) -> bool:
-    return bool(
-        _CONSTANT.fullmatch(value)
-        or (_WORDS_ONLY.fullmatch(value) and _OF_SECRETS.search(value) and not looks_random(value))
-    )
+def _was_chosen(name: bytes, value: bytes, kind: str, written: Written) -> bool:
+    """Tells whether a value that does not look generated is a secret that a person thought of."""
+    if written != "variable" and (_EXPRESSION.search(value) or _OF_A_LABEL.search(name)):
+        return False
+    if is_a_passphrase(value):
+        return kind != "token" and written != "bare"
+    if b" " in value:
+        return written == "variable" and not reads_as_words(value) and bool(_DIGIT.search(value))
+    if (
+        value.isalpha()
+        and len(value) >= 12
+        and not _CAMEL_CASE.fullmatch(value)
+        and not reads_as_words(value)
+    ):
+        return written != "bare"
+    if _DIGIT.search(value) and not is_word(value):
+        return written != "bare" or not _SNAKE_CASE.fullmatch(value)
+    # What is left is a word or two, which in a program or in capitals is nearly always a name or a label.
+    if written == "variable":
+        return (kind != "token" or not _CAMEL_CASE.fullmatch(value)) and not _is_a_label(value)
+    if written != "config" or kind == "token" or _is_a_label(value):
+        return False
+    if _DIGIT.search(value):
+        return True
+    if _OF_SECRETS.search(value) or kind != "password":
+        return value.isalpha() and value.islower() and len(value) >= 14
+    return value.islower()
 
 
-def is_a_passphrase(value: bytes) -> bool:
-    """A passphrase is four or more words that make no sentence."""
-    return bool(
-        _PHRASE.fullmatch(value) and not _OF_A_SENTENCE.search(value) and not _OF_SECRETS.search(value)
-    )
-
-
-def looks_random(value: bytes) -> bool:
-    return len(value) >= 12 and b" " not in value and len(_CASE_CHANGE.findall(value)) * 4 >= len(value)
-
-
-def looks_generated(value: bytes) -> bool:
-    """A password manager puts signs all through a value, where code and templates have words between them."""
-    return bool(
-        len(value) >= 12
-        and _SIGN_INSIDE.search(value, 2, len(value) - 2)
-        and not _WRITTEN_BY_HAND.search(value)
-        and sum(map(len, _A_WORD.findall(value))) * 2 < len(value)
-    )
-
-
-def is_in_a_command(value: bytes, text: bytes, at: int) -> bool:
-    """Whether the value after a flag, which starts `at`, is in a command and not in a manual."""
-    before = text[max(at - 200, 0) : at].rpartition(b"\n")[2]
-    return bool(
-        _COMMAND_OPENS.search(before)
-        and not (value.isupper() or value.endswith((b".", b",")))
-        and not _OF_A_MANUAL.search(before[-60:] + text[at : at + len(value) + 30].partition(b"\n")[0])
-    )
+def _is_a_label(value: bytes) -> bool:
+    return bool(_TRANSLATED.search(value)) and not (value.islower() and len(value) >= 16)
 
 
 def _kind_by_a_hint(name: bytes, value: bytes, written: Written) -> str | None:
@@ -172,19 +192,52 @@ def _kind_by_a_hint(name: bytes, value: bytes, written: Written) -> str | None:
     return "api-key" if is_random and len(value) >= 20 and _VAGUE_NAME.search(name) else None
 
 
-def _are_secret_words(value: bytes, kind: str, written: Written) -> bool:
-    """Letters alone are mostly a label, a type or a name in a program."""
-    if written == "bare":
-        return False
-    if value.isalpha() and len(value) >= 12 and not _CAMEL_CASE.fullmatch(value):
-        return True
-    if kind == "token":
-        return False
-    if _OF_SECRETS.search(value):
-        is_one_long_word = value.isalpha() and len(value) >= 14
-        return is_one_long_word and (value.islower() or (written, kind) == ("config", "password"))
-    return kind == "password" or bool(_LONG_FOR_A_NAME.fullmatch(value))
+def could_be_secret(value: bytes) -> bool:
+    """Rules out examples, well-known defaults, references, and text in another script."""
+    foreign = len(_NOT_ASCII.findall(value))
+    return (
+        len(value) >= SHORTEST_SECRET
+        and len(set(value)) > 3
+        and value.lower() not in _DEFAULTS
+        and not (foreign and (foreign * 6 > len(value) or b" " in value or not _DIGIT.search(value)))
+        and not (len(value) < 48 and _EXAMPLE.search(value))
+        and not (_REFERENCE.match(value) and not looks_generated(value))
+        and not (_PATH.match(value) and (b"." in value or not looks_random(value)))
+    )
 
 
-def _letters(text: bytes) -> bytes:
-    return text.lower().translate(None, b"_.-")
+def is_a_name(value: bytes) -> bool:
+    """Tells whether it is a constant's name, or stands in a manual for the secret that belongs there."""
+    is_about_secrets = _OF_SECRETS.search(value) and not _DIGIT.search(value) and reads_as_words(value)
+    return bool(_CONSTANT.fullmatch(value) or is_about_secrets or value.startswith((b"#{", b"%{", b"{$")))
+
+
+def is_word(value: bytes) -> bool:
+    """Tells whether a value could as well be a name in the project, or a word of a sentence."""
+    return bool(_UP_TO_THREE_WORDS.fullmatch(value)) and reads_as_words(value.rstrip(b"0123456789"))
+
+
+def reads_as_words(value: bytes) -> bool:
+    words = [word for word in _WORD.findall(value[:JUDGED]) if not _UNSPEAKABLE.search(word)]
+    return sum(map(len, words)) >= 0.75 * len(value[:JUDGED].translate(None, b"_.-/ "))
+
+
+def is_a_passphrase(value: bytes) -> bool:
+    """Tells whether it is four or more words that make no sentence."""
+    if _OF_A_SENTENCE.search(value) or _OF_SECRETS.search(value) or _TRANSLATED.search(value):
+        return False
+    return bool(_PHRASE.fullmatch(value))
+
+
+def looks_random(value: bytes) -> bool:
+    return len(value) >= 12 and b" " not in value and len(_CASE_CHANGE.findall(value)) * 4 >= len(value)
+
+
+def looks_generated(value: bytes) -> bool:
+    """Tells a password manager's signs, which are all through a value, from code, which has words."""
+    return bool(
+        len(value) >= 12
+        and _SIGN_INSIDE.search(value, 2, len(value) - 2)
+        and not _WRITTEN_BY_HAND.search(value)
+        and sum(map(len, _LONG_WORD.findall(value))) * 2 < len(value)
+    )

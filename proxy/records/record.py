@@ -8,8 +8,7 @@ from msgspec import Struct
 
 from fairlead.budget.report import LadderReport
 from fairlead.sanitizers.apis.api import Usage
-from fairlead.sanitizers.masking.placeholders import RULE as SECRET
-from fairlead.sanitizers.model.changes import Change, Mode
+from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE, Change, Mode, SecretsMode
 
 Outcome = Literal["relayed", "rejected", "upstream_unreachable", "upstream_broke", "client_left", "failed"]
 MissCause = Literal[
@@ -23,11 +22,16 @@ SECRETS_NOT_MASKED = "secrets_not_masked"
 EDIT_REFUSED = "edit_refused"
 # The note on a request whose overflow was relayed on purpose.
 OVERFLOW_PASSED = "the overflow was relayed, so that the agent writes a summary"
+# The note on a request that was masked while the store of remembered secrets did not answer.
+SECRETS_NOT_LOADED = "secrets_not_loaded"
+# These open the notes on a secret that the provider has although masking is on, on one that a call was
+# given, and on the placeholder for which a reply was stopped.
+SECRET_SENT, SECRET_GIVEN, UNKNOWN_PLACEHOLDER = "secret_sent", "secret_given", "unknown_placeholder"
 
 
 def was_made(rule: str, mode: str, notes: Container[str]) -> bool:
     """Whether a record's changes by this rule reached the provider. The mode does not govern masking."""
-    return SECRETS_NOT_MASKED not in notes if rule == SECRET else mode != "report"
+    return SECRETS_NOT_MASKED not in notes if rule in (SECRET, SECRET_NOTE) else mode != "report"
 
 
 class Attempt(Struct):
@@ -98,6 +102,10 @@ class RecordFields(Struct):
     # Of the reply that was relayed.
     provider_request_id: str | None = None
     mode: Mode = "enforce"
+    # None in the records of earlier releases.
+    secrets: SecretsMode | None = None
+    # How many different ones.
+    secrets_masked: int = 0
     status: int | None = None
     outcome: Outcome = "relayed"
     # The provider's code for the error with which it ended a stream.

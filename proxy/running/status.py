@@ -4,10 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any
 
 from fairlead.proxy.audit.stored import StoredRecord
-from fairlead.proxy.audit.wording import counted, short
+from fairlead.proxy.audit.wording import counted, masking_in_words, short
 from fairlead.proxy.config.foreign import dig
 
 # What a rule edits, by a word in its name.
@@ -57,22 +58,29 @@ def current_request(records: Sequence[StoredRecord], asker: Asker) -> StoredReco
     return next((record for record in accepted if record.conversation == likeliest[0].conversation), None)
 
 
-def facts_of(record: StoredRecord | None) -> dict[str, Any]:
-    """What `status --json` prints. In report mode nothing was really lost."""
+def facts_of(record: StoredRecord | None, records: Sequence[StoredRecord] = ()) -> dict[str, Any]:
+    """What `status --json` prints. In report mode nothing was really lost.
+
+    What became of secrets is told of all the `records` of the same session, subagents included.
+    """
     if record is None:
         return {"conversation": None, "lost": 0, "line": ""}
     lost = 0 if record.reported else record.lossy_count
     ladder = record.ladder if lost else None
+    whose = attrgetter("caller", "conversation") if record.session is None else attrgetter("session")
+    notes = [note for other in records if whose(other) == whose(record) for note in other.notes]
+    facts = [*(_losses(record) if lost else ()), *masking_in_words(record.secrets_masked, notes)]
     return {name: getattr(record, name) for name in ("conversation", "request_id", "time", "model")} | {
         "tokens_before": ladder and ladder.tokens_before,
         "tokens_after": ladder and ladder.tokens_after,
         "lost": lost,
         "rules": record.rules,
-        "line": _line(record) if lost else "",
+        "secrets_masked": record.secrets_masked,
+        "line": "fairlead: " + ", ".join(facts) if facts else "",
     }
 
 
-def _line(record: StoredRecord) -> str:
+def _losses(record: StoredRecord) -> list[str]:
     ladder = record.ladder
     facts = [f"{short(ladder.tokens_before)} → {short(ladder.tokens_after)} tokens"] if ladder else []
     losses = Counter[tuple[str, str]]()
@@ -83,4 +91,4 @@ def _line(record: StoredRecord) -> str:
             action = {"image": "scaled down or converted", "PDF": "reduced"}.get(noun or "", "rewritten")
         losses[(noun, action) if noun else ("part", f"{action} by {rule}")] += count
     facts += [f"{counted(count, noun)} {verb}" for (noun, verb), count in losses.most_common()]
-    return "fairlead: " + (", ".join(facts) or counted(record.lossy_count, "lossy change"))
+    return facts or [counted(record.lossy_count, "lossy change")]

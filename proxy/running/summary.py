@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 
 from fairlead.proxy.audit.prices import add_costs
 from fairlead.proxy.audit.stored import StoredRecord
-from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars
+from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars, masking_in_words
 from fairlead.proxy.audit.writing.packer import stored_form
 from fairlead.proxy.records.record import API_NOT_SERVED, OVERFLOW_PASSED, SECRETS_NOT_MASKED
 from fairlead.proxy.running.untranslated import ADVICE, not_translated
+from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
 if TYPE_CHECKING:
     from fairlead.proxy.records.novelty import Tally
@@ -34,6 +35,9 @@ class Summary:
     rules: Counter[str] = field(default_factory=Counter)
     lossy: Counter[str] = field(default_factory=Counter)
     sent_secrets: bool = False
+    placeholders: set[str] = field(default_factory=set)
+    # Those of the requests that were masked.
+    notes: Counter[str] = field(default_factory=Counter)
     unreachable: str = ""
     # The APIs on which a request got a 404, and those on which one was accepted.
     missing: set[str] = field(default_factory=set)
@@ -59,7 +63,12 @@ class Summary:
         if record.cache_miss:
             self.misses.setdefault(record.cache_miss.cause, []).append(stored_form(record, tally))
         self.sent_secrets |= SECRETS_NOT_MASKED in record.notes
-        self.rules.update(change.rule for change in tally.new)
+        if is_masked := record.secrets == "mask":
+            self.placeholders.update(change.replacement for change in tally.new if change.rule == SECRET)
+            self.notes.update(record.notes)
+        self.rules.update(
+            change.rule for change in tally.new if not (is_masked and change.rule in (SECRET, SECRET_NOTE))
+        )
         self.lossy.update(change.rule for change in tally.new if change.lossy)
 
     def lines(self, reporting: bool) -> list[str]:
@@ -80,6 +89,10 @@ class Summary:
             lines.append(f"       and {len(self.rules) - _RULES_SHOWN} more")
         for _, text in sorted(starmap(_misses_in_words, self.misses.items()), reverse=True):
             lines += text
+        lines += [
+            f"{fact[0].upper()}{fact[1:]}."
+            for fact in masking_in_words(len(self.placeholders), self.notes.elements())
+        ]
         if self.sent_secrets:
             lines.append("The secrets were only reported, so the provider got them.")
         for dialect in sorted(self.missing - self.served):

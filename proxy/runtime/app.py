@@ -62,6 +62,7 @@ def create_app(settings: Settings) -> web.Application:
         await services.gate.close()
         await services.upstream.close()
         await services.audit.close()
+        await services.vault.close()
         if services.tracing:
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(detached(services.tracing.close), _LAST_SPANS_SECONDS)

@@ -24,6 +24,7 @@ from fairlead.proxy.gateway.keyring import Keyring
 from fairlead.proxy.gateway.metrics import Metrics
 from fairlead.proxy.gateway.sign_on import SignOn
 from fairlead.proxy.lessons.book import LessonBook
+from fairlead.proxy.masking.vault import Vault
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.recorder import Recorder
@@ -62,6 +63,7 @@ def build_services(settings: Settings) -> Services:
         placement=Placement(engine),
         lessons=lessons,
         audit=audit,
+        vault=Vault(audit.database, settings),
         gate=Gate(settings, routes, keyring, SignOn(upstream.fetch), fingerprints),
         metrics=metrics,
         recorder=Recorder(novelty, [audit.writer.submit, lambda record, _: metrics.observe(record)]),
@@ -72,9 +74,9 @@ def build_services(settings: Settings) -> Services:
 def _routes(settings: Settings) -> Routes:
     routes = build_routes(settings)
     if looks_for_secrets(settings):
-        from fairlead.proxy.masking.scanner import scanner
+        from fairlead.proxy.masking.finder import finder_for
 
-        scanner(routes.default.policy.secret_sources.cache_dir)  # So that no request waits for its rules.
+        finder_for(routes.default.policy.secret_sources)  # So that no request waits for its rules.
     return routes
 
 
@@ -86,6 +88,7 @@ async def reload(services: Services, settings: Settings) -> None:
     services.routes, services.settings = await asyncio.to_thread(_routes, settings), settings
     services.gate.configure(settings, services.routes)
     services.metrics.configure(services.routes)
+    services.vault.configure(settings)
     services.audit.writer.configure(settings)
     services.capacity.limit = settings.max_bytes_in_flight
     services.capacity.patience = settings.queue_timeout_seconds

@@ -1,7 +1,6 @@
 """Gets the reply that the agent is to see, mending and resending the request while that may help."""
 
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
 
 from fairlead.budget.report import Unfittable
 from fairlead.proxy.config.routes import provider_at
@@ -15,6 +14,7 @@ from fairlead.proxy.server.digests import sha256_of
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
+from fairlead.proxy.server.secrets import is_scanned, mask_secrets
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.server.versions import guessed
 from fairlead.proxy.wire.credentials import is_aws_signed, presented_keys
@@ -23,34 +23,29 @@ from fairlead.proxy.wire.errors import Rejection
 from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.profiles import DialectName
 
-if TYPE_CHECKING:
-    from fairlead.proxy.masking.withholding import Withholder
-
 
 async def obtain_reply(services: Services, exchange: Exchange, to: Destination) -> Reply:
     """The request's body lives only as long as this call, so an open stream does not hold it."""
     settings, request = services.settings, exchange.request
     endpoint = to.endpoint if request.method == "POST" else None
-    secrets = to.route.policy.secrets
-    is_scanned = secrets != "off" if endpoint else secrets == "mask" and request.body_exists
-    if not endpoint and not to.route.signer and not is_scanned:
+    scans = is_scanned(exchange, to, endpoint)
+    if not endpoint and not to.route.signer and not scans:
         passing = arriving(exchange, settings.client_timeout_seconds) if request.body_exists else b""
         return await services.upstream.send(exchange, to, passing)
     try:
-        body, withholder = await read_body(exchange, settings, services.capacity), None
+        body = await read_body(exchange, settings, services.capacity)
         if settings.hash_bodies:
             exchange.record.received_sha256 = await sha256_of(body.raw)
-        if is_scanned:
-            from fairlead.proxy.server.secrets import mask_secrets  # It needs an extra.
-
-            body, withholder = await mask_secrets(services, exchange, to, endpoint, body)
+        if scans:
+            body = await mask_secrets(services, exchange, to, endpoint, body)
         if endpoint and _may_edit(exchange, to, endpoint, body):
-            return await _send_repaired(services, exchange, to, endpoint, body, withholder)
-        if endpoint and not withholder and not body.undecodable:
+            return await _send_repaired(services, exchange, to, endpoint, body)
+        if endpoint and not exchange.masking.holds_secrets and not body.undecodable:
             services.audit.writer.bodies.keep(exchange.record, body.plain)
         return await services.upstream.send(exchange, to, body.raw)
     finally:
         services.capacity.release(exchange)
+        exchange.masking.finish(exchange.record)
 
 
 def _may_edit(exchange: Exchange, to: Destination, endpoint: Endpoint, body: Body) -> bool:
@@ -72,16 +67,13 @@ async def _send_repaired(
     to: Destination,
     endpoint: Endpoint,
     body: Body,
-    withholder: "Withholder | None",
 ) -> Reply:
     record, target = exchange.record, _target(to, endpoint)
     try:
         await services.lessons.loaded()
         placement = services.placement
         pipeline = body.pipeline or placement.engine.pipeline(body.plain, target.dialect, record.caller)
-        outgoing = Outgoing(
-            placement, pipeline, target, to.route.policy, exchange.headers, record, withholder
-        )
+        outgoing = Outgoing(placement, pipeline, target, to.route.policy, exchange.headers, record)
         version = await outgoing.read(services.lessons)
         exchange.prompt = None if target.counting else outgoing.summary.prompt
     except Unfittable:
@@ -90,11 +82,11 @@ async def _send_repaired(
         is_unreadable = isinstance(error, UnreadableRequest)
         why = error if is_unreadable else f"the pipeline failed with {type(error).__name__}"
         record.notes.append(f"forwarded unchanged: {why}")
-        if not withholder:
+        if not exchange.masking.holds_secrets:
             services.audit.writer.bodies.keep(exchange.record, body.plain)
         return await services.upstream.send(exchange, to, body.raw)
 
-    sender, chosen = _Sender(services, exchange, to, target.dialect, body, withholder), None
+    sender, chosen = _Sender(services, exchange, to, target.dialect, body), None
     try:
         outgoing.note_sending(version)
         if (refusal := await sender.send(version.body)) is None:
@@ -106,7 +98,7 @@ async def _send_repaired(
             record.notes.append(API_NOT_SERVED)
         return (chosen := sender.replies[0])
     finally:
-        if not withholder:
+        if not exchange.masking.holds_secrets:
             services.audit.writer.bodies.keep(record, outgoing.sent.body, outgoing.sent.edits)
         services.recorder.novelty.hold_originals(record, outgoing.with_originals)
         for each in sender.replies:
@@ -123,7 +115,6 @@ class _Sender:
     to: Destination
     dialect: DialectName
     body: Body
-    withholder: "Withholder | None"
     # The first reply is kept, since its error is the one that speaks of the request as the agent knows it.
     replies: list[Reply] = field(default_factory=list)
 
@@ -153,7 +144,7 @@ class _Sender:
     async def recovers(self, outgoing: Outgoing, version: Version, refusal: Refusal) -> bool:
         exchange = self.exchange
         credentials = [*exchange.secrets, *presented_keys(exchange.request.headers, exchange.query)]
-        credentials += self.withholder.values if self.withholder else ()
+        credentials += self.exchange.masking.values
         try:
             return await recover(outgoing, version, refusal, self.send, credentials)
         except Rejection:

@@ -8,6 +8,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from fairlead.proxy.engine.prompt import PromptHashes
+from fairlead.proxy.masking.stage import Masking
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.sender import note_client
 from fairlead.proxy.server.headers import request_headers
@@ -36,6 +37,7 @@ class Exchange:
         self.secrets: tuple[str, ...] = ()
         # The body, from when the gate had to read it until the step that sends it takes it.
         self.early_body: Body | None = None
+        self.masking = Masking()
         # These see the events of an accepted reply, in this order.
         self.observers: list[Observer] = []
         # The request in hashes, once it has been read.

@@ -44,6 +44,7 @@ def _route(services: Services, exchange: Exchange) -> Destination:
     if record.teams:
         to = to._replace(route=to.route.for_teams(record.teams))
     record.route, record.mode = to.route.name, to.route.policy.mode
+    record.secrets = to.route.policy.secrets
     if to.endpoint:
         record.dialect, record.model = to.endpoint.target.dialect, to.endpoint.target.model
     return to

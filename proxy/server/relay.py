@@ -7,7 +7,6 @@ import struct
 from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.http import SERVER_SOFTWARE
 
-from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.sender import provider_request_id
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.headers import reply_headers
@@ -29,17 +28,19 @@ async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
     usage, errors = UsageObserver(), ErrorObserver()
     observers: list[Observer] = []
     if source.status < 300:
-        observers = [usage, errors, *exchange.observers] if is_billed(record) else exchange.observers
+        observers = [usage, errors] if is_billed(record) else []
+        observers += filter(None, [*exchange.observers, exchange.masking.restorer])
     stream = ReplyStream(headers, observers, concealer)
     record.provider_request_id = provider_request_id(headers)
     response = web.StreamResponse(status=source.status, reason=reason, headers=headers)
     response[_UNTYPED] = hdrs.CONTENT_TYPE not in headers
     exchange.stamp(response)
     try:
-        exchange.response = response
-        record.first_byte_ms = exchange.elapsed_ms
-        await response.prepare(exchange.request)
-        if fault := await _pump(record, reply, stream, response):
+        await exchange.masking.remembered()
+        # The restorer may yet put an error, with its status, in the place of a whole reply.
+        if exchange.masking.restorer not in observers or "json" not in headers.get("content-type", ""):
+            await _begin(exchange, response)
+        if fault := await _pump(exchange, reply, stream, response):
             record.outcome = "upstream_broke"
             record.notes.append(fault)
             break_off(exchange.request)
@@ -54,15 +55,23 @@ async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
     return response
 
 
+async def _begin(exchange: Exchange, response: web.StreamResponse) -> None:
+    exchange.response = response
+    exchange.record.first_byte_ms = exchange.elapsed_ms
+    await response.prepare(exchange.request)
+
+
 async def _pump(
-    record: RequestRecord, reply: Reply, stream: ReplyStream, response: web.StreamResponse
+    exchange: Exchange, reply: Reply, stream: ReplyStream, response: web.StreamResponse
 ) -> str | None:
     """Relays the body. Returns the note for the record if it could not be relayed to its end."""
-    chunk, reply.held = reply.held, b""
+    record, chunk, reply.held = exchange.record, reply.held, b""
     try:
         while True:
             for piece in stream.feed(chunk):
                 if piece:
+                    if exchange.response is None:
+                        await _begin(exchange, response)
                     record.bytes_out += len(piece)
                     await response.write(piece)
             try:
@@ -75,6 +84,8 @@ async def _pump(
     except UNREADABLE:
         # What cannot be searched for the route's credential, or for placeholders, is not passed on.
         return "upstream_undecodable"
+    if exchange.response is None:
+        await _begin(exchange, response)
     record.bytes_out += len(rest)
     await response.write_eof(rest)
     return None

@@ -1,80 +1,104 @@
-"""Masks a request's secrets before anything else reads it. It is the one step that fails closed."""
+"""The masking stage. It comes before anything else reads a request, and is the one step that fails closed."""
 
+import json
+import re
 from functools import partial
+from urllib.parse import parse_qsl
 
-from msgspec.structs import replace
-
-from fairlead.proxy.config.secrets import master_key
-from fairlead.proxy.engine.masking import Masking, holds_a_prompts_secret, mask
-from fairlead.proxy.engine.pipeline import Pipeline
-from fairlead.proxy.masking.withholding import Unscanned, Withholder
-from fairlead.proxy.records.record import SECRETS_NOT_MASKED
+from fairlead.proxy.masking.known import key_for
+from fairlead.proxy.masking.masker import first_secret, mask
+from fairlead.proxy.masking.restoring import Restorer
+from fairlead.proxy.masking.vault import Owner, login_of
+from fairlead.proxy.records.record import SECRETS_NOT_LOADED
 from fairlead.proxy.server.body import Body
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.services import Services
-from fairlead.proxy.wire.credentials import is_aws_signed
+from fairlead.proxy.wire.credentials import caller_credential, is_aws_signed
 from fairlead.proxy.wire.endpoints import Endpoint
 from fairlead.proxy.wire.errors import Rejection
 from fairlead.proxy.wire.stream import OF_THE_BODY
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.masking.placeholders import PREFIX, key_for
-from fairlead.sanitizers.masking.restoring import Restorer
+
+# A response that ran in the background, or that the provider has kept, is fetched here.
+_STORED_RESPONSE = re.compile(r"/responses/[^/]+/?$")
+
+
+def is_scanned(exchange: Exchange, to: Destination, endpoint: Endpoint | None) -> bool:
+    mode = to.route.policy.secrets
+    if endpoint:
+        return mode != "off"
+    return mode == "mask" and bool(exchange.request.body_exists or _STORED_RESPONSE.search(exchange.path))
 
 
 async def mask_secrets(
     services: Services, exchange: Exchange, to: Destination, endpoint: Endpoint | None, body: Body
-) -> tuple[Body, Withholder | None]:
+) -> Body:
     """Under `mask` the body that comes back is safe to send on any path. Raises Rejection if none is."""
-    record, is_masking = exchange.record, to.route.policy.secrets == "mask"
     try:
-        masking, pipeline = await _find(services, exchange, to, endpoint, body)
+        return await _masked(services, exchange, to, endpoint, body)
     except Exception as error:
         is_the_requests = isinstance(error, UnreadableRequest)
         why = str(error) if is_the_requests else f"the scanner failed with {type(error).__name__}"
-        record.notes.append(f"{'not masked' if is_masking else 'not scanned for secrets'}: {why}")
-        if is_masking:
-            message = f"Fairlead cannot mask this request's secrets, so it was not sent: {why}."
-            if is_the_requests:
-                raise Rejection(400, "cannot_mask", message) from None
-            raise Rejection(500, "cannot_mask", message, outcome="failed") from None
-        return body, Unscanned()
-    record.changes, body = masking.changes, body._replace(pipeline=pipeline)
-    if not is_masking:
-        # Under another id, it is news even where the conversation's earlier requests had it masked.
-        record.changes = tuple(replace(change, id=~change.id) for change in masking.changes)
-        record.notes += [SECRETS_NOT_MASKED] if masking.edits else []
-        # Recall reads the store, so the model may have been given placeholders after all.
-        if masking.secrets and PREFIX.encode() in body.plain:
-            exchange.observers.append(Restorer(masking.secrets))
-        return body, masking.withholder(body.plain, is_applied=False)
-    if endpoint:
-        exchange.observers.append(Restorer(masking.secrets))
-    if not masking.edits:
-        return body, None
-    for name in OF_THE_BODY:
-        exchange.headers.popall(name, None)
-    masked = pipeline.edited(masking.edits)
-    return Body(masked.body, masked.body, pipeline=masked), masking.withholder(masked.body, is_applied=True)
+    if to.route.policy.secrets == "report":
+        exchange.record.notes.append(f"not scanned for secrets: {why}")
+        exchange.masking.holds_secrets = True
+        return body
+    exchange.record.notes.append(f"not masked: {why}")
+    message = f"Fairlead cannot mask this request's secrets, so it was not sent: {why}."
+    if is_the_requests:
+        raise Rejection(400, "cannot_mask", message)
+    raise Rejection(500, "cannot_mask", message, outcome="failed")
 
 
-async def _find(
+async def _masked(
     services: Services, exchange: Exchange, to: Destination, endpoint: Endpoint | None, body: Body
-) -> tuple[Masking, Pipeline]:
-    policy, placement, caller = to.route.policy, services.placement, exchange.record.caller
+) -> Body:
+    policy, placement, record = to.route.policy, services.placement, exchange.record
+    is_masking, sources = policy.secrets == "mask", policy.secret_sources
     if body.undecodable:
         raise UnreadableRequest(body.undecodable)
-    if not endpoint:
-        task = partial(holds_a_prompts_secret, sources=policy.secret_sources)
-        if await placement.run(pipeline := placement.engine.pipeline(body.plain, "responses", caller), task):
-            raise UnreadableRequest("it holds a secret, on a path whose replies Fairlead cannot restore")
-        return Masking(), pipeline
-    if policy.secrets == "mask":
-        if is_aws_signed(exchange.headers) and not to.route.holds_credential:
-            raise UnreadableRequest("the client's SigV4 signature covers the body. Set aws_sign on the route")
-        if endpoint.marker not in body.plain:
-            raise UnreadableRequest("InvokeModel is read in Anthropic's format only. Use Converse")
+    owner = _owner(services, exchange, to, body.plain)
+    known = await services.vault.known(owner)
+    if services.vault.is_down:
+        record.notes.append(SECRETS_NOT_LOADED)
+
+    if not endpoint or (is_masking and endpoint.marker not in body.plain):
+        pipeline = placement.engine.pipeline(_as_scanned(exchange, body.plain), "responses", record.caller)
+        if kind := await placement.run(pipeline, partial(first_secret, sources=sources, known=known)):
+            raise UnreadableRequest(f"it holds a secret ({kind}), in a format that Fairlead does not edit")
+        if _STORED_RESPONSE.search(exchange.path):
+            exchange.masking.restorer = Restorer(known, (), "responses")
+        return body
+
+    if is_masking and is_aws_signed(exchange.headers) and not to.route.holds_credential:
+        raise UnreadableRequest("the client's SigV4 signature covers the body. Set aws_sign on the route")
     await services.lessons.loaded()  # The store's salt comes with them.
-    key = key_for(master_key(services.settings, services.fingerprints.salt), caller)
-    pipeline = placement.engine.pipeline(body.plain, endpoint.target.dialect, caller)
-    return await placement.run(pipeline, partial(mask, sources=policy.secret_sources, key=key)), pipeline
+    key = key_for(services.vault.placeholder_key(services.fingerprints.salt), record.caller)
+    pipeline = placement.engine.pipeline(body.plain, endpoint.target.dialect, record.caller)
+    masked = await placement.run(pipeline, partial(mask, sources=sources, known=known, key=key))
+    pipeline = exchange.masking.apply(pipeline, masked, known, is_masking)
+    exchange.masking.note_in(record, services.vault, owner)
+    if pipeline.body is body.plain:
+        return body._replace(pipeline=pipeline)
+    for name in OF_THE_BODY:
+        exchange.headers.popall(name, None)
+    return Body(pipeline.body, pipeline.body, pipeline=pipeline)
+
+
+def _owner(services: Services, exchange: Exchange, to: Destination, body: bytes) -> Owner:
+    """A caller with a Fairlead key or single sign-on keeps its name, and needs no login to stand for it."""
+    request, caller = exchange.request, exchange.record.caller
+    login = login_of(request.headers, body, to.url.split("/")[2], request.remote or "")
+    if login and caller != services.fingerprints.of(caller_credential(request.headers, exchange.query)):
+        return Owner(caller)
+    return Owner(caller, login)
+
+
+def _as_scanned(exchange: Exchange, body: bytes) -> bytes:
+    """Reads a form as the object that it stands for, so that a login's refresh token passes as in JSON."""
+    if exchange.request.content_type == "application/x-www-form-urlencoded" and body.startswith(
+        b"grant_type="
+    ):
+        return json.dumps(dict(parse_qsl(body.decode(errors="replace")))).encode()
+    return body

@@ -14,6 +14,7 @@ from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.gateway.gate import Gate
 from fairlead.proxy.gateway.metrics import Metrics
 from fairlead.proxy.lessons.book import LessonBook
+from fairlead.proxy.masking.vault import Vault
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.recorder import Recorder
 from fairlead.proxy.server.capacity import Capacity
@@ -36,6 +37,7 @@ class Services:
     placement: Placement
     lessons: LessonBook
     audit: Audit
+    vault: Vault
     gate: Gate
     metrics: Metrics
     recorder: Recorder

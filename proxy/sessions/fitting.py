@@ -20,11 +20,12 @@ from fairlead.proxy.agents.turns import (
     write_turn,
 )
 from fairlead.proxy.config.routes import policy_of, provider_of
-from fairlead.proxy.config.secrets import master_key, secret_sources
+from fairlead.proxy.config.secrets import secret_sources
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.engine.library import as_bytes, repair_under
+from fairlead.proxy.engine.library import as_bytes
+from fairlead.proxy.library import repair_under
+from fairlead.proxy.masking.vault import sealing_key
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.records.caller import Fingerprints
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Object, without
 from fairlead.sanitizers.model.parts import Text
@@ -58,7 +59,7 @@ class RepairOptions:
 
 def options_from(settings: Settings) -> RepairOptions:
     """Returns the options of the default route. Raises UserError."""
-    key = None if settings.secrets == "off" else master_key(settings, Fingerprints(settings.data_dir).salt)
+    key = None if settings.secrets == "off" else sealing_key(settings)
     return RepairOptions(policy_of(settings, secret_sources(settings)), provider_of(settings), key)
 
 

@@ -1,7 +1,7 @@
 """What Fairlead knows of an API besides its dialect: paths, limits, credentials, errors and replies."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import ClassVar, NamedTuple
 
 from msgspec import Struct
@@ -52,8 +52,6 @@ class Delta(NamedTuple):
     key: str
     # Whether the text is JSON, such as a call's arguments.
     is_json: bool
-    # This makes an event that holds some of the text and nothing else.
-    alone: Callable[[str], Object]
 
 
 class End(NamedTuple):
@@ -105,6 +103,10 @@ class Api(ABC):
     def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
         """Returns the body and the headers of an error, as the API's SDKs read them."""
 
+    def write_stream_error(self, status: int, code: str, message: str) -> tuple[str, Object]:
+        """Returns the name and the data of the event that ends a stream in an error."""
+        return "", self.write_error(status, code, message)[0]
+
     @abstractmethod
     def read_usage(self, figures: Object) -> Usage | None:
         """Reads a reply's usage object. None if it is in another API's shape."""
@@ -129,12 +131,10 @@ def without_hosted_tools(fields: Object, none: object) -> Object:
     return {**fields, "tool_choice": none} if is_hosted else fields
 
 
-def delta_at(
-    channel: Channel, holder: Object, key: str, is_json: bool, alone: Callable[[str], Object]
-) -> Deltas:
+def delta_at(channel: Channel, holder: Object, key: str, is_json: bool = False) -> Deltas:
     """Yields a delta if `holder[key]` is some text."""
     if text_at(holder, key):
-        yield Delta(channel, holder, key, is_json, alone)
+        yield Delta(channel, holder, key, is_json)
 
 
 def total(figures: Object, *names: str) -> int:

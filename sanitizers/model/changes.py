@@ -10,7 +10,10 @@ from fairlead.sanitizers.jsonio import Json, decode, encode
 
 Action = Literal["repaired", "moved", "inserted", "cleared", "trimmed", "dropped"]
 Mode = Literal["enforce", "lossless", "report"]
+SecretsMode = Literal["off", "report", "mask"]
 
+# The rules of the changes that mask a secret, and that tell the model so.
+SECRET, SECRET_NOTE = "secret", "secret-note"
 # How much of an original's hash a placeholder quotes.
 REF_LENGTH = 12
 # How much of its replacement a change shows.

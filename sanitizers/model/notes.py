@@ -19,6 +19,13 @@ def note(words: str) -> str:
 
 # Opens a system message that had to become a user's.
 SYSTEM_FOLLOWS = note("a system message follows")
+# Follows the first text in which a secret was masked.
+ABOUT_PLACEHOLDERS = note(
+    "each name that starts with FLSECRET is a placeholder for a real secret, and becomes that secret in your"
+    " calls and replies. Copy it exactly, and only where the real value belongs: never into an example, a"
+    " template or a file that is committed. In a shell put it in single quotes, since the value may hold a $."
+    " This note is not part of the text before it"
+)
 
 
 def is_ours(text: str) -> bool:

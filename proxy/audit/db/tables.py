@@ -131,6 +131,22 @@ contents = Table(
 )
 IS_ORIGINAL = contents.c.conversation == ORIGINALS
 
+# One secret in one conversation. See `audit/secrets.py`.
+secrets = Table(
+    "secrets",
+    metadata,
+    *(Column(name, Text, primary_key=True) for name in ("caller", "conversation", "placeholder")),
+    # A hash that the tokens of one login share.
+    Column("login", Text),
+    # What marked it, and the request in which it was recognised.
+    *(Column(name, Text, nullable=False) for name in ("kind", "name", "request_id")),
+    *(Column(name, Double, nullable=False) for name in ("time", "seen")),
+    Column("was_sent", Boolean, nullable=False),
+    Column("sealed", LargeBinary),
+    Index("secrets_by_login", "login"),
+    Index("secrets_by_seen", "seen"),
+)
+
 reads = Table(
     "reads",
     metadata,

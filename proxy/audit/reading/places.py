@@ -10,7 +10,7 @@ from fairlead.proxy.audit.bodies import Hunk
 from fairlead.proxy.audit.reading.sent import Differences
 from fairlead.proxy.audit.stored import ListedChange
 from fairlead.sanitizers.apis import APIS
-from fairlead.sanitizers.masking.placeholders import RULE as SECRET
+from fairlead.sanitizers.model.changes import SECRET
 
 _HISTORY_KEYS = frozenset(api.dialect.history_key for api in APIS.values())
 _IN_PLACE = frozenset({"repaired", "cleared", "trimmed"})

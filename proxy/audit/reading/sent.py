@@ -15,6 +15,7 @@ from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.originals import log_reads
 from fairlead.proxy.audit.stored import DAY, StoredRecord
 from fairlead.sanitizers.jsonio import encode
+from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
 
 class NotKept(Exception):
@@ -67,7 +68,7 @@ class Sent:
         found = self.differences()
         if found is None:
             record = self._record
-            if not record.reported and record.rules.keys() - {"secret"}:
+            if not record.reported and record.rules.keys() - {SECRET, SECRET_NOTE}:
                 raise NotKept
             return b"[]"
         patch, hunks = found

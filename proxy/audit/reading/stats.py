@@ -30,7 +30,8 @@ from sqlalchemy.schema import CreateTable
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import PEAKS, SUMS, totals
 from fairlead.proxy.audit.reading.filters import Filters, checked_choice, conditions, group_conditions
-from fairlead.proxy.audit.reading.secrets import secrets_found
+from fairlead.proxy.audit.reading.requests import newest
+from fairlead.proxy.audit.secrets import secrets_found
 from fairlead.proxy.audit.stored import DAY, HOUR
 from fairlead.proxy.audit.wording import MISS_ADVICE
 from fairlead.proxy.audit.writing.totals import add_stored
@@ -168,6 +169,7 @@ def stats(database: Database, filters: Filters, with_conversations: bool = True)
         ],
         "rules": [{"rule": row.pop("name"), **row} for row in rules],
         "secrets": secrets_found(database, filters),
+        "unscanned": any(record.secrets == "off" for record in newest(database, filters, 1).records),
         "step_seconds": step,
         "series": series,
     }

@@ -16,7 +16,7 @@ from fairlead.proxy.audit.story import miss_in_words, story_of
 from fairlead.proxy.audit.web import api, charts
 from fairlead.proxy.audit.web.render import render
 from fairlead.proxy.audit.web.visit import Visit
-from fairlead.sanitizers.masking.placeholders import RULE as SECRET
+from fairlead.sanitizers.model.changes import SECRET
 
 # A page opens this many places, and lists the rest.
 _OPEN_PLACES = 12

@@ -14,6 +14,7 @@ from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.events import add_event
 from fairlead.proxy.audit.lessons.table import forget_lessons
 from fairlead.proxy.audit.reading.filters import Filters, conditions
+from fairlead.proxy.audit.secrets import announce_secrets
 from fairlead.proxy.audit.writing.retention import UNUSED_FACET
 from fairlead.proxy.audit.writing.totals import add_stored, add_to_totals, decode_counted
 from fairlead.proxy.config.errors import UserError, did_you_mean
@@ -69,7 +70,7 @@ def check_caller(database: Database, caller: str) -> None:
 
 
 def _known_callers(database: Database) -> set[str]:
-    holders = (tables.facets, tables.changes, tables.contents, tables.lessons)
+    holders = (tables.facets, tables.changes, tables.contents, tables.lessons, tables.secrets)
     # A name with a colon in the keys table is a block, which may be as misspelt as the purge.
     with_keys = select(tables.keys.c.name).where(~tables.keys.c.name.contains(":"))
     with database.read() as connection:
@@ -108,10 +109,11 @@ def _remove_data(database: Database, purge: Purge) -> Counter[str]:
         removed["originals"], removed["shared_originals_kept"] = _remove_originals(connection, purge)
         changes = tables.changes.delete().where(*_owned(tables.changes, purge))
         removed["changes"] = connection.execute(changes).rowcount
-        for table in (tables.change_lists, tables.contents):
+        for table in (tables.change_lists, tables.contents, tables.secrets):
             connection.execute(table.delete().where(*_owned(table, purge)))
         connection.execute(tables.facets.delete().where(UNUSED_FACET))
         removed["lessons"] = forget_lessons(connection, *_owned(tables.lessons, purge))
+    announce_secrets(database)
     return removed
 
 

@@ -22,7 +22,8 @@ def tidy(database: Database, settings: Settings, now: float) -> bool:
     expired = max(now - settings.originals_days * DAY, unneeded)
     # A request may count on pieces that were last marked as needed an hour before it.
     unsent = max(now - settings.sent_bodies_days * DAY - RESEND_SECONDS, unneeded)
-    content = tables.contents.c
+    forgotten = now - settings.secrets_days * DAY
+    content, secret = tables.contents.c, tables.secrets.c
     deleted = [
         _delete_some(
             database,
@@ -33,6 +34,7 @@ def tidy(database: Database, settings: Settings, now: float) -> bool:
         _delete_some(database, tables.requests, tables.requests.c.time < oldest),
         _delete_some(database, tables.changes, tables.changes.c.seen < unneeded),
         _delete_some(database, tables.change_lists, tables.change_lists.c.seen < unneeded),
+        _delete_some(database, tables.secrets, secret.seen < min(unneeded, forgotten)),
         _delete_some(database, tables.reads, tables.reads.c.time < oldest),
         _delete_some(database, tables.sessions, tables.sessions.c.expires_at < now - DAY),
         _delete_some(database, tables.purges, tables.purges.c.time < oldest),
@@ -41,6 +43,8 @@ def tidy(database: Database, settings: Settings, now: float) -> bool:
     if _ROWS_AT_ONCE in deleted:
         return True
     with database.write() as connection:
+        still_sealed = tables.secrets.update().where(secret.seen < forgotten, secret.sealed.is_not(None))
+        connection.execute(still_sealed.values(sealed=None))
         totals = tables.totals.c
         old_day = exists().where(
             totals.grain == "everyone", totals.seconds == DAY, totals.topic == "", totals.start < oldest

@@ -8,7 +8,14 @@ import msgspec
 
 from fairlead.proxy.audit.stored import FullRecord, ListedChange, ListedRecord
 from fairlead.proxy.audit.story import miss_in_words, story_of
-from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars, how_forwarded, note_in_words
+from fairlead.proxy.audit.wording import (
+    MISS_ADVICE,
+    NOT_SCANNED,
+    counted,
+    dollars,
+    how_forwarded,
+    note_in_words,
+)
 from fairlead.proxy.cli.report import table
 from fairlead.proxy.records.readable import duration, printable, render_text, size
 from fairlead.proxy.records.record import was_made
@@ -106,7 +113,10 @@ def stats(totals: Mapping[str, Any]) -> str:
         "cache hit rate": "-" if rate is None else f"{rate:.1%}",
     }
     secrets = [
-        row | {"fate": "sent as it was" if row["sent_unmasked"] else "masked"} for row in totals["secrets"]
+        row
+        | {"fate": "sent as it was" if row["sent_unmasked"] else "masked"}
+        | {"entered": ", ".join(f"{one['name']} {one['request_id']}".strip() for one in row["entries"][:3])}
+        for row in totals["secrets"]
     ]
     sections = [
         _facts({name: line and line.format_map(totals) for name, line in facts.items()}),
@@ -128,7 +138,9 @@ def stats(totals: Mapping[str, Any]) -> str:
             "conversations",
             "last_time:LATEST",
             "fate",
+            "entered:NAME AND REQUEST",
         ),
+        NOT_SCANNED if totals["unscanned"] else "",
     ]
     return "\n\n".join(filter(None, sections))
 

@@ -102,6 +102,9 @@ class AnthropicApi(Api):
             return None
         return with_least_thinking(without_hosted_tools(fields, {"type": "none"}))
 
+    def write_stream_error(self, status: int, code: str, message: str) -> tuple[str, Object]:
+        return "error", self.write_error(status, code, message)[0]
+
     def read_usage(self, figures: Object) -> Usage | None:
         is_openais = "prompt_tokens" in figures or object_at(figures, "input_tokens_details")
         if is_openais or not figures.keys() & {"input_tokens", "output_tokens"}:
@@ -118,9 +121,7 @@ class AnthropicApi(Api):
         if kind == "content_block_delta":
             delta = object_at(event, "delta")
             key = "text" if "text" in delta else "partial_json"
-            yield from delta_at(
-                channel, delta, key, key != "text", lambda text: event | {"delta": delta | {key: text}}
-            )
+            yield from delta_at(channel, delta, key, is_json=key != "text")
         elif kind == "content_block_stop":
             yield End(channel)
         elif kind.startswith("message_"):

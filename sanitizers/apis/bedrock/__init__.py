@@ -78,11 +78,8 @@ class BedrockApi(Api):
         if "stopReason" in event:
             yield End()
         elif "contentBlockIndex" in event and "start" not in event:
-            place, delta = {"contentBlockIndex": event["contentBlockIndex"]}, object_at(event, "delta")
-            channel, call = (str(event["contentBlockIndex"]),), object_at(delta, "toolUse")
-            yield from delta_at(channel, delta, "text", False, lambda text: place | {"delta": {"text": text}})
-            yield from delta_at(
-                channel, call, "input", True, lambda text: place | {"delta": {"toolUse": {"input": text}}}
-            )
+            channel, delta = (str(event["contentBlockIndex"]),), object_at(event, "delta")
+            yield from delta_at(channel, delta, "text")
+            yield from delta_at(channel, object_at(delta, "toolUse"), "input", is_json=True)
             if not delta:
                 yield End(channel)

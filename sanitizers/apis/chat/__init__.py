@@ -87,46 +87,23 @@ class ChatApi(OpenAiApi):
 
     def read_deltas(self, event: Object) -> Deltas:
         for choice in objects_in(event.get("choices")):
-            yield from _choice_deltas(event, choice)
+            yield from _choice_deltas(choice)
 
 
-def _choice_deltas(event: Object, choice: Object) -> Deltas:
-    index, delta = choice.get("index", 0), object_at(choice, "delta")
-
-    def chunk(delta: Object) -> Object:
-        return without(event, "usage") | {
-            "choices": [{"index": index, "delta": delta, "finish_reason": None}]
-        }
-
-    def said(key: str) -> Deltas:
-        return delta_at((str(index), "said", key), delta, key, False, lambda text: chunk({key: text}))
-
-    def called(call: Object) -> Deltas:
+def _choice_deltas(choice: Object) -> Deltas:
+    index, delta = str(choice.get("index", 0)), object_at(choice, "delta")
+    for key in ("content", "refusal"):
+        yield from delta_at((index, "said", key), delta, key)
+    for call in objects_in(delta.get("tool_calls")):
         kind, key = ("custom", "input") if object_at(call, "custom") else ("function", "arguments")
-        number, holder = call.get("index", 0), object_at(call, kind)
-        channel = str(index), "call", str(number)
-        yield End((str(index), "said"))
+        channel, holder = (index, "call", str(call.get("index", 0))), object_at(call, kind)
+        yield End((index, "said"))
         if call.get("id") and text_at(holder, "name"):
             # Some servers give every call the same index.
             yield End(channel)
-        yield from delta_at(
-            channel,
-            holder,
-            key,
-            kind == "function",
-            lambda text: chunk({"tool_calls": [{"index": number, kind: {key: text}}]}),
-        )
-
-    yield from said("content")
-    yield from said("refusal")
-    for call in objects_in(delta.get("tool_calls")):
-        yield from called(call)
+        yield from delta_at(channel, holder, key, is_json=kind == "function")
     yield from delta_at(
-        (str(index), "function_call"),
-        object_at(delta, "function_call"),
-        "arguments",
-        True,
-        lambda text: chunk({"function_call": {"arguments": text}}),
+        (index, "function_call"), object_at(delta, "function_call"), "arguments", is_json=True
     )
     if choice.get("finish_reason"):
-        yield End((str(index),))
+        yield End((index,))

@@ -94,7 +94,7 @@ class GeminiApi(Api):
 
     def read_deltas(self, event: Object) -> Deltas:
         for candidate in _candidates(event):
-            yield from _candidate_deltas(candidate, is_wrapped="candidates" not in event)
+            yield from _candidate_deltas(candidate)
 
     def is_hollow(self, event: Object) -> bool:
         candidates = _candidates(event)
@@ -108,32 +108,18 @@ def _candidates(event: Object) -> list[Object]:
     return objects_in(event.get("candidates") or object_at(event, "response").get("candidates"))
 
 
-def _candidate_deltas(candidate: Object, is_wrapped: bool) -> Deltas:
-    index = candidate.get("index", 0)
-
-    def chunk(part: Object) -> Object:
-        bare = {"candidates": [{"content": {"role": "model", "parts": [part]}, "index": index}]}
-        return {"response": bare} if is_wrapped else bare
-
-    def argument(piece: Object) -> Deltas:
-        """Vertex can stream the strings among a call's arguments."""
-
-        def alone(text: str) -> Object:
-            return chunk(
-                {"functionCall": {"partialArgs": [piece | {"stringValue": text}], "willContinue": True}}
-            )
-
-        channel = str(index), "argument", text_at(piece, "jsonPath")
-        yield from delta_at(channel, piece, "stringValue", False, alone)
-        if not piece.get("willContinue"):
-            yield End(channel)
-
+def _candidate_deltas(candidate: Object) -> Deltas:
+    index = str(candidate.get("index", 0))
     for part in objects_in(object_at(candidate, "content").get("parts")):
         if "text" in part and not part.get("thought"):
-            yield from delta_at((str(index), "text"), part, "text", False, lambda text: chunk({"text": text}))
+            yield from delta_at((index, "text"), part, "text")
         else:
-            yield End((str(index), "text"))
+            yield End((index, "text"))
+        # Vertex can stream the strings among a call's arguments.
         for piece in objects_in(object_at(part, "functionCall").get("partialArgs")):
-            yield from argument(piece)
+            channel = index, "argument", text_at(piece, "jsonPath")
+            yield from delta_at(channel, piece, "stringValue")
+            if not piece.get("willContinue"):
+                yield End(channel)
     if candidate.get("finishReason"):
-        yield End((str(index),))
+        yield End((index,))

@@ -64,6 +64,15 @@ class ResponsesApi(OpenAiApi):
             return None
         return without_hosted_tools({**without(fields, "background"), "store": False}, "none")
 
+    def write_stream_error(self, status: int, code: str, message: str) -> tuple[str, Object]:
+        """Codex reads the failed response, and OpenAI's SDKs raise on an `error` beside it."""
+        error, _ = self.write_error(status, code, message)
+        return "response.failed", {
+            "type": "response.failed",
+            "response": {"status": "failed", **error},
+            **error,
+        }
+
     def read_usage(self, figures: Object) -> Usage | None:
         details = object_at(figures, "input_tokens_details")
         if not details:
@@ -77,10 +86,7 @@ class ResponsesApi(OpenAiApi):
             return
         if kind.endswith(".delta") and not kind.endswith("audio.delta") and "reasoning" not in kind:
             channel = str(item), kind, str(event.get("content_index", event.get("command_index")))
-            bare = event | {"logprobs": []} if "logprobs" in event else event
-            yield from delta_at(
-                channel, event, "delta", "arguments" in kind, lambda text: bare | {"delta": text}
-            )
+            yield from delta_at(channel, event, "delta", is_json="arguments" in kind)
         elif kind.endswith(".done"):
             yield End(() if item is None else (str(item),))
         elif kind in ("response.completed", "response.incomplete", "response.failed"):

@@ -3,13 +3,16 @@ import re
 import sqlite3
 import zlib
 from contextlib import closing, suppress
+from dataclasses import replace
 
 from fairlead.proxy import repair
+from fairlead.sanitizers.model.notes import ABOUT_PLACEHOLDERS
 from tests.made_up import MadeUp
 
 _made = MadeUp(1)
 TOKEN, PASSWORD = _made.github(), _made.password()
 ENV = f"DEBUG=1\nGITHUB_TOKEN={TOKEN}\nDB_PASSWORD={PASSWORD}\n"
+NOTE = f"\n\n{ABOUT_PLACEHOLDERS}"
 KEY = "a key that is long enough"
 
 
@@ -18,8 +21,11 @@ def placeholders(text):
 
 
 def masked(body, dialect="anthropic", **more):
+    """The result, less the note on placeholders."""
     raw = body if isinstance(body, bytes) else json.dumps(body).encode()
-    return repair(raw, dialect, **{"secrets": "mask", "secrets_key": KEY, "mode": "report"} | more)
+    result = repair(raw, dialect, **{"secrets": "mask", "secrets_key": KEY, "mode": "report"} | more)
+    changes = tuple(change for change in result.changes if change.rule != "secret-note")
+    return replace(result, body=result.body.replace(json.dumps(NOTE)[1:-1].encode(), b""), changes=changes)
 
 
 def maskings(changes):

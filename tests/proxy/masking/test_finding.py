@@ -4,24 +4,25 @@ import hashlib
 import json
 import random
 import uuid
+from dataclasses import replace
 
 import pytest
 
 from fairlead.proxy import UnreadableRequest
 from fairlead.proxy.engine.engine import Engine
-from fairlead.proxy.engine.masking import mask
+from fairlead.proxy.engine.library import default_engine
 from fairlead.proxy.engine.placement import LOOP_ALLOWANCE
 from fairlead.proxy.engine.workspace import OverAllowance
+from fairlead.proxy.masking.known import Known
+from fairlead.proxy.masking.masker import mask
 from fairlead.proxy.policy import SecretSources
-from fairlead.sanitizers.masking.placeholders import key_for
-from fairlead.sanitizers.masking.texts import edited
-from tests.made_up import MadeUp, private_key
-from tests.proxy.masking.support import ENV, KEY, PASSWORD, TOKEN, masked, maskings, placeholders
+from tests.made_up import SURROUNDINGS, MadeUp, private_key
+from tests.proxy.masking.support import ENV, NOTE, PASSWORD, TOKEN, masked, maskings, placeholders
 from tests.standin import media
 from tests.standin.wire import WIRES
 
 W, MADE = WIRES["anthropic"], MadeUp(2)
-SECRETS = {name: (value, f"Use {value} for now.") for name, value in MADE.tokens().items()} | MADE.settings()
+SECRETS, TOKENS = MADE.settings(), MADE.tokens() | {"OpenAI, with a dash": MADE.tokens()["OpenAI"][:-1] + "-"}
 DIGEST = hashlib.sha256(b"rope")
 
 
@@ -35,6 +36,21 @@ def test_a_secret_is_masked_and_its_surroundings_stay(name):
     seen = as_seen(text)
     assert value not in seen
     assert name == "private key" or seen == text.replace(value, *placeholders(seen))
+
+
+@pytest.mark.parametrize("name", TOKENS)
+def test_a_known_format_is_found_in_any_surroundings(name):
+    for form in SURROUNDINGS:
+        seen = as_seen(form.format(TOKENS[name]))
+        # Some formats have no fixed length, and may end in an underscore.
+        assert [seen.rstrip("_")] == [form.format(name).rstrip("_") for name in placeholders(seen)]
+
+
+def test_a_word_is_masked_only_where_it_is_marked():
+    form = "image: shopfront\nenvironment:\n  POSTGRES_PASSWORD: @@\n  POSTGRES_DB: shopfront\n  URL: pg://a:@@@shopfront/a"
+    for text, shown in zip(as_tools_show(form.replace("@@", "shopfront")), as_tools_show(form), strict=True):
+        seen = as_seen(text)
+        assert seen == shown.replace("@@", *placeholders(seen))
 
 
 LAYOUTS = [
@@ -146,6 +162,15 @@ def test_a_value_that_resembles_something_else_is_masked_whole(layout, value):
         "mount(credentials=s3_credentials or None)\nRSAPrivateKey = rfc3447.RSAPrivateKey\nmain()",
         'with Client(api_key=api_key).aio as client:\n    ENV_API_KEY = "E2B_API_KEY"',
         "existingSecret: shop-db-main-login",
+        "token = @member.issue_reset!\nvisit path(token: @member.invite_token)",
+        'self.reset_token = "#{Time.now.to_i}-#{random_text(30)}"\n"pg://app:#{password}@db/shop"',
+        'post "/account/reset_password" => "account#reset_password"',
+        "stale := &login.Token{\n}\nreq.Token = &tokenReq{\n}\nmember.Password = *req.Password",
+        "'password' => 'required|min:8',\n'change_password': '5/m/user'",
+        'create(:member, password: "original")\nlogin(password="secret123")',
+        "field_password: Pasahitza\npassword: wachtwoord\npassword: Contraseña\npassword: パスワード",
+        'JGLOBAL_PASSWORD="Kennwort"\nERROR_PASSWORD="At least 8 characters"\napi_key: APIアクセスキー',
+        "docker run --link my-mongo:mongo -v conf:/conf -p 1337:1337 shop",
         "- name: DB_PASSWORD\n  valueFrom:\n    secretKeyRef:\n      key: password",
         '  "Arn": "arn:aws:secretsmanager:us-west-2:123456789012:secret:shop-a1b2c3",',
         "docker login --password-stdin registry1.internal\nUse --password instead of the prompt.",
@@ -179,7 +204,7 @@ def test_the_start_of_a_private_key_is_masked():
     assert not any(line in seen for line in lines)
 
 
-def test_every_place_that_the_model_reads_is_masked(wire):
+def test_every_place_that_the_model_reads_is_masked_and_no_key_is_changed(wire):
     body = wire.request(
         wire.user(f"My token is {TOKEN}."),
         wire.exchange("c1", ENV, input={"id": PASSWORD, "env": {TOKEN: [f"-p{PASSWORD}"]}}),
@@ -193,7 +218,7 @@ def test_every_place_that_the_model_reads_is_masked(wire):
         wire.exchange(
             "c1",
             ENV.replace(TOKEN, token).replace(PASSWORD, password),
-            input={"id": password, "env": {token: [f"-p{password}"]}},
+            input={"id": password, "env": {TOKEN: [f"-p{password}"]}},
         ),
         system=f"Log in with {password}",
     )
@@ -202,7 +227,7 @@ def test_every_place_that_the_model_reads_is_masked(wire):
         ("repaired", False, None, "github-pat"),
         ("repaired", False, None, "password"),
     }
-    assert TOKEN not in repr(result)
+    assert TOKEN not in repr(replace(result, body=b""))
 
 
 def test_a_change_names_its_place():
@@ -243,7 +268,8 @@ def test_a_value_is_known_by_its_key_in_a_calls_arguments(wire):
 def test_a_text_document_is_masked(dialect, part):
     w = WIRES[dialect]
     result = masked(w.request(w.user(part(ENV))), dialect)
-    assert result.body == json.dumps(w.request(w.user(part(as_seen(ENV))))).encode()
+    note_in_the_file = "" if dialect == "anthropic" else NOTE
+    assert result.body == json.dumps(w.request(w.user(part(as_seen(ENV) + note_in_the_file)))).encode()
     assert json.loads(result.restore(json.dumps({"text": as_seen(ENV)}).encode())) == {"text": ENV}
 
 
@@ -353,14 +379,15 @@ def test_a_long_history_is_masked_alike_cold_and_warm():
         turns.append(W.exchange(f"c{number}", ENV if number == 40 else f"{secret} {'rope ' * 200}"))
         body = json.dumps(W.request(W.user("Go."), *turns)).encode()
         warm = masked(body)
-    cold = mask(Engine().pipeline(body, "anthropic"), SecretSources(), key_for(KEY, ""))
-    assert warm.body == edited(body, cold.edits)
+    default_engine.cache_clear()
+    cold = masked(body)
+    assert warm.body == cold.body
     assert b"ghp_" not in warm.body and PASSWORD[:6].encode() not in warm.body
-    assert [change.id for change in maskings(warm.changes)] == [change.id for change in cold.changes]
+    assert [change.id for change in warm.changes] == [change.id for change in cold.changes]
 
 
 def test_a_text_that_is_all_assignments_is_too_much_for_the_loop():
     pipeline = Engine().pipeline(json.dumps(W.request(W.user("key=" * 10_000))).encode(), "anthropic")
     pipeline.space.allowance = LOOP_ALLOWANCE
     with pytest.raises(OverAllowance):
-        mask(pipeline, SecretSources(), b"")
+        mask(pipeline, SecretSources(), Known(), b"")

@@ -7,8 +7,9 @@ import random
 import pytest
 from botocore.eventstream import EventStreamBuffer
 
+from fairlead.proxy.masking.known import Known, Secret
+from fairlead.proxy.masking.restoring import Restorer
 from fairlead.sanitizers.framing import Framer, Unframed
-from fairlead.sanitizers.masking.restoring import Restorer
 from tests.made_up import MadeUp, private_key
 from tests.proxy.masking.support import ENV, PASSWORD, TOKEN, masked, placeholders, reading_env
 from tests.standin import Call, Reply
@@ -18,11 +19,16 @@ from tests.standin.replies.reply import Answer, sse
 from tests.standin.seen import Seen
 from tests.standin.wire import WIRES
 
-NAMES = {
-    "FLSECRET_github-pat_0123456789abcdef": TOKEN,
-    "FLSECRET_password_fedcba9876543210": PASSWORD,
-    "FLSECRET_pem_00000000ffffffff": private_key(MadeUp().key_lines(60)),
-}
+KNOWN = Known(
+    Secret(value.encode(), kind, kind.upper(), False, b"key")
+    for kind, value in {
+        "github-pat": TOKEN,
+        "password": PASSWORD,
+        "pem": private_key(MadeUp().key_lines(60)),
+    }.items()
+)
+NAMES = {secret.placeholder.decode(): secret.value.decode() for secret in KNOWN.secrets.values()}
+# The agent itself has sent the second, so it passes.
 FIRST, UNKNOWN = next(iter(NAMES)), "FLSECRET_token_1111111111111111"
 SHAPES = {"anthropic": anthropic, "chat": chat, "responses": responses, "gemini": gemini, "bedrock": bedrock}
 STREAMS = SHAPES | {"invoke": invoke, "array": gemini}
@@ -33,7 +39,7 @@ def answer(reply):
 
 
 def restoring(content_type="text/event-stream"):
-    restorer = Restorer({name.encode(): value.encode() for name, value in NAMES.items()})
+    restorer = Restorer(KNOWN, [UNKNOWN.encode()], "anthropic")
     return Framer(content_type, [restorer]), restorer
 
 
@@ -125,7 +131,7 @@ def test_masking_a_restored_reply_gives_back_what_the_provider_said(name):
     w, shape, dice = WIRES[name], SHAPES[name], random.Random(name)
     first = masked(reading_env(w), name)
     names = placeholders(first.body.decode())
-    words = [*names, *names, UNKNOWN, "F", "FLSECRET_", " ", "\n", '"', "\\", "é", "😀", "-p", ":", "rope"]
+    words = [*names, *names, "F", "FLSECRET_", " ", "\n", '"', "\\", "é", "😀", "-p", ":", "rope"]
 
     def cut(text):
         cuts = sorted(dice.sample(range(len(text)), min(len(text), dice.choice([2, 9, 999]))))
@@ -150,7 +156,7 @@ def test_masking_a_restored_reply_gives_back_what_the_provider_said(name):
 
 @pytest.mark.parametrize("name", STREAMS)
 def test_a_reply_with_no_placeholder_passes_byte_for_byte(name):
-    raw = on_the_wire(name, Reply("Fair winds.", [Call("run", {"a": "b"})], thinking="OF"))
+    raw = on_the_wire(name, Reply("OFF FLSECRET_ F", [Call("run", {"a": "F"})], thinking="OF", cut=list))
     assert restored(name, raw[:77], raw[77:]) == raw
 
 
@@ -161,15 +167,18 @@ def test_only_what_could_start_a_placeholder_is_held_back():
         )
 
     body, _ = restoring()
-    pieces = ["Use FLSE", "CRET_git", "hub-pat_0123456789abcdef", " or a PDF", "!"]
-    passed = [events_in("anthropic", body.feed(delta(text)))[0]["delta"]["text"] for text in pieces]
-    assert passed == ["Use ", "", TOKEN, " or a PD", "F!"]
+    pieces = ["So. ", "Use FLSE", "CRET_git", FIRST[12:], " or a PDF", "!"]
+    passed = [
+        [event["delta"]["text"] for event in events_in("anthropic", body.feed(delta(text)))]
+        for text in pieces
+    ]
+    assert passed == [["So. "], [], [], [f"Use {TOKEN}", "", ""], [], [" or a PDF", "!"]]
 
 
 def test_a_stream_that_stops_early_loses_nothing():
     body, _ = restoring()
     raw = body.feed(sse({"choices": [{"index": 0, "delta": {"content": "OFF"}}]})) + body.end()
-    assert [event["choices"][0]["delta"]["content"] for event in events_in("chat", raw)] == ["OF", "F"]
+    assert [event["choices"][0]["delta"]["content"] for event in events_in("chat", raw)] == ["OFF"]
 
 
 def test_calls_that_stream_side_by_side_are_kept_apart():

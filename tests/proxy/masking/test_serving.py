@@ -10,7 +10,6 @@ import pytest
 
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.stats import stats
-from fairlead.proxy.engine import placement
 from fairlead.proxy.masking.finder import Finder
 from fairlead.proxy.records.novelty import Tally
 from fairlead.proxy.records.readable import render_text
@@ -19,6 +18,7 @@ from tests.made_up import MadeUp
 from tests.proxy.audit.test_sent import stored
 from tests.proxy.masking.support import (
     ENV,
+    NOTE,
     PASSWORD,
     TOKEN,
     all_that_is_kept,
@@ -43,7 +43,7 @@ def masking(start_proxy):
 
 
 def echo(attempt, cut=lambda text: [text[:40], text[40:]]):
-    (seen,) = attempt.seen.results
+    (seen,) = (result.removesuffix(NOTE) for result in attempt.seen.results)
     return Reply(seen, [Call("read", {"path": seen})], thinking=seen, cut=cut)
 
 
@@ -60,8 +60,9 @@ def test_each_sdk_gets_the_secrets_that_the_provider_never_saw(provider, masking
         assert said[:2] == (ENV, [("read", {"path": ENV})])
     assert all(has_none(attempt.raw.decode()) for attempt in provider.attempts)
     record = masking.record(2)
-    assert [change.reason for change in record.changes] == ["github-pat", "password"]
-    assert record.usage.input_tokens and not record.notes
+    assert [change.reason for change in maskings(record.changes)] == ["github-pat", "password"]
+    assert record.usage.input_tokens and record.secrets_masked == 2
+    assert record.notes == ["secret_given: GITHUB_TOKEN to read", "secret_given: DB_PASSWORD to read"]
 
 
 async def test_the_next_request_keeps_the_cache_and_the_signed_reasoning(provider, masking, wire):
@@ -77,7 +78,7 @@ async def test_the_next_request_keeps_the_cache_and_the_signed_reasoning(provide
     )
 
     assert not provider.refused and provider.seen.prefixes[: len(before.prefixes)] == before.prefixes
-    assert provider.seen.said("assistant") == before.results[0]
+    assert provider.seen.said("assistant") == before.results[0].removesuffix(NOTE)
 
 
 def first_call(response):
@@ -85,8 +86,8 @@ def first_call(response):
 
 
 async def test_a_request_with_no_secret_and_its_reply_pass_byte_for_byte(provider, masking, wire):
-    body = json.dumps(wire.streamed(wire.request(wire.user("Hello.")))[1], indent=1).encode()
     unknown = "FLSECRET_jwt_0123456789abcdef"
+    body = json.dumps(wire.streamed(wire.request(wire.user(f"What is {unknown}?")))[1], indent=1).encode()
     provider.respond = lambda _: Reply(f"OF {unknown}", cut=list)
     await post(provider.url, wire, body, path=wire.path(stream=True))  # It warms the prompt cache.
     provider.attempts.clear()
@@ -96,7 +97,7 @@ async def test_a_request_with_no_secret_and_its_reply_pass_byte_for_byte(provide
     through = await post(masking.url, wire, body, path=wire.path(stream=True))
 
     assert provider.attempts[0].raw == body and through.body == direct.body
-    assert masking.record().notes == [f"unknown_placeholder: {unknown}"]
+    assert not masking.record().notes
 
 
 async def test_placeholders_outlive_a_restart_and_differ_between_callers(provider, tmp_path):
@@ -113,7 +114,7 @@ async def test_placeholders_outlive_a_restart_and_differ_between_callers(provide
         assert len(other) == 2 and not set(other) & set(first)
 
 
-async def test_a_message_is_scanned_once_and_no_secret_is_remembered(masking, monkeypatch):
+async def test_a_message_is_scanned_once(masking, monkeypatch):
     await post(masking.url, W, reading_env(W))
     scanned, scan = [], Finder.secrets_in
     monkeypatch.setattr(
@@ -123,12 +124,6 @@ async def test_a_message_is_scanned_once_and_no_secret_is_remembered(masking, mo
     await post(masking.url, W, reading_env(W, W.assistant("Seen."), W.user("Go on.")))
 
     assert scanned == [b"Seen.", b"Go on."]
-    kept = [
-        each
-        for each in masking.services.placement.engine.cache._values.values()
-        if hasattr(each, "__struct_fields__")
-    ]
-    assert kept and has_none(repr(kept))
 
 
 @pytest.mark.parametrize(
@@ -149,7 +144,7 @@ async def test_a_large_request_is_masked_in_a_worker_and_the_next_on_the_loop(pr
     turns = W.assistant("Seen."), W.user("rope and sail " * 50_000)
     provider.respond = echo
     assert (await post(masking.url, W, reading_env(W, *turns))).json["content"][1]["text"] == ENV
-    monkeypatch.setattr(placement, "_Errand", None)
+    monkeypatch.setattr("fairlead.proxy.engine.placement._WorkerJob", None)
 
     await post(masking.url, W, reading_env(W, *turns, W.assistant("Seen."), W.user(MadeUp(9).github())))
 
@@ -218,7 +213,7 @@ async def test_a_secret_that_has_to_reach_the_provider_still_stays_out_of_the_st
 
 
 async def test_report_keeps_no_original_of_a_request_that_it_could_not_scan(provider, tmp_path, monkeypatch):
-    monkeypatch.setattr("fairlead.proxy.engine.masking.MAX_SECRETS", 1)
+    monkeypatch.setattr("fairlead.proxy.masking.masker.MAX_SECRETS", 1)
     with in_process(upstream=provider.url, data_dir=tmp_path, secrets="report", sent_bodies_days=1) as proxy:
         assert (await post(proxy.url, W, W.request(W.user(W.result("lost", ENV))))).status == 200
         assert proxy.record().changes
@@ -280,11 +275,22 @@ async def test_a_route_has_its_own_setting(provider, start_proxy):
     assert [has_none(attempt.raw.decode()) for attempt in provider.attempts] == [True, False]
 
 
-async def test_a_team_has_its_own_setting(provider, start_proxy):
-    front = {"addresses": ["127.0.0.1"], "caller_header": "x-user", "team_header": "x-team"}
+async def test_a_team_has_its_own_setting(provider, start_proxy, monkeypatch):
+    monkeypatch.setenv("FRONT_SECRET", secret := "what-the-front-proxy-sends-along-with-it")
+    front = {
+        "secret_env": "FRONT_SECRET",
+        "addresses": ["127.0.0.1"],
+        "caller_header": "x-user",
+        "team_header": "x-team",
+    }
     proxy = start_proxy(auth_proxies={"front": front}, teams={"bank": {"secrets": "mask"}, "shop": {}})
     for team in ("bank", "shop"):
-        await post(proxy.url, W, reading_env(W), headers={"x-user": "ada", "x-team": team})
+        await post(
+            proxy.url,
+            W,
+            reading_env(W),
+            headers={"x-user": "ada", "x-team": team, "x-fairlead-proxy-secret": secret},
+        )
     assert [has_none(attempt.raw.decode()) for attempt in provider.attempts] == [True, False]
 
 
@@ -305,14 +311,14 @@ async def test_the_operator_adds_values_and_patterns_and_allows_others(
 
     response = await post(proxy.url, W, W.request(W.user("Go."), W.exchange("c1", text)))
 
-    assert [change.reason for change in proxy.record().changes] == [
+    assert [change.reason for change in maskings(proxy.record().changes)] == [
         "vault-phrase",
         "old-pin",
         "listed-value",
         "acme-ticket",
     ]
     assert provider.seen.results == [
-        "{}, {}, {}, ticket {}, ".format(*placeholders(provider.seen.results[0])) + TOKEN
+        "{}, {}, {}, ticket {}, ".format(*placeholders(provider.seen.results[0])) + TOKEN + NOTE
     ]
     assert response.json["content"][2]["input"] == {"path": text}
 
@@ -327,10 +333,11 @@ HISTORY = json.dumps(reading_env(W)).encode()
         ("/v1/messages", b"[%s]" % HISTORY, {}, "not a JSON object"),
         ("/v1/messages", HISTORY, {"content-encoding": "compress"}, "content-encoding"),
         ("/model/m/converse", HISTORY, SIGNED, "SigV4"),
-        ("/model/m/invoke", b'{"prompt": "Hello."}', {}, "Anthropic's format"),
-        ("/model/m/count-tokens", b'{"input": {"invokeModel": {"body": "e30="}}}', {}, "base64"),
-        ("/v1/messages/batches", b'{"requests": [{"params": %s}]}' % HISTORY, {}, "a conversation"),
-        ("/api/chat", HISTORY, {}, "a conversation"),
+        ("/model/m/invoke", json.dumps({"prompt": ENV}).encode(), {}, "holds a secret"),
+        ("/v1/files", b"--x\r\n\r\n\xff%s\r\n--x--" % ENV.encode(), {}, "holds a secret"),
+        ("/v1/sessions/s/events", b'{"events": [{"any": "%s"}]}' % TOKEN.encode(), {}, "holds a secret"),
+        ("/v1/messages/batches", b'{"requests": [{"params": %s}]}' % HISTORY, {}, "holds a secret"),
+        ("/api/chat", HISTORY, {}, "holds a secret"),
         ("/v1/embeddings", json.dumps({"input": [ENV]}).encode(), {}, "holds a secret"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -342,7 +349,14 @@ async def test_what_cannot_be_masked_is_not_sent(provider, masking, path, body, 
 
 
 @pytest.mark.parametrize(
-    "body", [b'{"input": ["rope"]}', b'{"refresh_token": "%s"}' % TOKEN.encode(), b"\xff"], ids=len
+    "body",
+    [
+        b'{"input": ["rope"]}',
+        b'{"refresh_token": "%s"}' % TOKEN.encode(),
+        b"\xff",
+        json.dumps(W.request(W.user("Knots"))).encode(),
+    ],
+    ids=len,
 )
 async def test_other_calls_pass(provider, masking, body):
     await post(masking.url, W, body, path="/v1/other")
@@ -371,4 +385,4 @@ async def test_a_scanner_that_fails_stops_only_a_masked_request(
 async def test_a_pipeline_that_fails_forwards_the_masked_body(provider, masking, monkeypatch):
     monkeypatch.setattr("fairlead.proxy.engine.pipeline.Pipeline.summary", lambda _: 1 / 0)
     assert (await post(masking.url, W, HISTORY)).status == 200
-    assert has_none(provider.attempts[0].raw.decode()) and len(masking.record().changes) == 2
+    assert has_none(provider.attempts[0].raw.decode()) and len(maskings(masking.record().changes)) == 2

@@ -11,8 +11,8 @@ from fairlead.proxy import repair
 from fairlead.proxy.cli import main
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import build_routes
-from fairlead.proxy.config.secrets import secrets_among
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.masking.looks import secrets_among
 from tests.made_up import MadeUp, private_key
 from tests.proxy.masking.support import ENV, PASSWORD, TOKEN, masked, placeholders, reading_env
 from tests.proxy.server.conftest import plain_environment  # noqa: F401
@@ -20,7 +20,8 @@ from tests.standin.wire import WIRES
 
 W, LINES = WIRES["anthropic"], MadeUp(4).key_lines(96)
 VALUES = (
-    f'# Ours.\n\n  bowline  \nYm93bGluZQ==\nexport PIN = "open sesame" # Old.\nUNSET=\n{private_key(LINES)}\n'
+    f'# Ours.\n\n  bowline  \nYm93bGluZQ==\nexport PIN = "open sesame" # Old.\nUNSET=\n'
+    f'sheet-bend  # Staging.\n"clove hitch"\nreef#knot\n{private_key(LINES)}\n'
 )
 
 
@@ -40,16 +41,35 @@ def known(**settings):
 def test_a_file_of_values_may_be_saved_in_any_way(tmp_path, saved):
     (file := tmp_path / "values").write_bytes(saved)
     assert known(secrets_file=file) == {
-        b"bowline": "listed-value",
-        b"Ym93bGluZQ==": "listed-value",
-        b"open sesame": "pin",
-        **{line.encode(): "private-key" for line in LINES},
+        b"bowline": "",
+        b"Ym93bGluZQ==": "",
+        b"open sesame": "PIN",
+        b"sheet-bend": "",
+        b"clove hitch": "",
+        b"reef#knot": "",
+        private_key(LINES).partition("\n-----END")[0].encode(): "",
     }
 
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [("bowline\nA=knot\n", "line 2 is shorter than 6"), ('A="bowline\n', "line 1 has a quote")],
+    [
+        ("bowline\nA=knot\n", "line 2 is shorter than 6"),
+        ('A="bowline\n', "line 1 has a quote"),
+        ("# None yet.\nA=\n", "lists no secret"),
+        *(
+            (f"\n{line}", "line 2 could be read in more than one way")
+            for line in (
+                "A: bowline",
+                "A:bowline",
+                "- bowline",
+                "A=“bowline”",
+                "A=bowline;",
+                "A=${bowline}",
+                "`bowline`",
+            )
+        ),
+    ],
 )
 def test_a_fault_in_the_file_is_named_and_not_quoted(tmp_path, content, cause):
     (file := tmp_path / "values").write_text(content)
@@ -72,15 +92,15 @@ def test_a_bad_setting_stops_the_start(settings, cause):
 
 
 def test_only_the_secret_looking_variables_of_an_agent_count():
-    secret = {"DB_PASSWORD": "swordfish", "GH_TOKEN": TOKEN, "STRIPE_KEY": MadeUp().letters(32)}
+    secret = {"DB_PASSWORD": "sw0rd+fish", "GH_TOKEN": TOKEN, "STRIPE_KEY": MadeUp().letters(32)}
     plain = {
         "PWD": "/home/ada/src",
         "MAX_THINKING_TOKENS": "31999000",
         "API_KEY": "none",
+        "POSTGRES_PASSWORD": "shopfront",
         "SORT_KEY": "a1B2" * 6,
     }
-    assert secrets_among(secret | plain, Settings(secrets="report")) == secret
-    assert secrets_among(secret, Settings()) == {}
+    assert secrets_among(secret | plain) == secret
 
 
 def test_without_the_extra_only_asking_for_secrets_fails(tmp_path):
@@ -130,7 +150,7 @@ def test_the_library_reports_with_no_secret_in_an_original():
 
 
 def test_too_many_secrets_are_refused(monkeypatch):
-    monkeypatch.setattr("fairlead.proxy.engine.masking.MAX_SECRETS", 3)
+    monkeypatch.setattr("fairlead.proxy.masking.masker.MAX_SECRETS", 3)
     with pytest.raises(ValueError, match="more than 3 different secrets"):
         masked(W.request(W.user(" ".join(MadeUp(seed).github() for seed in range(4)))))
 

@@ -1,17 +1,20 @@
-"""Finds the secrets that have no format, and are known by what stands before them, such as PASSWORD=."""
+"""Finds the secrets that have no format, and are marked by a name such as PASSWORD= or by their position."""
 
 import re
 from collections.abc import Callable, Iterator
 
-from fairlead.proxy.masking.linear import linear
+from fairlead.proxy.masking.formats import linear
 from fairlead.proxy.masking.looks import (
     JUDGED,
+    Finding,
     Written,
+    could_be_secret,
+    is_a_name,
     is_a_passphrase,
-    is_in_a_command,
     kind_of_setting,
     looks_generated,
     looks_random,
+    marked,
     may_name_a_secret,
 )
 
@@ -45,24 +48,96 @@ _LINE_ENDS = re.compile(rb"""[ \t]*+(?:[\r\n#]|\Z)|[ \t]++;|["']""")
 # After the gutter may come a byte order mark, a diff's sign, a list's dash or a keyword.
 _LINE_OPENS = re.compile(_GUTTER + rb"(?:\xef\xbb\xbf)?[\s#+>-]*+(?:(?:export|ENV|ARG|set)\s+)?")
 _SIGNS_OF_A_PROGRAM = re.compile(
-    rb"(?m)\w\(|[;(]\r?$|\b(?:class|def|return|import|const|struct|type|var) |:param"
+    rb"(?m)\w\(|[;(]\r?$|\b(?:class|def|return|import|const|struct|type|var|func|do) |:param| => | := |\w\{"
 )
 _CODE = re.compile(
-    rb"[!&*(\[{]*[A-Za-z_$][\w$]*(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*)*(?:[(\[<].*|[!?]?[,;)}]+)$"
+    rb"[!&*@(\[{]*[A-Za-z_$][\w$]*(?:(?:\??\.|::|->)[A-Za-z_$][\w$]*)*(?:[(\[<{].*|[!?]?[,;)}]+)$"
+)
+_COMMAND_OPENS = re.compile(rb"(?:[\w\"'/] .*|^\s+)-\S+ ?(?:\S+=)?\Z")
+_OF_A_MANUAL = re.compile(
+    rb"(?i)(?:^|\s)(?:the|an?d?|or|is|are|to|of|for|not|with|if|when|used?|instead|options?|flags?|usage:)\s"
+    rb"|\S   "
 )
 _FLAG = re.compile(rb"\s(?:-[-D][\w.=-]+|--(?:set|env|build-arg)[\w-]* [\w.-]+)\Z")
 _NEXT_PARAMETER = re.compile(rb"[&;][A-Za-z_]{3,40}=")
 
+# Passwords in a URL, a command, a statement or a file's line.
+_WORD = rb"""(?:"[^"\n]+"|'[^'\n]+'|[^\s"'`;\\-][^\s"'`;\\]*)"""
+_QUOTED_WORD = rb"""(?:"[^\s"+,.][^\s"]*"|'[^\s'+,.][^\s']*'|`[^\s`]+`)"""
+_OPTIONS = rb" (?:[^\s|&;]+ ){0,6}?"
+_BEFORE_A_PASSWORD = (
+    rb"\b(?:mysql|mariadb)[\w-]*%s-p" % _OPTIONS,
+    rb"\b(?:(?:docker|podman|az|oc|registry) login|mongo(?:sh|dump|restore)?)%s-p " % _OPTIONS,
+    rb"\b(?:redis|valkey)-cli%s-a " % _OPTIONS,
+    rb"\bsqlcmd%s-P " % _OPTIONS,
+    rb"\bsshpass -p ?| -(?:store|key)pass | -pass(?:in|out|word)? pass:",
+    rb"\bmachine [\w-]+\.[\w.-]+\s+login \S+\s+password ",
+)
+# Each has one group. With a kind, that is the secret. With none, it starts with a name and ends with a value.
+_POSITIONS = (
+    ("url-password", rb"""[a-z]://[^\s:/"'<>]{0,128}:([^\s/"'<>]{1,256})@[\w\[]"""),
+    ("url-password", rb"""\w:([^\s:"'<>]+)@(?:tcp|unix)\("""),
+    (
+        "bearer-token",
+        rb"""(?i:authorization["']?[ \t]*[:=][ \t]*["']?(?:bearer|basic|token)) ([\w.~+/=-]{16,})""",
+    ),
+    # The scanner misses Anthropic's login tokens, OpenAI's keys that end in a dash, and a lone AWS key's id.
+    ("openai-api-key", rb"(sk-(?:proj|svcacct|admin)-[\w-]{20,74}T3BlbkFJ(?:[\w-]{73}|[\w-]{57})-)"),
+    ("anthropic-login-token", rb"(sk-ant-o[ar]t\d\d-[\w-]{60,})"),
+    ("aws-access-key", rb"((?:AKIA|ASIA)[A-Z0-9]{16})(?:[^A-Za-z0-9]|$)"),
+    ("password", rb"""\bcurl (?:\S+ ){0,8}?(?:-u|--user) ["']?[\w.@-]+:([^\s"']+)"""),
+    ("password", rb"(?:%s)(%s)" % (b"|".join(_BEFORE_A_PASSWORD), _WORD)),
+    ("password", rb"(?i:(?:with|login|encrypted|user \w+) password|identified by) '([^'\n]+)'"),
+    ("password", rb"""\b(?i:(?:uid|user(?: id|name)?)=[\w.@-]+(?:; ?| )(?:pwd|password))=([^\s"'`;]+)"""),
+    # A line of .pgpass. Its user has a letter that no IPv6 address has.
+    (
+        "password",
+        rb"""(?:^|[\s"'+\x{feff}\x{2192}]|\d:|pgpass:)[\w.*/-]+:(?:\d{4,5}|\*):[\w*-]+:"""
+        rb"""[\w.@-]*[g-zG-Z*][\w.@-]*:((?:[^\s:\\"']|\\[:\\])+)(?:["'\r\n]|$)""",
+    ),
+    (None, rb"""\bvariable ("\w+" \{(?:[^{}\n]*\n){0,4}?[^{}\n]*\bdefault += "[^"\n]+")"""),
+    (None, rb"(\s--[\w.-]*(?i:password|pass|secret|token|key) +%s)" % _WORD),
+    (None, rb"(?:\bENV|\bsetx|\bsetenv|\bset -g?x) (\w*(?i:password|pass|secret|token|key) +%s)" % _WORD),
+    (None, rb"(?:\blogin \S+\s+(?:\+|\S*\d[^a-z]*?)?|\brequire|\bauth_)(pass(?:word)? +%s)" % _WORD),
+    (None, rb"((?i:password)(?:`? is|:?\*\*:?)? %s)" % _QUOTED_WORD),
+)
+_PORTS = re.compile(rb"[\d.]+(?::\d+)+")
+_ANY_POSITION = b"|".join(pattern for _, pattern in _POSITIONS)
+_NAME_AND_VALUE = re.compile(rb"""\W*+([\w.-]++)(?s:.*?)\s("[^"]*+"|'[^']*+'|\S++)\Z""")
 
-def assigned(text: bytes, on_candidate: Callable[[], None]) -> Iterator[tuple[bytes, str]]:
-    """Yields each secret with its kind."""
+
+def marked_in(text: bytes, on_candidate: Callable[[], None]) -> Iterator[Finding]:
     for found in linear(_ASSIGNMENT).finditer(text):
         on_candidate()
-        if secret := _assigned_at(text, found.start()):
-            yield secret
+        if finding := _assigned_at(text, found.start()):
+            yield finding
+    for found in linear(_ANY_POSITION).finditer(text):
+        on_candidate()
+        value, kind, name = found[found.lastindex], _POSITIONS[found.lastindex - 1][0], b""
+        if not kind and (named := _NAME_AND_VALUE.match(value)):
+            name, value = named[1], _unquoted(named[2])
+            is_argument = b"--" in named[0][:3] and _is_in_a_command(value, text, found.end() - len(named[2]))
+            kind = kind_of_setting(name, value, "config" if is_argument else "bare")
+        value = _unquoted(value)
+        if kind and could_be_secret(value) and not is_a_name(value) and not _PORTS.fullmatch(value):
+            yield marked(value, kind, name, text.rfind(value, *found.span(found.lastindex)))
 
 
-def _assigned_at(text: bytes, at: int) -> tuple[bytes, str] | None:
+def _is_in_a_command(value: bytes, text: bytes, at: int) -> bool:
+    """Tells whether the value after a flag, which starts `at`, is in a command and not in a manual."""
+    before = text[max(at - 200, 0) : at].rpartition(b"\n")[2]
+    return bool(
+        _COMMAND_OPENS.search(before)
+        and not (value.isupper() or value.endswith((b".", b",")))
+        and not _OF_A_MANUAL.search(before[-60:] + text[at : at + len(value) + 30].partition(b"\n")[0])
+    )
+
+
+def _unquoted(word: bytes) -> bytes:
+    return word[1:-1] if word[0] == word[-1] and word[0] in b"\"'`" else word
+
+
+def _assigned_at(text: bytes, at: int) -> Finding | None:
     """`at` is in the last word of a name that is given a value."""
     name_start = _matched(_NAME_BEFORE.search(text, max(at - 80, 0), at)).start()
     name_end = _matched(_NAME_REST.match(text, at)).end()
@@ -77,9 +152,10 @@ def _assigned_at(text: bytes, at: int) -> tuple[bytes, str] | None:
         is_quoted = _QUOTED.match(text, sign.end())
         if not is_quoted and _CODE.match(value[:JUDGED]):
             return None
-        written = "quoted" if name.isupper() or is_quoted else "bare"
+        if not name.isupper():
+            written = "quoted" if is_quoted else "bare"
     kind = kind_of_setting(name, value, written)
-    return (value, kind) if kind else None
+    return marked(value, kind, name, text.find(value, sign.end())) if kind else None
 
 
 def _value_after(sign: re.Match[bytes], name: bytes, before: bytes) -> tuple[bytes, Written]:
@@ -92,6 +168,8 @@ def _value_after(sign: re.Match[bytes], name: bytes, before: bytes) -> tuple[byt
         return found[0] if found else b"", "bare" if sign[0].startswith(b'"') else "config"
     if quoted := _QUOTED.match(text, start):
         value = quoted[quoted.lastindex or 0]
+        # In a file of translations, a label is set like a variable too.
+        is_variable = is_variable and not (value.istitle() and value.isalpha())
         return value, "variable" if is_variable else "bare" if sign["argument"] else "config"
     if sign["typed"] or sign["argument"]:
         return b"", "bare"
@@ -112,8 +190,8 @@ def _value_after(sign: re.Match[bytes], name: bytes, before: bytes) -> tuple[byt
         return b"", "bare"
     if is_variable:
         return value.rstrip(b";"), "variable"
-    if sign[0] == b"=" and _FLAG.search(before + name) and is_in_a_command(value, text, start):
-        return value, "quoted"
+    if sign[0] == b"=" and _FLAG.search(before + name) and _is_in_a_command(value, text, start):
+        return value, "config"
     return value, "config" if is_the_line or before[-1:] in (b"?", b"&", b";") else "bare"
 
 

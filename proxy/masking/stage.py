@@ -1,0 +1,102 @@
+"""What masking leaves with one request: a restorer for its reply, and a redactor for its record."""
+
+import asyncio
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from msgspec.structs import replace
+
+from fairlead.proxy.engine.pipeline import Pipeline
+from fairlead.proxy.masking.known import Known, Secret
+from fairlead.proxy.masking.masker import Masked
+from fairlead.proxy.masking.redaction import Redactor, without_content
+from fairlead.proxy.masking.restoring import Restorer
+from fairlead.proxy.records.record import SECRET_SENT, SECRETS_NOT_MASKED, RequestRecord
+from fairlead.sanitizers.model.changes import SECRET, Change
+
+if TYPE_CHECKING:
+    from fairlead.proxy.masking.vault import Owner, Vault
+
+_MOST_NOTES = 20
+
+
+class Masking:
+    """Does nothing until `apply` is called, which is never if masking is off."""
+
+    restorer: Restorer | None = None
+    # Whether the body that goes on may hold a secret, so that the store must not keep it.
+    holds_secrets = False
+    changes: tuple[Change, ...] = ()
+    _redactor: Redactor | None = None
+    _remember: Callable[[], "asyncio.Task[None] | None"] | None = None
+    _saving: "asyncio.Task[None] | None" = None
+
+    def apply(self, pipeline: Pipeline, masked: Masked, known: Known, is_masking: bool) -> Pipeline:
+        """Returns the pipeline of the body that goes on. Under `report`, that is the one that came."""
+        self._masked, self._known, self._is_masking = masked, known.plus(masked.new), is_masking
+        # Recall reads the store, so the model may have been given placeholders under `report` too.
+        if is_masking or masked.quoted:
+            self.restorer = Restorer(self._known, masked.quoted, pipeline.dialect)
+        if is_masking:
+            self.changes = tuple(masked.changes)
+            self._withhold(masked.staying, ())
+            return pipeline.edited(masked.edits)
+        # Under another id, it is news even where the conversation's earlier requests had it masked.
+        self.changes = tuple(replace(found, id=~found.id) for found in masked.changes if found.rule == SECRET)
+        self._withhold(masked.used, [(pipeline.body[start:end], new) for start, end, new in masked.edits])
+        return pipeline
+
+    def note_in(self, record: RequestRecord, vault: "Vault", owner: "Owner") -> None:
+        """Says in the record what the provider has of the secrets, and has them remembered by `finish`."""
+        masked, record.changes = self._masked, self.changes
+        sent = masked.late | masked.staying if self._is_masking else masked.used
+        if self._is_masking:
+            record.secrets_masked = len(
+                {change.replacement for change in self.changes if change.rule == SECRET}
+            )
+            labels = sorted({secret.label for secret in self._secrets(sent)})
+            record.notes += [f"{SECRET_SENT}: {label}" for label in labels[:_MOST_NOTES]]
+        elif masked.edits:
+            record.notes.append(SECRETS_NOT_MASKED)
+        if masked.late:
+            vault.redact_stored(record, self._secrets(masked.late), is_sure=True)
+        if replayed := masked.replayed - masked.late:
+            vault.redact_stored(record, self._secrets(replayed), is_sure=False)
+        secrets = self._secrets(masked.used.union(secret.value for secret in masked.new))
+        self._remember = lambda: vault.remember(owner, record, secrets, sent)
+
+    @property
+    def values(self) -> list[str]:
+        """Lists the secrets that a provider's error may quote."""
+        return (
+            [secret.value.decode(errors="replace") for secret in self._redactor.secrets]
+            if self._redactor
+            else []
+        )
+
+    def redacted(self, changes: tuple[Change, ...]) -> tuple[Change, ...]:
+        if not self.holds_secrets:
+            return changes
+        # With no redactor the scan has failed, and a secret may be anywhere.
+        return tuple(map(self._redactor.in_change if self._redactor else without_content, changes))
+
+    def finish(self, record: RequestRecord) -> None:
+        """Comes when the last version has been sent, and the record has its changes and its conversation."""
+        record.changes = self.redacted(record.changes)
+        if self._remember:
+            self._saving = self._remember()
+            # An open stream must not hold what was read of the body.
+            self._remember = self._redactor = None
+            del self._masked
+
+    async def remembered(self) -> None:
+        """Waits until any process could restore the placeholders that the reply may hold."""
+        if self._saving:
+            await asyncio.shield(self._saving)
+
+    def _withhold(self, values: set[bytes], edits: Iterable[tuple[bytes, bytes]]) -> None:
+        if values:
+            self.holds_secrets, self._redactor = True, Redactor(self._secrets(values), edits)
+
+    def _secrets(self, values: Iterable[bytes]) -> list[Secret]:
+        return [self._known.secrets[value] for value in values]

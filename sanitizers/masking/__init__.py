@@ -1,1 +1,0 @@
-"""Puts placeholders in the place of secrets, and secrets back in the place of placeholders."""
