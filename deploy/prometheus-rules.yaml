@@ -8,7 +8,7 @@ groups:
           severity: critical
         annotations:
           summary: The provider on {{ $labels.route }} refuses requests as Fairlead edited them.
-          description: Find the rule with `fairlead audit list --only changed`, and switch it off, or set the mode to report.
+          description: They went through unedited, with the note edit_refused. Switch the rule off, or set the mode to report.
 
       - alert: FairleadBudgetTooSmall
         expr: sum by (route) (increase(fairlead_harm_total{cause="budget_too_small"}[10m])) > 0
@@ -17,6 +17,14 @@ groups:
         annotations:
           summary: Requests on {{ $labels.route }} cannot be shrunk to their budget.
           description: The system prompt, tools and newest prompt are over it by themselves. Raise budget_tokens.
+
+      - alert: FairleadBudgetWouldBeTooSmall
+        expr: sum by (route) (increase(fairlead_harm_total{cause="would_not_fit"}[10m])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Enforcing would refuse requests on {{ $labels.route }}, which cannot be shrunk to their budget.
+          description: Raise budget_tokens before you leave report mode.
 
       - alert: FairleadCredentialRefused
         expr: |
@@ -35,6 +43,20 @@ groups:
         annotations:
           summary: Fairlead itself fails requests on {{ $labels.route }}.
           description: Look for request_failed in the log.
+
+      - alert: FairleadEditedRequestsFail
+        expr: |
+          sum by (route) (increase(fairlead_results_total{mode!="report", changed!="no", result="error"}[10m]))
+            > 0.5 * sum by (route) (increase(fairlead_results_total{mode!="report", changed!="no"}[10m])) + 1
+          unless
+          sum by (route) (increase(fairlead_results_total{changed="no", result="error"}[10m]))
+            > 0.5 * sum by (route) (increase(fairlead_results_total{changed="no"}[10m]))
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Most requests that Fairlead edits on {{ $labels.route }} fail, while the others do not.
+          description: See their refusals with `fairlead audit list --only failed`.
 
       - alert: FairleadMostRequestsFail
         expr: |

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from fairlead.proxy.records.record import RecordFields
+from fairlead.proxy.records.record import WOULD_NOT_FIT, RecordFields
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
@@ -94,7 +94,9 @@ class StoredRecord(RecordFields):
 # The choices of the filter `only`. In report mode, `lossy` and `shrunk` find what would have been.
 KINDS: dict[str, Callable[[StoredRecord], object]] = {
     "changed": lambda record: record.change_count,
-    "lossy": lambda record: record.lossy_count or record.reported_lossy_count,
+    "lossy": lambda record: (
+        record.lossy_count or record.reported_lossy_count or WOULD_NOT_FIT in record.notes
+    ),
     "failed": lambda record: record.failed,
     "recovered": lambda record: record.recovered,
     "rescued": lambda record: record.rescued,

@@ -12,6 +12,7 @@ from fairlead.proxy.records.record import (
     SECRETS_NOT_LOADED,
     SECRETS_NOT_MASKED,
     UNKNOWN_PLACEHOLDER,
+    WOULD_NOT_FIT,
     was_made,
 )
 from fairlead.sanitizers.model.changes import SECRET
@@ -77,6 +78,7 @@ _MEANINGS = {
 NOT_SCANNED = "Masking is off, so nothing is scanned for secrets."
 _WORDS = {
     SECRETS_NOT_MASKED: "Its secrets were only reported, so the provider got them",
+    WOULD_NOT_FIT: "Enforcing would have refused it, since it cannot be shrunk to its budget",
     API_NOT_SERVED: "The upstream does not serve this API, and Fairlead does not translate",
     "not_scanned": NOT_SCANNED,
     SECRETS_NOT_LOADED: "The store did not answer, so only the secrets in memory were known",

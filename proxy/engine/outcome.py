@@ -78,3 +78,5 @@ class Outcome:
     failures: tuple[str, ...]
     # Set if even this is over a limit.
     unfittable: Unfittable | None
+    # The same in report mode, where the request goes on all the same.
+    would_not_fit: bool

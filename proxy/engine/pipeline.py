@@ -159,6 +159,7 @@ class _Run:
             len(repaired),
             tuple(failures),
             fit.unfittable if plan.mode == "enforce" else None,
+            fit.unfittable is not None and plan.mode == "report",
         )
 
     def _fit(self, messages: list[Message], context: Context, failures: list[str]) -> Shrunk:

@@ -24,14 +24,14 @@ from prometheus_client import (
 from prometheus_client import metrics as client_metrics
 
 from fairlead.proxy.config.routes import Routes
-from fairlead.proxy.records.record import RequestRecord, was_made
+from fairlead.proxy.records.record import EDIT_REFUSED, WOULD_NOT_FIT, RequestRecord, was_made
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 MAX_SERIES = 5000
 
 _ADDED_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _REPLY_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
-_HARMS = ("edit_refused", "budget_too_small", "credential_refused", "internal_error")
+_HARMS = ("edit_refused", "budget_too_small", "would_not_fit", "credential_refused", "internal_error")
 _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
 # Gemini refuses a key with a 400, and Anthropic and OpenAI a spent account with a 400 or a 429.
 _DEAD_KEY = re.compile(r"API key (not valid|expired)|credit balance is too low|exceeded your current quota")
@@ -141,10 +141,12 @@ class Metrics:
             self._observe_exchange(record, is_served and record.status is not None)
 
     def _harm_in(self, record: RequestRecord) -> str | None:
-        if "edit_refused" in record.notes:
+        if EDIT_REFUSED in record.notes:
             return "edit_refused"
         if "context_length_exceeded" in record.notes:
             return "budget_too_small"
+        if WOULD_NOT_FIT in record.notes:
+            return "would_not_fit"
         words = record.attempts[-1].message if record.attempts else None
         is_dead = record.outcome == "relayed" and (
             record.status in (401, 402, 403) or _DEAD_KEY.search(words or "")

@@ -18,7 +18,7 @@ from fairlead.proxy.lessons.book import LessonBook, Scope
 from fairlead.proxy.lessons.conversation import RequestLessons, conversation_id, session_of
 from fairlead.proxy.lessons.remedy import Remedy
 from fairlead.proxy.policy import Policy, Target
-from fairlead.proxy.records.record import Attempt, RequestRecord
+from fairlead.proxy.records.record import WOULD_NOT_FIT, Attempt, RequestRecord
 from fairlead.sanitizers.model.changes import Change
 
 T = TypeVar("T")
@@ -121,6 +121,8 @@ class Outgoing:
         record.tokens_in = outcome.before.tokens
         record.tokens_sent = record.tokens_in if self.policy.mode == "report" else outcome.cost.tokens
         record.notes.extend([line for line in dict.fromkeys(outcome.failures) if line not in record.notes])
+        if outcome.would_not_fit and WOULD_NOT_FIT not in record.notes:
+            record.notes.append(WOULD_NOT_FIT)
         self.sent = version
 
     def with_originals(self, changes: Sequence[Change]) -> list[Change]:

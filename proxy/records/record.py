@@ -20,6 +20,8 @@ API_NOT_SERVED = "api_not_served"
 SECRETS_NOT_MASKED = "secrets_not_masked"
 # The note on a request that the provider took only without our edits.
 EDIT_REFUSED = "edit_refused"
+# The note on a request in report mode that enforcing would have refused, since nothing makes it fit.
+WOULD_NOT_FIT = "would_not_fit"
 # The note on a request whose overflow was relayed on purpose.
 OVERFLOW_PASSED = "the overflow was relayed, so that the agent writes a summary"
 # The note on a request that was masked while the store of remembered secrets did not answer.

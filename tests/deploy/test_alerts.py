@@ -6,9 +6,10 @@ import subprocess
 import pytest
 
 from tests.deploy.cluster import DEPLOY
+from tests.proxy.audit.test_sent import stored
 from tests.proxy.gateway.conftest import keys  # noqa: F401
 from tests.proxy.gateway.services import program
-from tests.proxy.gateway.support import CLAUDE, HELD_KEY, HELLO, ask, samples
+from tests.proxy.gateway.support import CLAUDE, HELD_KEY, HELLO, ask, look, samples
 from tests.proxy.gateway.test_teams import FOREIGN
 from tests.standin import Refusal
 from tests.standin.wire import WIRES
@@ -20,6 +21,12 @@ def series(text):
 
 def selector(labels):
     return "{" + ",".join(f'{name}="{value}"' for name, value in labels.items() if value) + "}"
+
+
+def refuse_our_repair(body, _):
+    if "input_text" not in json.dumps(body):
+        return Refusal("messages.0.content.0: this block is not allowed here")
+    return None
 
 
 @pytest.fixture
@@ -58,8 +65,15 @@ async def test_each_harm_fires_its_alert_from_the_first_request(
     monkeypatch.setenv("HELD_KEY", HELD_KEY)
     own = {"upstream": provider.url}
     held = own | {"api_key_env": "HELD_KEY"}
-    routes = dict.fromkeys(("well", "edits", "dead", "dead-google", "spent", "down"), held)
-    gateway = start_proxy(routes=routes | {"tight": held | {"budget_tokens": 50}, "own": own})
+    routes = dict.fromkeys(("well", "edits", "dead", "dead-google", "spent", "down", "hopeless"), held)
+    gateway = start_proxy(
+        routes=routes
+        | {
+            "tight": held | {"budget_tokens": 50},
+            "own": own,
+            "trial": held | {"budget_tokens": 50, "mode": "report"},
+        }
+    )
     key = keys("create", "ci")
 
     async def scrape():
@@ -70,7 +84,12 @@ async def test_each_harm_fires_its_alert_from_the_first_request(
 
     before = await scrape()
     await send("well", FOREIGN)
-    await send("tight", CLAUDE.request(CLAUDE.user("word " * 500)))
+    for route in ("tight", "trial"):
+        await send(route, CLAUDE.request(CLAUDE.user("word " * 500)))
+    # The provider has learnt to take this block, and now refuses what we make of it.
+    provider.set(novel=frozenset({"input_text"}), veto=refuse_our_repair)
+    await send("edits", FOREIGN)
+    provider.reset()
     provider.script(Refusal("invalid x-api-key", 401), Refusal("invalid x-api-key", 401))
     await send("dead")
     await send("own")  # A caller's own bad key is no fault of the gateway's.
@@ -82,13 +101,22 @@ async def test_each_harm_fires_its_alert_from_the_first_request(
     provider.respond = lambda _: Refusal("Overloaded", 529)
     for _ in range(12):
         await send("down")
-    gateway.record(18)
+    for route in ("down", "hopeless") * 3:
+        await send(route, FOREIGN)
+    gateway.record(26)
+    (trial,) = (record for record in gateway.records if record.route == "trial")
+    await stored(gateway, trial.request_id)
+    lossy = (await look(gateway.url, "api/requests?only=lossy", key)).json["requests"]
+    assert (trial.status, [record["route"] for record in lossy]) == (200, ["trial"])
     after = await scrape()
 
     assert_fires(
         before,
         after,
+        ("EditRefused", "edits"),
+        ("EditedRequestsFail", "hopeless"),
         ("BudgetTooSmall", "tight"),
+        ("BudgetWouldBeTooSmall", "trial"),
         *(("CredentialRefused", route) for route in ("dead", "dead-google", "spent")),
         ("MostRequestsFail", "down"),
     )
@@ -101,6 +129,7 @@ def test_an_outage_of_what_the_gateway_needs_fires_an_alert(assert_fires):
         "audit_records_lost": ("RecordsLost", 1),
         "shared_limits_down": ("SharedLimitsDown", 1),
         "issuer_down": ("IssuerDown", 1),
+        'harm_total{cause="internal_error"}': ("InternalErrors", 1),
     }
     after = {f"fairlead_{name}": value for name, (_, value) in gauges.items()}
     assert_fires(dict.fromkeys(after, 0), after, *((alert, "") for alert, _ in gauges.values()))
