@@ -1,13 +1,15 @@
+import contextlib
 import stat
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 from sqlalchemy import func, select, text
 
-from fairlead.proxy.audit.db import tables
+from fairlead.proxy.audit.db import engines, migrations, tables
 from fairlead.proxy.audit.db.database import Database, StoreError
 
 
@@ -16,12 +18,21 @@ def count(database, table):
         return connection.scalar(select(func.count()).select_from(table))
 
 
-def test_migrations_build_the_declared_schema(tmp_path, database_url):
-    with Database(tmp_path, database_url).read() as connection:
+def test_migrations_build_what_a_new_store_is_made_with(tmp_path, database_url):
+    names = select(tables.settings.c.name).order_by("name")
+    engine = engines.postgres(database_url) if database_url else engines.sqlite(tmp_path / "migrated.db")
+    with engines.writing(engine) as connection:
+        migrations.migrate(connection, "head")
         assert compare_metadata(MigrationContext.configure(connection), tables.metadata) == []
+        assert connection.execute(names).all() == Database(tmp_path).rows(names)
+    engine.dispose()
 
 
 def test_processes_that_start_together_migrate_once(tmp_path, database_url):
+    engine = engines.postgres(database_url) if database_url else engines.sqlite(tmp_path / "fairlead.db")
+    with engines.writing(engine) as connection:
+        migrations.migrate(connection, "0002")
+    engine.dispose()
     script = """if True:
         import pathlib, sys, alembic.command, fairlead.proxy.audit.db.engines
         from fairlead.proxy.audit.db.database import Database
@@ -37,6 +48,13 @@ def test_processes_that_start_together_migrate_once(tmp_path, database_url):
         process.stdin.close()
     assert [process.wait(60) for process in processes] == [0, 0, 0]
     assert count(Database(tmp_path, database_url), tables.settings) == 2
+
+
+def test_connections_that_start_together_make_a_store_once(tmp_path, database_url, monkeypatch):
+    monkeypatch.setattr(engines, "_migrating", contextlib.nullcontext())
+    with ThreadPoolExecutor(3) as pool:
+        counts = pool.map(lambda _: count(Database(tmp_path, database_url), tables.settings), range(3))
+    assert list(counts) == [2, 2, 2]
 
 
 def test_a_failed_write_is_rolled_back(tmp_path, database_url):

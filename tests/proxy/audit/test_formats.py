@@ -12,8 +12,6 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from alembic import command
-from alembic.config import Config
 from sqlalchemy import MetaData, Table, create_engine, func, select
 
 from fairlead.proxy.audit.db import engines, migrations
@@ -47,9 +45,7 @@ FORMATS = sorted(Path(__file__).with_name("formats").iterdir())
 def copy_to_postgres(file, url, revision):
     source, target = create_engine(f"sqlite:///{file}"), engines.postgres(url)
     with source.connect() as old, target.begin() as new:
-        config = Config(attributes={"connection": new})
-        config.set_main_option("script_location", str(Path(migrations.__file__).parent))
-        command.upgrade(config, revision)
+        migrations.migrate(new, revision)
         (schema := MetaData()).reflect(new)
         for table in schema.tables.values():
             rows = old.execute(Table(table.name, MetaData(), autoload_with=old).select()).mappings()
