@@ -30,7 +30,7 @@ from fairlead.proxy.agents.opencode.sessions import OpenCodeSessions
 from fairlead.proxy.agents.shell import has_flag, json_to_merge, last_option
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
-from fairlead.sanitizers.jsonio import Object, text_at
+from fairlead.sanitizers.jsonio import Object, object_at, text_at
 
 _INLINE = "OPENCODE_CONFIG_CONTENT"
 # Version 1's SDKs for the APIs that Fairlead reads, with the variable and the default for their base URL.
@@ -157,8 +157,15 @@ class OpenCode(Agent):
         return Outlet(model.provider, url, doubt="" if url and "${" not in url else "its host is not known")
 
     def _pointing(self, urls: Mapping[str, str]) -> Object:
-        table, key = ("providers", "settings") if is_version_2(self) else ("provider", "options")
-        return {table: {name: {key: {"baseURL": url}} for name, url in urls.items()}}
+        if not is_version_2(self):
+            return {"provider": {name: {"options": {"baseURL": url}} for name, url in urls.items()}}
+        providers: Object = {}
+        for name, url in urls.items():
+            pointed = {"settings": {"baseURL": url}}
+            # A model's own URL would beat its provider's.
+            configured = object_at(provider_in(self._config, name), "models")
+            providers[name] = pointed | ({"models": dict.fromkeys(configured, pointed)} if configured else {})
+        return {"providers": providers}
 
     def _project(self) -> Path:
         """`opencode FOLDER` and `opencode run --dir FOLDER` take that folder's config."""
