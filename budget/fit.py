@@ -18,8 +18,7 @@ from fairlead.budget.report import LadderReport, RungReport, Unfittable
 from fairlead.budget.rungs import DROPS, REPORTED
 from fairlead.budget.settings import ShrinkSettings
 from fairlead.budget.stubs import find_stubs, priced_as_restored, settle_stubs
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.message import Has, Message
 
 # It gives what `fold` gives for a history and a fixed cost, from a checkpoint if it has one.
 Fold = Callable[[History, Cost], Folded]

@@ -6,8 +6,7 @@ from itertools import accumulate
 from typing import NamedTuple, Protocol, TypeVar
 
 from fairlead.budget.prices import Price
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.message import Has, Message
 
 T = TypeVar("T")
 

@@ -5,8 +5,8 @@ A provider scales an image first and bills what is left. It bills a clip by its 
 
 from math import ceil, sqrt
 
-from fairlead.sanitizers.families import ImagePricing
 from fairlead.sanitizers.media.clips import Clip
+from fairlead.sanitizers.profiles import ImagePricing
 
 # For an image that we know only by a link or an id: a laptop's screen.
 _TYPICAL = 1440, 900

@@ -11,7 +11,6 @@ from msgspec.structs import replace
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.media import clip_tokens, image_tokens, page_tokens
 from fairlead.budget.text import text_tokens
-from fairlead.sanitizers.families import ImagePricing, Tokenizer
 from fairlead.sanitizers.jsonio import Json, encode, to_text
 from fairlead.sanitizers.model import billable, notes
 from fairlead.sanitizers.model.message import Message
@@ -24,6 +23,7 @@ from fairlead.sanitizers.model.parts import (
     ToolCall,
     ToolResult,
 )
+from fairlead.sanitizers.profiles import ImagePricing, Tokenizer
 
 # Sealed content is base64 of text, which is charged for the text. Other binary files cost far less.
 _SEALED_CHARS_A_TOKEN, _BINARY_CHARS_A_TOKEN = 6, 100

@@ -12,7 +12,7 @@ from importlib.resources import files
 from typing import get_args
 from zlib import adler32
 
-from fairlead.sanitizers.families import Tokenizer
+from fairlead.sanitizers.profiles import Tokenizer
 
 # Prices are whole numbers of this fraction of a token.
 UNIT = 64

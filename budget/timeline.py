@@ -12,7 +12,7 @@ from fairlead.budget.history import History, Leaf
 from fairlead.budget.prices import Output
 from fairlead.budget.speakers import Says
 from fairlead.budget.tools import Does, Use
-from fairlead.sanitizers.model.facts import Has
+from fairlead.sanitizers.model.message import Has
 
 # A prompt of more tokens than this is mostly pasted.
 LONG_PROMPT = 600

@@ -11,9 +11,9 @@ from fairlead.proxy.policy import Policy, Target
 from fairlead.sanitizers import jsonio
 from fairlead.sanitizers.apis import APIS, guess_dialect
 from fairlead.sanitizers.bounds import UnreadableRequest, check_values
+from fairlead.sanitizers.jsonio import mend_surrogates
 from fairlead.sanitizers.model.changes import Change, Mode, SecretsMode
 from fairlead.sanitizers.profiles import DialectName, Provider
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 __all__ = ["Change", "LadderReport", "Result", "RungReport", "Unfittable", "UnreadableRequest", "repair"]
 

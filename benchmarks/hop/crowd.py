@@ -7,7 +7,7 @@ from compare import Requests, Workload
 from hops import Hop
 
 from fairlead.proxy.engine.engine import Engine
-from fairlead.proxy.engine.tasks import repair_and_summarise
+from fairlead.proxy.engine.pipeline import repair_and_summarise
 from fairlead.proxy.policy import Policy, Target
 
 CROWD = Workload(

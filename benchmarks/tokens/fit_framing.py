@@ -7,7 +7,7 @@ from recordings import Recording, preamble
 from scipy.optimize import lsq_linear
 
 from fairlead.budget.meter import Framing, Meter
-from fairlead.sanitizers.families import Tokenizer
+from fairlead.sanitizers.profiles import Tokenizer
 
 # What stands where the recordings say little, and how far each number is expected to stray from it.
 _PRIOR = np.array(Framing(3, 3, 4, 15, 8, 5, 0, 100, 0), float)

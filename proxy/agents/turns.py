@@ -11,7 +11,7 @@ from contextlib import suppress
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.apis.reader import Reader
-from fairlead.sanitizers.jsonio import Json, Object, text_at
+from fairlead.sanitizers.jsonio import Json, Object, mend_surrogates, text_at
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Message, Role
 from fairlead.sanitizers.model.parts import (
@@ -25,7 +25,6 @@ from fairlead.sanitizers.model.parts import (
     ToolCall,
     ToolResult,
 )
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 # Why something is left out.
 INJECTED = "the agent's own instructions and reminders"

@@ -7,8 +7,8 @@ order in which providers read a prompt. Only hashes are kept, for a conversation
 from itertools import zip_longest
 from typing import NamedTuple
 
-from fairlead.proxy.engine.lru import Lru
-from fairlead.proxy.engine.prompt import Place, PromptHashes
+from fairlead.proxy.engine.summary import Place, PromptHashes
+from fairlead.proxy.engine.workspace import Lru
 from fairlead.proxy.records.record import CacheMiss, MissCause, RequestRecord, was_made
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import SECRET

@@ -15,7 +15,7 @@ from fairlead.proxy.engine.request import Request, read_mended, read_request
 from fairlead.proxy.engine.rewriting import Rewriter
 from fairlead.proxy.engine.shrinking import Shrinker, Shrunk
 from fairlead.proxy.engine.splitting import Split, check_values, shifted, split
-from fairlead.proxy.engine.summary import Summary, summarise
+from fairlead.proxy.engine.summary import RequestSummary, summarise
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.proxy.policy import Policy, Target
 from fairlead.sanitizers import bounds
@@ -51,7 +51,7 @@ class Pipeline:
         )
         return under_plan(request).whole(messages)
 
-    def summary(self) -> Summary:
+    def summary(self) -> RequestSummary:
         return summarise(*(self._read or self._read_all()), self.space)
 
     def view(self) -> tuple[Request, list[Message]]:
@@ -177,3 +177,16 @@ class _Run:
             )
             for origin in self._request.mended
         ]
+
+
+def summarise_only(pipeline: Pipeline) -> tuple[RequestSummary, Outcome | None]:
+    """Only reads the request, since on the loop the plan is known once the lessons are looked up."""
+    return pipeline.summary(), None
+
+
+def repair_and_summarise(
+    pipeline: Pipeline, policy: Policy, target: Target
+) -> tuple[RequestSummary, Outcome | None]:
+    """Also runs the operator's plan. A worker knows no lessons, but most requests have none."""
+    outcome = pipeline.run(partial(pipeline.plan_for, policy, target))
+    return pipeline.summary(), outcome

@@ -10,8 +10,7 @@ from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis.reader import Reader
 from fairlead.sanitizers.jsonio import encode
-from fairlead.sanitizers.model.facts import Facts
-from fairlead.sanitizers.model.message import Content, Message
+from fairlead.sanitizers.model.message import Content, Facts, Message
 from fairlead.sanitizers.model.parts import Attachment, Reasoning, Text, ToolCall, ToolResult
 
 # The whole pipeline's work on a new message and on each of its parts, however short they are.

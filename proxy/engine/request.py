@@ -10,11 +10,10 @@ from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.jsonio import decode, encode, split_object
+from fairlead.sanitizers.jsonio import decode, encode, mend_surrogates, split_object
 from fairlead.sanitizers.model.fields import Field, Values
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Origin
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 _SMALL_FIELD = 256
 

@@ -12,9 +12,8 @@ from fairlead.proxy.engine.request import Request
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers.jsonio import Json, encode
 from fairlead.sanitizers.model.changes import Change, Span
-from fairlead.sanitizers.model.facts import Facts
 from fairlead.sanitizers.model.fields import Field
-from fairlead.sanitizers.model.message import Content, Message, Rewritten
+from fairlead.sanitizers.model.message import Content, Facts, Message, Rewritten
 
 T = TypeVar("T")
 Work = Callable[[Message], Rewritten]

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import IO
 
 from fairlead.proxy.engine.engine import Engine
-from fairlead.proxy.engine.lru import CacheEntry
+from fairlead.proxy.engine.workspace import CacheEntry
 from fairlead.proxy.media.pool import DecoderLimits, Decoders
 from fairlead.sanitizers.bounds import UnreadableRequest
 

@@ -1,4 +1,4 @@
-"""How the engine remembers its work.
+"""How the engine remembers its work: one cache, and the view of it that each request gets.
 
 Every step of a request asks `memo` for what it needs. A result that is in the cache costs a look-up. One
 that is not is computed, weighed and kept, and the work is charged to the request's allowance. When that runs
@@ -9,13 +9,21 @@ import gc
 import math
 import random
 import sys
+import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from itertools import repeat
 from typing import Any, TypeVar
 
 import msgspec
 import xxhash
 
-from fairlead.proxy.engine.lru import CacheEntry, Lru
+# What the cache itself takes for an entry: its key, and a slot in two tables.
+_ENTRY_BYTES = 250
+_GHOST_BITS = 20
+
+# A key, its value, and about how many bytes that takes.
+CacheEntry = tuple[Hashable, object, int]
 
 T = TypeVar("T")
 
@@ -25,6 +33,74 @@ _SHARE_THAT_INSISTS = 0.25
 _LOOKUP_WORK, _COMPUTE_WORK = 16, 700
 _BYTES_A_CHARACTER = 1.25
 _MISSING: Any = object()
+
+
+class Lru:
+    """A cache that threads may share.
+
+    Plain LRU fails all at once when conversations take turns and need a little more than there is: each
+    is evicted just before it comes back. So this remembers what it has evicted, and a caller that does not
+    `insist` cannot bring such an entry back. Those that stay then keep hitting.
+    """
+
+    def __init__(self, limit: int) -> None:
+        self.limit, self.used = limit, 0
+        self._values: OrderedDict[Hashable, Any] = OrderedDict()
+        self._weights: dict[Hashable, int] = {}
+        # A byte of each evicted key's hash, in the slot that its other bits name.
+        self._ghosts = bytearray()
+        self._lock = threading.Lock()
+
+    def get(self, key: Hashable) -> Any:
+        return self.get_all([key])[0]
+
+    def get_all(self, keys: Sequence[Hashable], missing: object = None) -> list[Any]:
+        touch = self._values.move_to_end
+        with self._lock:
+            values = list(map(self._values.get, keys, repeat(missing)))
+            for key, value in zip(keys, values, strict=True):
+                if value is not missing:
+                    touch(key)
+        return values
+
+    def weight_of(self, key: Hashable) -> int:
+        return self._weights.get(key, _ENTRY_BYTES) - _ENTRY_BYTES
+
+    def put(self, key: Hashable, value: object, weight: int, insist: bool = True) -> None:
+        self.put_all([(key, value, weight)], insist)
+
+    def put_all(self, entries: Iterable[CacheEntry], insist: bool = True) -> None:
+        """Adds these entries, but none that would take over a quarter of the cache."""
+        values, weights, most = self._values, self._weights, self.limit // 4 - _ENTRY_BYTES
+        with self._lock:
+            for key, value, weight in entries:
+                before = weights.pop(key, 0)
+                if before:
+                    self.used -= before
+                    del values[key]
+                if weight <= most and (before or insist or not self._was_evicted(key)):
+                    values[key], weights[key] = value, weight + _ENTRY_BYTES
+                    self.used += weight + _ENTRY_BYTES
+                while self.used > self.limit:
+                    self._evict()
+
+    def _was_evicted(self, key: Hashable) -> bool:
+        if not self._ghosts:
+            return False
+        slot, tag = _ghost_of(key)
+        return self._ghosts[slot] == tag
+
+    def _evict(self) -> None:
+        key, _ = self._values.popitem(last=False)
+        self.used -= self._weights.pop(key)
+        self._ghosts = self._ghosts or bytearray(1 << _GHOST_BITS)
+        slot, tag = _ghost_of(key)
+        self._ghosts[slot] = tag
+
+
+def _ghost_of(key: Hashable) -> tuple[int, int]:
+    hashed = hash((key,))
+    return hashed & ((1 << _GHOST_BITS) - 1), (hashed >> _GHOST_BITS) & 0xFF or 1
 
 
 class OverAllowance(BaseException):
@@ -116,31 +192,6 @@ class Workspace:
                 elif values[index] is not _MISSING:
                     self._exports[key] = key, values[index], self._lru.weight_of(key)
         return values
-
-    # The older interface, which the ladder and masking still use.
-
-    spend = charge
-    get = peek
-    get_all = peek_all
-
-    def of_messages(self, keys: list[int], salt: int = 0) -> list[tuple[int, Any]]:
-        found = enumerate(self.get_all([key ^ salt for key in keys]))
-        return [(index, value) for index, value in found if value is not NOTHING]
-
-    def put(self, key: Hashable, value: object, weight: int) -> None:
-        self.keep(key, value, portable=isinstance(value, Portable))
-
-
-class Portable(msgspec.Struct, frozen=True, gc=False):
-    pass
-
-
-class _Nothing(Portable, frozen=True):
-    def __reduce__(self) -> str:
-        return "NOTHING"
-
-
-NOTHING = _Nothing()
 
 
 def _weigh_as_json(value: object) -> int:

@@ -4,7 +4,7 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import replace
 
-from fairlead.proxy.engine.summary import Summary
+from fairlead.proxy.engine.summary import RequestSummary
 from fairlead.proxy.lessons.book import Lesson, LessonBook, Proof, Scope
 from fairlead.proxy.lessons.remedy import DropBlocks, Remedy, VoidReasoning
 
@@ -25,7 +25,9 @@ def conversation_id(session: str, opening: str) -> str:
 
 
 class RequestLessons:
-    def __init__(self, book: LessonBook, scope: Scope, headers: Mapping[str, str], request: Summary) -> None:
+    def __init__(
+        self, book: LessonBook, scope: Scope, headers: Mapping[str, str], request: RequestSummary
+    ) -> None:
         self.book, self.scope, self._headers, self._request = book, scope, headers, request
         self._caller = scope._replace(conversation="")
         self._session = scope._replace(conversation=conversation_id(session_of(headers), ""))

@@ -9,11 +9,10 @@ from typing import NamedTuple, TypeVar
 from msgspec import structs
 
 from fairlead.proxy.engine.outcome import BodyEdits, Outcome
-from fairlead.proxy.engine.pipeline import Pipeline
+from fairlead.proxy.engine.pipeline import Pipeline, repair_and_summarise, summarise_only
 from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.engine.plan import Plan
-from fairlead.proxy.engine.summary import Summary
-from fairlead.proxy.engine.tasks import repair_and_summarise, summarise_only
+from fairlead.proxy.engine.summary import RequestSummary
 from fairlead.proxy.lessons.book import LessonBook, Scope
 from fairlead.proxy.lessons.conversation import RequestLessons, conversation_id, session_of
 from fairlead.proxy.lessons.remedy import Remedy
@@ -41,7 +40,7 @@ class Version(NamedTuple):
 
 class Outgoing:
     # `read` sets these.
-    summary: Summary
+    summary: RequestSummary
     lessons: RequestLessons
     _plan: Plan
     # What the operator's own plan makes of the request, once that is known.

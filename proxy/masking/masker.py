@@ -24,10 +24,9 @@ from fairlead.proxy.policy import SecretSources
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.jsonio import Edit, edited
+from fairlead.sanitizers.jsonio import Edit, edited, mend_surrogates
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE, Change, Original
 from fairlead.sanitizers.model.notes import ABOUT_PLACEHOLDERS
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 if TYPE_CHECKING:
     from fairlead.proxy.masking.finder import Finder

@@ -9,13 +9,13 @@ from fairlead.sanitizers.jsonio import (
     Object,
     decode,
     encode,
+    mend_surrogates,
     object_at,
     objects_in,
     split_array,
     split_object,
     without,
 )
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 # A ping keeps only the fields that say where it goes and how it is answered.
 _ADDRESS = ("model", "stream", "anthropic_version", "provider")

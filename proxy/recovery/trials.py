@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import xxhash
 
-from fairlead.proxy.engine.summary import Summary
+from fairlead.proxy.engine.summary import RequestSummary
 from fairlead.proxy.lessons.conversation import RequestLessons
 from fairlead.proxy.lessons.outgoing import Version
 from fairlead.proxy.lessons.remedy import Remedy, RunRule, Unedited, without_blocks
@@ -79,7 +79,7 @@ class Trials:
         self,
         first: Version,
         fault: Diagnosis,
-        request: Summary,
+        request: RequestSummary,
         dialect: DialectName,
         lessons: RequestLessons,
         progress: Progress,

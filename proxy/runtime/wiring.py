@@ -28,7 +28,7 @@ from fairlead.proxy.masking.vault import Vault
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.recorder import Recorder
-from fairlead.proxy.server.capacity import Capacity
+from fairlead.proxy.server.body import Capacity
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.server.upstream import Upstream
 from fairlead.proxy.tracing import start_tracing

@@ -9,9 +9,8 @@ from fairlead.proxy.policy import Target
 from fairlead.proxy.records.record import API_NOT_SERVED
 from fairlead.proxy.recovery.drivers import recover
 from fairlead.proxy.recovery.refusal import Refusal
-from fairlead.proxy.server.body import Body, arriving, read_body
-from fairlead.proxy.server.digests import sha256_of
-from fairlead.proxy.server.exchange import Exchange
+from fairlead.proxy.server.body import arriving, read_body, sha256_of
+from fairlead.proxy.server.exchange import Body, Exchange
 from fairlead.proxy.server.reply import Reply
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.secrets import is_scanned, mask_secrets

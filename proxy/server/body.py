@@ -1,35 +1,68 @@
-"""Reads a request's body, within the limits on size, memory and time."""
+"""Reads a request's body within the limits on size, memory and time, and hashes it for the record."""
 
 import asyncio
+import hashlib
 import io
 from collections.abc import AsyncIterator
-from typing import NamedTuple
 
 from aiohttp import web
 from aiohttp.http import HttpProcessingError
 
 from fairlead.proxy.compression import Decompressor, Undecodable
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.engine.pipeline import Pipeline
-from fairlead.proxy.server.capacity import Capacity
-from fairlead.proxy.server.exchange import Exchange
+from fairlead.proxy.records.record import RequestRecord
+from fairlead.proxy.server.exchange import Body, Exchange
 from fairlead.proxy.wire.errors import Rejection
+
+# Large bodies leave an eighth of the room free, so that ordinary requests pass a burst of them.
+_LARGE = 4 << 20
+# They are also read no faster than this, so that the loop has time for other requests.
+_FASTEST_RATE = 256 << 20
 
 # A sender that averages fewer bytes a second than this runs out of time, even if it is never silent.
 _SLOWEST_RATE = 4096
-# Past this size a body is read no faster than this, so that the loop has time for other requests.
-_LARGE, _FASTEST_RATE = 4 << 20, 256 << 20
-# Up to this size, a hop to a thread costs more than decompressing a piece.
+# Up to this size, a hop to a thread costs more than hashing or decompressing a piece.
 _SMALL = 1 << 18
 
 
-class Body(NamedTuple):
-    raw: bytes
-    # Decompressed, unless `undecodable` says why that failed.
-    plain: bytes
-    undecodable: str = ""
-    # That of `plain`, if masking has begun to read it.
-    pipeline: Pipeline | None = None
+class Capacity:
+    """Counts bytes as they arrive, so a sender cannot reserve room just by announcing a length.
+
+    The oldest holder never waits. Half-read bodies can therefore not block each other for good, and the
+    limit is passed by one request at most.
+    """
+
+    def __init__(self, limit: int, patience: float) -> None:
+        self.limit, self.patience = limit, patience
+        self.used = 0
+        self._held: dict[object, int] = {}
+        self._freed = asyncio.Event()
+
+    async def take(self, holder: object, size: int) -> None:
+        if not self._has_room(holder, size):
+            await self._wait(holder, size)
+        self._held[holder] = self._held.get(holder, 0) + size
+        self.used += size
+
+    def release(self, holder: object) -> None:
+        if (size := self._held.pop(holder, None)) is not None:
+            self.used -= size
+            self._freed.set()
+
+    def _has_room(self, holder: object, size: int) -> bool:
+        large = self._held.get(holder, 0) + size > _LARGE
+        limit = self.limit * 7 // 8 if large else self.limit
+        return self.used + size <= limit or next(iter(self._held), holder) is holder
+
+    async def _wait(self, holder: object, size: int) -> None:
+        try:
+            async with asyncio.timeout(self.patience):
+                while not self._has_room(holder, size):
+                    self._freed.clear()
+                    await self._freed.wait()
+        except TimeoutError:
+            message = "Fairlead holds as many request bytes as it may (max_bytes_in_flight). Try again."
+            raise Rejection(503, "over_capacity", message, {"retry-after": "5"}) from None
 
 
 async def read_body(exchange: Exchange, settings: Settings, capacity: Capacity) -> Body:
@@ -104,3 +137,28 @@ def _check_size(size: int, limit: int) -> None:
     if size > limit:
         message = f"Request exceeds the maximum size that Fairlead reads: {limit} bytes (max_body_bytes)."
         raise Rejection(413, "request_too_large", message)
+
+
+async def sha256_of(body: bytes) -> str | None:
+    if len(body) <= _SMALL:
+        return hashlib.sha256(body).hexdigest() if body else None
+    return (await asyncio.to_thread(hashlib.sha256, body)).hexdigest()
+
+
+async def hashed_on_its_way(
+    record: RequestRecord, body: bytes | AsyncIterator[bytes]
+) -> bytes | AsyncIterator[bytes]:
+    """Returns the body to send, and notes its hash. A streamed body is hashed as it passes."""
+    if not isinstance(body, bytes):
+        return _passing(record, body)
+    record.sent_sha256 = await sha256_of(body)
+    record.received_sha256 = record.received_sha256 or record.sent_sha256
+    return body
+
+
+async def _passing(record: RequestRecord, chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
+    digest = hashlib.sha256()
+    async for chunk in chunks:
+        digest.update(chunk)
+        yield chunk
+    record.received_sha256 = record.sent_sha256 = digest.hexdigest()

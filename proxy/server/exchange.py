@@ -2,24 +2,32 @@
 
 import random
 import time
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from aiohttp import web
 from multidict import CIMultiDict
 
-from fairlead.proxy.engine.prompt import PromptHashes
+from fairlead.proxy.engine.pipeline import Pipeline
+from fairlead.proxy.engine.summary import PromptHashes
 from fairlead.proxy.masking.stage import Masking
 from fairlead.proxy.records.record import RequestRecord
-from fairlead.proxy.records.sender import note_client
-from fairlead.proxy.server.headers import request_headers
+from fairlead.proxy.server.headers import note_client, request_headers
 from fairlead.proxy.wire.endpoints import endpoint_at
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.framing import Observer
 from fairlead.sanitizers.profiles import DialectName
 
 if TYPE_CHECKING:
-    from fairlead.proxy.server.body import Body
     from fairlead.proxy.tracing.spans import RequestTrace
+
+
+class Body(NamedTuple):
+    raw: bytes
+    # Decompressed, unless `undecodable` says why that failed.
+    plain: bytes
+    undecodable: str = ""
+    # That of `plain`, if masking has begun to read it.
+    pipeline: Pipeline | None = None
 
 
 class Exchange:

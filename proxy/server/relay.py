@@ -7,9 +7,8 @@ import struct
 from aiohttp import HttpVersion11, hdrs, web
 from aiohttp.http import SERVER_SOFTWARE
 
-from fairlead.proxy.records.sender import provider_request_id
 from fairlead.proxy.server.exchange import Exchange
-from fairlead.proxy.server.headers import reply_headers
+from fairlead.proxy.server.headers import provider_request_id, reply_headers
 from fairlead.proxy.server.reply import BROKEN, Reply
 from fairlead.proxy.wire.concealing import Concealer
 from fairlead.proxy.wire.observers import ErrorObserver, UsageObserver, is_billed

@@ -10,8 +10,7 @@ from fairlead.proxy.masking.masker import first_secret, mask
 from fairlead.proxy.masking.restoring import Restorer
 from fairlead.proxy.masking.vault import Owner, login_of
 from fairlead.proxy.records.record import SECRETS_NOT_LOADED
-from fairlead.proxy.server.body import Body
-from fairlead.proxy.server.exchange import Exchange
+from fairlead.proxy.server.exchange import Body, Exchange
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.services import Services
 from fairlead.proxy.wire.credentials import caller_credential, is_aws_signed

@@ -17,7 +17,7 @@ from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.masking.vault import Vault
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.recorder import Recorder
-from fairlead.proxy.server.capacity import Capacity
+from fairlead.proxy.server.body import Capacity
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.upstream import Upstream
 

@@ -13,7 +13,7 @@ from yarl import URL
 from fairlead.proxy.config.routes import AwsSigner, is_loopback
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.record import Attempt
-from fairlead.proxy.server.digests import hashed_on_its_way
+from fairlead.proxy.server.body import hashed_on_its_way
 from fairlead.proxy.server.exchange import Exchange
 from fairlead.proxy.server.headers import METHOD_OVERRIDES, OF_THE_ACCOUNT, spelt_alike
 from fairlead.proxy.server.network import CONNECT_SECONDS, OutboundProxies, trusted_authorities, unreachable

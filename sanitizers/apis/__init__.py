@@ -9,9 +9,8 @@ from fairlead.sanitizers.apis.bedrock import BedrockApi
 from fairlead.sanitizers.apis.chat import ChatApi
 from fairlead.sanitizers.apis.gemini import GeminiApi
 from fairlead.sanitizers.apis.responses import ResponsesApi
-from fairlead.sanitizers.families import family_of
 from fairlead.sanitizers.jsonio import Object, object_at, objects_in, text_at
-from fairlead.sanitizers.profiles import DialectName, Profile, Provider
+from fairlead.sanitizers.profiles import DialectName, Profile, Provider, family_of
 
 APIS: dict[DialectName, Api] = {
     api.dialect.name: api for api in (AnthropicApi(), ChatApi(), ResponsesApi(), GeminiApi(), BedrockApi())

@@ -8,8 +8,7 @@ from msgspec.structs import replace
 from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import PdfFacts, Unusable
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.message import Has, Message
 from fairlead.sanitizers.model.parts import (
     PDF,
     Attachment,

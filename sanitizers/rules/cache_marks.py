@@ -4,8 +4,7 @@ from typing import NamedTuple
 
 from fairlead.sanitizers.jsonio import Json, object_at, text_at, without
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.message import Has, Message
 from fairlead.sanitizers.model.parts import (
     Origin,
     Part,

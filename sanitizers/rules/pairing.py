@@ -10,8 +10,7 @@ from itertools import chain, pairwise
 
 from fairlead.sanitizers.jsonio import to_text
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message, exchange
+from fairlead.sanitizers.model.message import Has, Message, exchange
 from fairlead.sanitizers.model.parts import Attachment, Origin, Part, Text, ToolCall, ToolResult
 from fairlead.sanitizers.rules.calls import derived_id
 from fairlead.sanitizers.rules.foreign import tool_block_as_text

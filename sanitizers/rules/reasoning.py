@@ -11,8 +11,7 @@ from itertools import groupby
 from fairlead.sanitizers.apis.gemini.dialect import SIGNATURE_KEYS
 from fairlead.sanitizers.jsonio import object_at, text_at, without
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message, exchange
+from fairlead.sanitizers.model.message import Has, Message, exchange
 from fairlead.sanitizers.model.parts import (
     Opaque,
     Origin,

@@ -5,8 +5,7 @@ from itertools import groupby, pairwise, takewhile
 
 from fairlead.sanitizers.jsonio import object_at, text_at, to_text, without
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message, Role
+from fairlead.sanitizers.model.message import Has, Message, Role
 from fairlead.sanitizers.model.parts import (
     Attachment,
     Opaque,

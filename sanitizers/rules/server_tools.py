@@ -4,8 +4,7 @@ import re
 
 from fairlead.sanitizers.jsonio import Json, text_at, to_text, without
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.facts import Has
-from fairlead.sanitizers.model.message import Message, exchange
+from fairlead.sanitizers.model.message import Has, Message, exchange
 from fairlead.sanitizers.model.parts import (
     Opaque,
     Part,

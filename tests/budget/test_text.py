@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from fairlead.budget.text import text_tokens
-from fairlead.sanitizers.families import Tokenizer
+from fairlead.sanitizers.profiles import Tokenizer
 
 TOKENIZERS = ("openai", "claude", "claude-5", "gemini")
 TEXTS = {

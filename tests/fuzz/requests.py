@@ -9,9 +9,8 @@ from unittest.mock import patch
 
 from fairlead.proxy import Unfittable, UnreadableRequest, repair
 from fairlead.proxy.engine import splitting as split
-from fairlead.proxy.engine.lru import Lru
 from fairlead.proxy.engine.plan import Plan
-from fairlead.proxy.engine.workspace import Workspace
+from fairlead.proxy.engine.workspace import Lru, Workspace
 from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.rules import RULES
 from tests.fuzz.choices import Choices

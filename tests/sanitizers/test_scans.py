@@ -7,9 +7,9 @@ from urllib.parse import unquote_to_bytes
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from fairlead.sanitizers.jsonio import mend_surrogates
 from fairlead.sanitizers.media.dataurl import parse_data_url
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.surrogates import mend_surrogates
 
 seeded = settings(derandomize=True, deadline=None, max_examples=300)
 

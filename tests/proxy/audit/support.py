@@ -14,7 +14,7 @@ from fairlead.proxy.audit.reading.originals import read_original
 from fairlead.proxy.audit.service import Audit
 from fairlead.proxy.audit.stored import FullRecord
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.engine.lru import Lru
+from fairlead.proxy.engine.workspace import Lru
 from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.novelty import Novelty

@@ -13,7 +13,7 @@ from fairlead.proxy.audit.prices import add_costs
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.stats import breakdown, conversations, stats
 from fairlead.proxy.audit.stored import DAY, HOUR, StoredRecord
-from fairlead.proxy.engine.lru import Lru
+from fairlead.proxy.engine.workspace import Lru
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.record import OVERFLOW_PASSED, Attempt, CacheMiss
 from fairlead.proxy.running.summary import Summary

@@ -29,7 +29,7 @@ from fairlead.proxy.audit.writing.inserts import insert_entries
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.spool import entries_of
-from fairlead.proxy.engine.lru import Lru
+from fairlead.proxy.engine.workspace import Lru
 from fairlead.proxy.gateway.key_store import KeyStore
 from fairlead.proxy.gateway.keyring import read_snapshot
 from fairlead.proxy.gateway.keys import Key, digest_of

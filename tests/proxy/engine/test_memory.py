@@ -16,9 +16,8 @@ from fairlead.proxy import repair
 from fairlead.proxy.engine import reading
 from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.library import default_engine
-from fairlead.proxy.engine.lru import Lru
 from fairlead.proxy.engine.plan import Plan
-from fairlead.proxy.engine.workspace import OverAllowance
+from fairlead.proxy.engine.workspace import Lru, OverAllowance
 from fairlead.proxy.lessons.book import LIFETIME_SECONDS, Lesson, LessonBook, Scope
 from fairlead.sanitizers.apis import profile_for
 from tests.histories.long import prose, turns

@@ -149,10 +149,10 @@ def is_running(pid):
 
 KILLED_PROXY = """
 import asyncio, functools, sys
-from fairlead.proxy.engine import engine, placement, tasks
+from fairlead.proxy.engine import engine, pipeline, placement
 from fairlead.proxy.policy import Policy, Target
 target = Target("anthropic", "anthropic", vouched=True)
-task = functools.partial(tasks.repair_and_summarise, policy=Policy(), target=target)
+task = functools.partial(pipeline.repair_and_summarise, policy=Policy(), target=target)
 owner = engine.Engine()
 asyncio.run(placement.Placement(owner).run(owner.pipeline(sys.stdin.buffer.read(), "anthropic"), task))
 """

@@ -3,7 +3,7 @@ from collections import Counter
 
 from structlog.testing import capture_logs
 
-from fairlead.proxy.engine.lru import Lru
+from fairlead.proxy.engine.workspace import Lru
 from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.recorder import Recorder
 from tests.proxy.audit.support import change, record

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from fairlead.proxy.records.sender import note_client
+from fairlead.proxy.server.headers import note_client
 from tests.proxy.audit.support import record
 from tests.proxy.records.test_usage import observed
 from tests.proxy.server.samples import aws_frame

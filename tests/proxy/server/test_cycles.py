@@ -6,7 +6,7 @@ import aiohttp
 import pytest
 
 from fairlead.proxy.engine.pipeline import Pipeline
-from fairlead.proxy.server.body import Body
+from fairlead.proxy.server.exchange import Body
 from tests.histories.long import prose, turns
 from tests.standin.wire import WIRES
 

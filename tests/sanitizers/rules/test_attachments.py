@@ -4,7 +4,7 @@ import base64
 
 import pytest
 
-from fairlead.proxy.engine.conversions import Conversions
+from fairlead.proxy.engine.engine import Conversions
 from fairlead.sanitizers.media.jobs import CRASHED
 from tests.sanitizers.media.samples import pdf
 from tests.sanitizers.support import MARK, Note, fenced, marked, mend, mend_between, note
