@@ -61,7 +61,7 @@ def test_a_history_that_grows_changes_or_shrinks_is_read_as_it_is_now(indent):
     history = long_history(f"grows {indent}", 12)
     edited = [*history[:5], {"role": "user", "content": "other"}, *history[6:]]
     for messages in (history[:8], history, edited, history[:4], history[1:], history):
-        body = {"model": "m", "messages": messages + A.user("last", " "), "n": len(messages)}
+        body = {"model": "m", "messages": messages + A.user("last", ""), "n": len(messages)}
         result = repair(json.dumps(body, indent=indent), "anthropic")
         assert json.loads(result.body) == body | {"messages": messages + A.user("last")}
         assert [change.path for change in result.changes] == [f"messages.{len(messages)}.content.1"]
@@ -135,14 +135,14 @@ def test_the_model_is_the_name_in_the_body(model):
 
 def test_an_edit_leaves_the_bytes_of_other_messages_and_fields():
     field, kept = rb'{ "a": "\u00e9" }', rb'{ "role": "user", "content": "\u00e9" }'
-    raw = b'{"metadata":%s,"messages":[%s,%s]}' % (field, kept, json.dumps(A.user("a", " ")[0]).encode())
+    raw = b'{"metadata":%s,"messages":[%s,%s]}' % (field, kept, json.dumps(A.user("a", "")[0]).encode())
     result = repair(raw, "anthropic")
     assert (len(result.changes), field in result.body, kept in result.body) == (1, True, True)
 
 
 def test_a_message_in_which_nothing_is_edited_keeps_its_bytes_though_its_pdf_was_read():
     (first,) = A.user(A.result("c0", A.document(media.pdf())))
-    body = json.dumps(A.request(A.assistant(A.call("c0")), first, A.user("a", " ")))
+    body = json.dumps(A.request(A.assistant(A.call("c0")), first, A.user("a", "")))
     assert json.dumps(first).encode() in repair(body).body
 
 
