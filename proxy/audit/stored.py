@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from fairlead.proxy.records.record import WOULD_NOT_FIT, RecordFields
+from fairlead.proxy.records.record import EDIT_REFUSED, WOULD_NOT_FIT, RecordFields
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
@@ -63,7 +63,7 @@ class StoredRecord(RecordFields):
         """Whether it was accepted after a refusal, or with a repair. Masking and shrinking are no repairs."""
         rungs = [report.rung for report in self.ladder.rungs] if self.ladder else []
         repaired = not self.reported and bool(self.rules.keys() - {SECRET, SECRET_NOTE, *rungs})
-        return self.accepted and (repaired or self.was_retried)
+        return self.accepted and (repaired or self.was_retried) and EDIT_REFUSED not in self.notes
 
     @property
     def reported(self) -> bool:

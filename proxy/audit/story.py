@@ -10,6 +10,7 @@ from fairlead.proxy.lessons.remedy import RunRule, VoidReasoning, read_remedy
 from fairlead.proxy.records.record import OVERFLOW_PASSED, Attempt
 
 _CAUSES = {"overflow": " as too long for the model", "too_large": " as too large"}
+_OPENINGS = {"guess": "As a guess, Fairlead", "lesson": "As it had learned earlier, Fairlead"}
 # What the next send was, where it tried no remedy.
 _CHECKS = {
     "ping": "Fairlead sent a greeting in its place, to ask whether the host was up.",
@@ -92,8 +93,10 @@ def _tried(record: StoredRecord, attempt: Attempt, following: Attempt) -> Line:
     if attempt.refusal in _CHECKS:
         return Line(_CHECKS[attempt.refusal])
     if attempt.lessons:
-        opening = "As a guess, Fairlead" if attempt.refusal == "guess" else "Fairlead"
+        opening = _OPENINGS.get(attempt.refusal or "", "Fairlead")
         return _remedies(record, f"{opening} sent it again", attempt.lessons)
+    if not _was_refused(attempt):
+        return Line("Fairlead sent a version that had been refused, to see whether it still was.")
     if attempt.refusal in ("resend", None) or following.bytes_sent == attempt.bytes_sent:
         return Line(
             "Fairlead sent it again without a new change, in case the refusal had been a passing one."

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.records.record import (
     API_NOT_SERVED,
+    EDIT_REFUSED,
     SECRET_GIVEN,
     SECRET_SENT,
     SECRETS_NOT_LOADED,
@@ -85,6 +86,7 @@ _WORDS = {
     SECRET_SENT: "The provider got this secret before it was recognised, or where it cannot be masked",
     SECRET_GIVEN: "A call was given a real value",
     UNKNOWN_PLACEHOLDER: "The reply held a placeholder of no known secret",
+    EDIT_REFUSED: "The provider refused Fairlead's version, and took the agent's own",
     "upstream_cut": "The provider broke off its reply",
     "upstream_silent": "The provider fell silent in its reply",
     "upstream_undecodable": "The reply could not be searched for secrets, so it was broken off",

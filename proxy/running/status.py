@@ -19,7 +19,7 @@ _NOUNS = {
     "pdf": "PDF",
     "input|arguments": "tool input",
     "reasoning|thinking|signature": "reasoning block",
-    "drop-steps": "step",
+    "drop-steps": "tool sequence",
     "drop-turns": "turn",
 }
 _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")

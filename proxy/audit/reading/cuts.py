@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 from sqlalchemy import func, select
 
+from fairlead.budget.rungs import DROPS
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import IS_ORIGINAL, changes, contents, facets, requests
 from fairlead.proxy.audit.reading.originals import StoredOriginal, has_ref, read_originals
-from fairlead.proxy.audit.reading.places import DROPS
 from fairlead.proxy.audit.reading.requests import one
 from fairlead.proxy.audit.stored import HOUR, ListedChange
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from fairlead.budget.rungs import DROPS
 from fairlead.proxy.audit.bodies import Hunk
 from fairlead.proxy.audit.reading.sent import Differences
 from fairlead.proxy.audit.stored import ListedChange
@@ -14,7 +15,6 @@ from fairlead.sanitizers.model.changes import SECRET
 
 _HISTORY_KEYS = frozenset(api.dialect.history_key for api in APIS.values())
 _IN_PLACE = frozenset({"repaired", "cleared", "trimmed"})
-DROPS = ("drop-steps", "drop-turns")
 
 
 class Result(NamedTuple):

@@ -18,10 +18,9 @@ from fairlead.sanitizers.media.probe import probe
 _PICTURES = frozenset(f"image/{kind}" for kind in ("png", "jpeg", "gif", "webp", "avif", "bmp"))
 _BASE64_KEYS = frozenset({"data", "bytes", "blob", "base64", "file_data", "image", "result"})
 _TYPE_KEYS = ("media_type", "mediaType", "mime_type", "mimeType", "mime")
-_WORDS = re.compile(
-    rb'(?:^|"(?:text|content|output|thinking|arguments|result)":\s*)"((?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})++)'
-)
-_STRING = re.compile(rb'"((?:[^"\\]++|\\.)*+)"')
+# A string in JSON, which may be cut off, and the key before it.
+_STRING = re.compile(rb'(?:"(\w+)":\s*)?"((?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)"?')
+_TEXT_KEYS = frozenset({b"text", b"content", b"output", b"thinking", b"arguments", b"result"})
 _EXCERPT_CHARS = 140
 # A shorter start of a text may be in what was sent by chance.
 _CHANCE_CHARS = 40
@@ -60,13 +59,16 @@ def preview_of(body: bytes, max_chars: int = 3000) -> Preview:
 
 def all_words(body: bytes) -> str:
     """Returns every string in some JSON, with single spaces."""
-    return " ".join(map(_plain, _STRING.findall(body)))
+    return " ".join(_plain(found[2]) for found in _STRING.finditer(body))
 
 
 def excerpt_of(start: bytes, sent: str) -> str:
     """Returns the first words in the start of an original that are not in `sent`, or "" if there are none."""
-    for found in _WORDS.finditer(start):
-        words = _plain(found[1])
+    for found in _STRING.finditer(start):
+        words = _plain(found[2])
+        # The rest are ids, types and encoded files.
+        if found[1] not in _TEXT_KEYS and " " not in words:
+            continue
         # The length of the longest start of these words that the model still gets.
         kept = bisect_left(range(len(words)), True, key=lambda end: words[: end + 1] not in sent)
         if kept < len(words):

@@ -7,8 +7,9 @@ from typing import Any
 
 from aiohttp import web
 
+from fairlead.budget.rungs import DROPS
 from fairlead.proxy.audit.reading.originals import read_originals
-from fairlead.proxy.audit.reading.places import DROPS, Place, Result, places_of, results_without_a_place
+from fairlead.proxy.audit.reading.places import Place, Result, places_of, results_without_a_place
 from fairlead.proxy.audit.reading.previews import Preview, all_words, excerpt_of, preview_of
 from fairlead.proxy.audit.reading.sent import Sent
 from fairlead.proxy.audit.stored import FullRecord, StoredRecord

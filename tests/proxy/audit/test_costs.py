@@ -109,6 +109,7 @@ async def test_a_conversation_counts_once_in_any_span(store):
         record(repair, conversation="only counted", path="/v1/messages/count_tokens"),
         record(repair, conversation="only reported", mode="report"),
         record(change(rule="secret", action="repaired", lossy=False), conversation="only masked"),
+        record(conversation="our own fault", attempts=retried, notes=["edit_refused"]),
         record(conversation="moved", attempts=[Attempt(status=404), Attempt(status=200)]),
     )
     for filters, rescued, lossy, tokens in [

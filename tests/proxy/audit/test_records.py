@@ -47,6 +47,16 @@ async def test_a_retry_is_told_in_words(proxy, provider):
         assert requests.count(proxy.services.audit.database, Filters(only=only)) == 1
 
 
+async def test_the_checks_on_a_guess_are_told_in_words_and_paid_for(proxy, provider):
+    provider.set(veto=lambda _, seen: Refusal("Invalid request.") if seen.images else None)
+    body = A.request(A.user("Look.", A.image(media.png()))) | {"model": "claude-haiku-4-5"}
+    found = await stored(proxy, await post(proxy, A, body))
+    assert "only a test" in told(found) and "still" in told(found) and told(found).count("a passing one") == 1
+    usages = [attempt.usage for attempt in provider.accepted]
+    assert found["cost_usd"] == pytest.approx(sum(usage.input + 5 * usage.output for usage in usages) / 1e6)
+    assert len(usages) > 1
+
+
 async def test_report_mode_says_what_recovery_would_have_tried_and_sends_nothing_more(start_proxy, provider):
     routes = {"own": {"upstream": provider.url, "provider": "anthropic"}}
     proxy, orphan = start_proxy(mode="report", routes=routes), A.request(A.user(A.result("gone", "lost")))
@@ -80,7 +90,7 @@ async def test_report_mode_says_what_recovery_would_have_tried_and_sends_nothing
 
 
 async def test_report_mode_lists_the_remedies_that_enforce_mode_goes_through(start_proxy, provider):
-    provider.set(veto=lambda *_: Refusal("Invalid request."))
+    provider.set(veto=lambda _, seen: Refusal("Invalid request.") if len(seen.pieces) > 5 else None)
     history = A.user("Look.", A.image(media.png())) + A.assistant(A.thinking("Hm."), "Yes.") + turns(A, 12)
     body = A.request(history, A.user("Go on."))
     proxy = start_proxy(routes={"watch": {"upstream": provider.url, "mode": "report"}})

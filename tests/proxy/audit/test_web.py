@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import html
+import json
 import re
 import time
 from datetime import date
@@ -15,6 +16,7 @@ from aiohttp import web
 from structlog.testing import capture_logs
 
 from fairlead.budget.report import LadderReport
+from fairlead.proxy.audit.reading.previews import excerpt_of
 from fairlead.proxy.audit.web.access import Login, Viewer, login_link
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.engine.outcome import BodyEdits
@@ -324,6 +326,23 @@ async def test_a_conversation_lists_in_order_what_its_last_answered_request_lost
     page = await (await get("conversations/talk")).text()
     assert "The model saw</dt><dd><b>777" in page
     assert re.findall(r">(output \d+)<", page) == ["output 2", "output 10"]
+
+
+@pytest.mark.parametrize(
+    ("original", "sent", "excerpt"),
+    [
+        (
+            [{"role": "user", "content": "Fix it."}, {"text": "It was\nthe cache."}],
+            "asked: Fix it.",
+            "It was the cache.",
+        ),
+        ({"id": "toolu_1", "input": {"script": "echo gone"}}, "", "echo gone"),
+        ({"content": "kept " * 20 + "LOST end"}, "kept " * 20 + "[cut] end", "…LOST end"),
+        ({"type": "image", "data": "QUJD" * 99}, "", ""),
+    ],
+)
+def test_an_excerpt_is_of_words_that_the_model_no_longer_gets(original, sent, excerpt):
+    assert excerpt_of(json.dumps(original).encode()[:-2], sent) == excerpt
 
 
 async def test_only_its_caller_reads_what_was_sent(store, get):
