@@ -17,7 +17,7 @@ def search(trials: Trials) -> Search[None]:
             # The host has taken what it refused before, so none of its refusals can be trusted.
             answers = trials.progress.answers
             trials.progress.answers = {digest: answer for digest, answer in answers.items() if answer is None}
-            (trials.base, trials.fault), trials.cures = first, []
+            (trials.base, trials.fault), trials.cures, trials.was_misled = first, [], True
         elif (yield from _is_refused_for_its_output(trials)):
             trials.cures = [cure for cure in trials.cures if cure.fault is not last.fault]
             trials.step = "size"
@@ -36,18 +36,21 @@ def _cure_every_fault(trials: Trials) -> Search[bool]:
         if cure.answer is None:
             return True
         trials.base = yield from trials.build(cure.remedies)
-        trials.fault, trials.refusals = cure.answer, 0
+        trials.fault = cure.answer
     return False
 
 
 def _cure_one_fault(trials: Trials) -> Search[Cure | None]:
+    trials.refusals, trials.ruled_out = 0, []
     for step in in_order(trials):
         trials.step = step.name
         cure = yield from step.run(trials)
         if trials.is_over:
             return None
         if cure and cure.worked:
-            return cure
+            # A bare history has vouched for a cut. Any other loss may only hide a fault that costs nothing.
+            is_in_doubt = cure.is_unproven and not any(remedy.is_about_size for remedy in cure.remedies)
+            return cure._replace(milder=[*cure.milder, *trials.ruled_out]) if is_in_doubt else cure
     yield from trials.offer_unedited()
     return None
 
@@ -68,9 +71,7 @@ def _prove(trials: Trials) -> Search[bool]:
                 break
         else:
             for milder in cure.milder[: max(0, MAX_SENDS - 1 - trials.sends)]:
-                if not (
-                    yield from trials.retry("control", [*others, cure._replace(remedies=milder)], probe=True)
-                ):
+                if not (yield from trials.retry("control", [*others, milder])):
                     return False
             proven = cure._replace(is_unproven=False, milder=())
             trials.cures = [proven if other is cure else other for other in trials.cures]
@@ -79,10 +80,9 @@ def _prove(trials: Trials) -> Search[bool]:
 
 def _is_refused_for_its_output(trials: Trials) -> Search[bool]:
     """Sends the proven version. A probe asks for less output, so it may fit a window that this does not."""
-    yield from trials.retry("proven", trials.cures)
-    if trials.is_gone(trials.newest, "proven") or (
-        yield from trials.retry("control", trials.cures, probe=True)
-    ):
-        return False
-    yield from trials.retry("proven", trials.cures)
+    for code in ("proven", "proven", "control", "proven"):
+        answer = yield from trials.retry(code, trials.cures, probe=code == "control")
+        # The output is to blame only if the probe passes between refusals.
+        if trials.is_gone(answer, code) != (code == "control"):
+            return False
     return bool(trials.request.max_output) and not trials.is_over

@@ -37,7 +37,7 @@ _BLINDING = ("images", "pdfs")
 # Nearly every server takes an image within these. They are in the order of `Suspects.images`.
 _USUAL_IMAGE_LIMITS = {"max_image_side": 1568, "max_image_bytes": 1 << 20}
 # The estimate's error drifts as the mix of content changes.
-_MARGIN = 0.98
+_MARGIN, _WIDE_MARGIN = 0.98, 0.88
 _FIRST_CUT, _LATER_CUTS = 0.7, 0.5
 
 
@@ -188,7 +188,7 @@ def _minimise_bare(trials: Trials) -> Attempt:
         if (cure := (yield from _probe(trials, fewer))).worked:
             kept, best = fewer, cure
         elif groups in _BARE:
-            refused.append(cure.remedies)
+            refused.append(cure)
     suspects = trials.fault.suspects
     blocks = [*suspects.unknown_blocks, *suspects.attachments]
     if best.worked and "blocks" in kept and blocks[1:]:
@@ -257,7 +257,9 @@ def shrink(trials: Trials, proven: bool = False) -> Attempt:
     budgets = [int(remedy.value) for remedy in lessons.worked_elsewhere if isinstance(remedy, Budget)]
     accepted = 0 if trials.request.is_stateful else max([lessons.largest_accepted, *budgets])
     stated, cut = fault.size, _FIRST_CUT
-    milder: list[list[Remedy]] = []
+    # A budget that proves too high costs one refusal if the error is known, and a whole search if not.
+    margin = _MARGIN if fault.size else _WIDE_MARGIN
+    milder: list[Cure] = []
     for _ in range(0 if not trials.may_shrink else 5 if "overflow" in fault.topics else 3):
         stated = Overflow() if fault.counts_unseen or not stated else stated
         # A probe's refusal counts only the probe's output.
@@ -271,7 +273,7 @@ def shrink(trials: Trials, proven: bool = False) -> Attempt:
         elif 0 < room < size and clue <= max(room, size / 2):
             target = room * _MARGIN
         elif clue > size / 2:
-            target, accepted = min(clue, size * _MARGIN), 0
+            target, accepted = min(clue, size * margin), 0
         else:
             target, cut = size * cut, _LATER_CUTS
         # Replicas that saw different requests still agree on a power of 2^(1/8).
@@ -286,7 +288,7 @@ def shrink(trials: Trials, proven: bool = False) -> Attempt:
         )
         if cure.worked or not cure.answer:
             return cure._replace(milder=milder if cure.is_unproven else ())
-        refused, stated, milder = smaller, cure.answer.size, [remedies]
+        refused, stated, milder = smaller, cure.answer.size, [cure]
     return None
 
 
@@ -301,7 +303,7 @@ def _guessed_size(trials: Trials, if_hinted: bool = False) -> Attempt:
         return None
     bare = yield from _probe(trials, _BARE)
     cure = None if bare.worked else (yield from shrink(trials))
-    return cure and cure._replace(milder=[*cure.milder, bare.remedies])
+    return cure and cure._replace(milder=[*cure.milder, bare])
 
 
 def _links(trials: Trials) -> Attempt:

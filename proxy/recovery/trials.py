@@ -38,8 +38,8 @@ class Cure(NamedTuple):
     # What the provider said to it, and whether the fault was gone. Another may have taken its place.
     answer: Diagnosis | None = None
     worked: bool = False
-    # Remedies that lose less, and whose refusal led to these. The proof sends them again.
-    milder: Sequence[Sequence[Remedy]] = ()
+    # Attempts that lose less, and whose refusal led to this one. The proof sends them again.
+    milder: Sequence[Any] = ()
 
 
 class Build(NamedTuple):
@@ -94,9 +94,11 @@ class Trials:
         self.step = ""
         # The sends in all, and the refusals since this fault came up.
         self.sends, self.refusals = 1, 0
+        # The guesses that lose nothing, and that this fault has outlasted.
+        self.ruled_out: list[Cure] = []
         self.newest: Diagnosis | None = fault
         # Nothing more is sent once the search is over. If the host is in trouble, the client sees that.
-        self.is_over = self.is_in_trouble = False
+        self.is_over = self.is_in_trouble = self.was_misled = False
         progress.answers[_digest(first)] = fault
 
     def build(self, remedies: Sequence[Remedy]) -> Search[Version]:
@@ -117,14 +119,21 @@ class Trials:
         cure = Cure(self.step, self.fault, self.base.outcome.cost.tokens, remedies, is_explained, is_unproven)
         cures, answers, digest = [*self.cures, cure], self.progress.answers, _digest(version)
         probe = probe or any(earlier.is_unproven for earlier in cures)
+        if version.body == self.base.body:
+            return cure._replace(answer=self.fault)
         if digest not in answers or (answers[digest] is None and not probe):
             if not proven:
                 yield from self.check_host()
             # The last sends are kept for the controls, and for the version that is relayed.
             reserved = sum(controls_for(earlier.fault) for earlier in cures if earlier.is_unproven) + probe
-            if self.is_over or self.sends + reserved >= MAX_SENDS or (probe and not self.may_probe):
+            is_spent = self.sends + reserved >= MAX_SENDS
+            # A search that runs out settles for what it has, unless the host has misled it before.
+            self.is_over |= is_spent and self.was_misled
+            if self.is_over or is_spent or (probe and not self.may_probe):
                 return cure._replace(answer=self.fault)
             yield from self.send(code, version, cures, probe)
+            if code == "guess" and not probe:
+                self.ruled_out.append(cure)
         return cure._replace(answer=answers[digest], worked=self.is_gone(answers[digest], code))
 
     def send(
@@ -197,7 +206,7 @@ class Trials:
         remedies = [Unedited("request")]
         version = yield from self.build(remedies)
         is_larger = "overflow" in self.fault.topics and len(version.body) >= len(self.base.body)
-        if _digest(version) not in self.progress.answers and not is_larger:
+        if version.body != self.base.body and _digest(version) not in self.progress.answers and not is_larger:
             yield from self.retry("unedited", [Cure("unedited", self.fault, 0, remedies)])
 
 
@@ -243,6 +252,9 @@ def halve(
     def lacking(gone: list[str]) -> Search[Cure]:
         return trials.attempt(code, without(gone), probe=len(suspects) > 1)
 
+    def doubting(cure: Cure, *fewer: list[str]) -> Cure:
+        return cure._replace(milder=[cure._replace(remedies=without(gone)) for gone in fewer])
+
     bad: list[str] = []
     left = suspects
     while True:
@@ -254,13 +266,13 @@ def halve(
             )
         bad = [*bad, left[enough - 1]]
         if (cure := (yield from lacking(bad))).worked:
-            spared = [without([item for item in bad if item != kept]) for kept in bad[:-1]]
-            return cure._replace(milder=spared), bad, False
+            spared = ([item for item in bad if item != kept] for kept in bad[:-1])
+            return doubting(cure, *spared), bad, False
         gone = bad + left[: enough - 1]
         cure, left = (yield from lacking(gone)), left[: max(0, enough - 2)]
         # Were the number at fault, one more suspect in the request would be refused, whichever it is.
         if not (cure.worked and left and (yield from lacking(bad + left)).worked):
-            return cure._replace(milder=[without(bad + left)]), gone, len(bad) == 1
+            return doubting(cure, bad + left, [item for item in gone if item != bad[-1]]), gone, len(bad) == 1
 
 
 def _losses(version: Version) -> set[tuple[str, str, int]]:
