@@ -14,9 +14,7 @@ def search(trials: Trials) -> Search[None]:
     while (yield from _cure_every_fault(trials)):
         last = trials.cures[-1]
         if not (yield from _prove(trials)):
-            # The host has taken what it refused before, so none of its refusals can be trusted.
-            answers = trials.progress.answers
-            trials.progress.answers = {digest: answer for digest, answer in answers.items() if answer is None}
+            # The host has taken what it refused before, so the search starts again with that answer.
             (trials.base, trials.fault), trials.cures, trials.was_misled = first, [], True
         elif (yield from _is_refused_for_its_output(trials)):
             trials.cures = [cure for cure in trials.cures if cure.fault is not last.fault]

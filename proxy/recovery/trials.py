@@ -132,8 +132,8 @@ class Trials:
             if self.is_over or is_spent or (probe and not self.may_probe):
                 return cure._replace(answer=self.fault)
             yield from self.send(code, version, cures, probe)
-            if code == "guess" and not probe:
-                self.ruled_out.append(cure)
+        if code == "guess" and not probe:
+            self.ruled_out.append(cure)
         return cure._replace(answer=answers[digest], worked=self.is_gone(answers[digest], code))
 
     def send(
@@ -142,7 +142,8 @@ class Trials:
         self.sends += 1
         answer: Diagnosis | None = yield Send(code, version, cures, probe)
         self.newest = answer
-        if code != "ping":
+        # A refused control may have met an outage, so it never undoes an acceptance.
+        if code != "ping" and not (code == "control" and answer):
             self.progress.answers[_digest(version)] = answer
         if answer is None:
             self.progress.is_up = True
