@@ -15,7 +15,7 @@ from fairlead.proxy.recovery.suspects import Suspects, find_suspects
 from fairlead.proxy.recovery.wordings import Overflow, find, words
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.profiles import Profile
-from fairlead.sanitizers.rules import RULES, reference
+from fairlead.sanitizers.rules import RULES, SURROGATE_RULE, reference
 from fairlead.sanitizers.rules.refused import plain
 
 # Each step of the search is for some topics. "named" is whatever the wording calls for, "overflow" a size
@@ -104,7 +104,7 @@ def diagnose(
     quoted = reference.rules_that_quote(text)
     rules = [
         rule.name
-        for rule in RULES
+        for rule in (SURROGATE_RULE, *RULES)
         if pipeline.dialect in (rule.dialects or APIS)
         and not rule.taught
         and (find(rule.on_refusal, text) if rule.on_refusal else rule.name in quoted)
