@@ -27,6 +27,7 @@ from fairlead.proxy.config.routes import Routes, build_routes, is_loopback
 from fairlead.proxy.config.secrets import looks_for_secrets
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.library import default_engine
+from fairlead.proxy.local.servers import ANY_MODEL, SERVER_KINDS, ask_windows, is_local
 from fairlead.proxy.masking.vault import Owner, Seal, sealing_key
 from fairlead.proxy.records.readable import printable
 from fairlead.proxy.records.record import API_NOT_SERVED
@@ -158,6 +159,25 @@ async def check_upstream(upstream: Upstream, url: URL) -> Finding:
     return Finding("FAIL", "upstream", text, "check the URL, and HTTPS_PROXY if this network needs one")
 
 
+async def check_windows(upstream: Upstream, url: URL) -> list[Finding]:
+    answer = await ask_windows(url, SERVER_KINDS, upstream.fetch)
+    if answer is None:
+        return []
+    kind, windows = answer
+    findings = []
+    for model, window in windows.items():
+        text = printable(
+            f"{'the model' if model == ANY_MODEL else model} has {window:,} tokens in {kind.name}"
+        )
+        is_small = window < _AGENTS_WINDOW
+        findings.append(
+            Finding("note" if is_small else "ok", "window", text, kind.setting if is_small else "")
+        )
+    return findings or [Finding("note", "window", f"{kind.name} at {url.origin()} has no model loaded")]
+
+
+# A coding agent's system prompt and tools leave little room in less.
+_AGENTS_WINDOW = 32_000
 _REQUESTS_READ = 500
 
 
@@ -270,6 +290,8 @@ async def _check_proxy(settings: Settings, urls: list[URL], offline: bool) -> li
         findings += await asyncio.to_thread(check_secrets_key, settings)
     client = Upstream(settings)
     try:
-        return findings + await asyncio.gather(*(check_upstream(client, url) for url in urls))
+        findings += await asyncio.gather(*(check_upstream(client, url) for url in urls))
+        windows = await asyncio.gather(*(check_windows(client, url) for url in urls if is_local(url)))
+        return findings + [finding for found in windows for finding in found]
     finally:
         await client.close()

@@ -121,8 +121,7 @@ class Framer:
 
     def end(self) -> bytes:
         """Returns all that is still held. Raises Unframed."""
-        if self._format is None:
-            return b""
+        self._format = self._format or _Format()
         last = self._format.read(self._take(b""))
         events, trailer = ([last], b"") if last.data else ([], last.raw)
         for observer in self._observers:

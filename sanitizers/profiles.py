@@ -122,6 +122,9 @@ class Profile:
     checks_media_labels: bool = False
     tool_id_characters: str | None = None
     tool_name_characters: str | None = None
+    # A regular expression for the name of a tool that is declared.
+    declared_tool_name: str = f"[{PLAIN_CHARACTERS}]+"
+    checks_property_keys: bool = False
     unique_tool_ids: bool = False
     adjacent_results: bool = True
     # The results of one reply must all stand in one message.
@@ -148,6 +151,10 @@ class Profile:
     refused_blocks: frozenset[str] = frozenset()
     refused_types: frozenset[str] = frozenset()
     refused_fields: frozenset[str] = frozenset()
+    refused_keywords: frozenset[str] = frozenset()
+    # Each names a rule, and a tool that the provider refuses without that rule.
+    refused_tools: frozenset[str] = frozenset()
+    max_tools: int | None = None
 
 
 OVERRIDABLE = (

@@ -14,6 +14,7 @@ _OPENINGS = {"guess": "As a guess, Fairlead", "lesson": "As it had learned earli
 # What the next send was, where it tried no remedy.
 _CHECKS = {
     "ping": "Fairlead sent a greeting in its place, to ask whether the host was up.",
+    "window": "The model's window was not the one expected, so Fairlead fitted the request anew.",
     "control": "Fairlead sent a version that loses less, to see whether that was still refused.",
 }
 

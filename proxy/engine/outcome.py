@@ -80,3 +80,5 @@ class Outcome:
     unfittable: Unfittable | None
     # The same in report mode, where the request goes on all the same.
     would_not_fit: bool
+    # The agent's own names, by the aliases in `body`.
+    aliases: dict[str, str]

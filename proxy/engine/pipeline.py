@@ -160,6 +160,7 @@ class _Run:
             tuple(failures),
             fit.unfittable if plan.mode == "enforce" else None,
             fit.unfittable is not None and plan.mode == "report",
+            {} if plan.mode == "report" else context.aliases,
         )
 
     def _fit(self, messages: list[Message], context: Context, failures: list[str]) -> Shrunk:

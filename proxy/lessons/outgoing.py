@@ -15,7 +15,7 @@ from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.engine.summary import RequestSummary
 from fairlead.proxy.lessons.book import LessonBook, Scope
 from fairlead.proxy.lessons.conversation import RequestLessons, conversation_id, session_of
-from fairlead.proxy.lessons.remedy import Remedy
+from fairlead.proxy.lessons.remedy import Budget, Remedy
 from fairlead.proxy.policy import Policy, Target
 from fairlead.proxy.records.record import WOULD_NOT_FIT, Attempt, RequestRecord
 from fairlead.sanitizers.model.changes import Change
@@ -43,6 +43,8 @@ class Outgoing:
     summary: RequestSummary
     lessons: RequestLessons
     _plan: Plan
+    # What fits a local model's window, if that is known. It is no lesson.
+    window_budget: int | None = None
     # What the operator's own plan makes of the request, once that is known.
     _untaught: Outcome | None
 
@@ -85,6 +87,8 @@ class Outgoing:
 
     async def version(self, remedies: Sequence[Remedy]) -> Version:
         plan = self._plan
+        if self.window_budget:
+            plan = Budget("0", str(self.window_budget)).apply(plan, 0)
         for remedy in (*self.lessons.remedies, *remedies):
             plan = remedy.apply(plan, self.summary.max_output)
         outcome = await self._run(plan)

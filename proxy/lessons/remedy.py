@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.records.readable import size
+from fairlead.sanitizers.rules.tools import refused_tool_entry
 
 # What each limit of a profile means. Its value fills in `number`, or `size` if it is in bytes.
 _LIMITS = {
@@ -24,6 +25,7 @@ _LIMITS = {
     "max_media": "with at most {number:,} attachments",
     "max_documents": "with at most {number:,} documents",
     "max_messages": "with at most {number:,} messages",
+    "max_tools": "with at most {number:,} tools",
     "max_cache_marks": "with at most {number:,} cache marks",
     "max_pdf_pages": "with at most {number:,} pages of each PDF",
     "max_text_chars": "with each text trimmed to {number:,} characters at most",
@@ -81,6 +83,17 @@ class DropBlocks(Remedy):
 
     kind, profile_field = "blocks", "refused_blocks"
     phrase = "without the blocks under suspicion"
+
+
+class DropKeyword(Remedy):
+    kind, profile_field = "keyword", "refused_keywords"
+    phrase = "with the keyword “{name}” of its tools' schemas in their descriptions"
+
+
+class EditTools(Remedy):
+    """Its value lists tools, each after the rule that is to edit it or leave it out."""
+
+    kind, profile_field, phrase = "tools", "refused_tools", "with some tools simplified or left out"
 
 
 class Limit(Remedy):
@@ -146,6 +159,12 @@ def without_blocks(fingerprints: Iterable[str]) -> list[Remedy]:
     """Returns the remedy that takes these blocks out, or nothing if there are none."""
     value = " ".join(sorted(set(filter(None, fingerprints))))
     return [DropBlocks(hashlib.sha256(value.encode()).hexdigest()[:8], value)] if value else []
+
+
+def for_tools(rule: str, names: Iterable[str]) -> list[Remedy]:
+    """Returns the remedy that runs a rule on these tools, or nothing if there are none."""
+    value = " ".join(sorted(refused_tool_entry(rule, name) for name in names))
+    return [EditTools(hashlib.sha256(value.encode()).hexdigest()[:8], value)] if value else []
 
 
 def limit(name: str, value: int) -> Remedy:

@@ -22,6 +22,10 @@ SECRETS_NOT_MASKED = "secrets_not_masked"
 EDIT_REFUSED = "edit_refused"
 # The note on a request in report mode that enforcing would have refused, since nothing makes it fit.
 WOULD_NOT_FIT = "would_not_fit"
+# The notes on a request that the model may not have seen whole, or did not answer. Details follow a colon.
+TOOLS_LEFT_OUT, OVER_WINDOW, USAGE_BELOW_ESTIMATE = "tools_left_out", "over_window", "usage_below_estimate"
+EMPTY_REPLY = "empty_reply"
+WARNINGS = (TOOLS_LEFT_OUT, OVER_WINDOW, USAGE_BELOW_ESTIMATE, EMPTY_REPLY)
 # The note on a request whose overflow was relayed on purpose.
 OVERFLOW_PASSED = "the overflow was relayed, so that the agent writes a summary"
 # The note on a request that was masked while the store of remembered secrets did not answer.

@@ -1,7 +1,7 @@
 """Classifies a refusal once, into a value. Nothing after this reads the provider's words."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from http import HTTPStatus
 from typing import NamedTuple
 
@@ -12,8 +12,11 @@ from fairlead.proxy.recovery import pointing, wordings
 from fairlead.proxy.recovery.quoting import RequestText
 from fairlead.proxy.recovery.refusal import Refusal
 from fairlead.proxy.recovery.suspects import Suspects, find_suspects
+from fairlead.proxy.recovery.tool_suspects import ToolSuspects, find_tool_suspects
 from fairlead.proxy.recovery.wordings import Overflow, find, words
 from fairlead.sanitizers.apis import APIS
+from fairlead.sanitizers.jsonio import Json
+from fairlead.sanitizers.model.parts import Text
 from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.rules import RULES, SURROGATE_RULE, reference
 from fairlead.sanitizers.rules.refused import plain
@@ -67,6 +70,7 @@ class Diagnosis(NamedTuple):
     rules: list[str]
     limits: list[Remedy]
     suspects: Suspects
+    tools: ToolSuspects
 
 
 def diagnose(
@@ -84,9 +88,11 @@ def diagnose(
     # No wait gets past a single request that is over a minute's tokens.
     is_passing &= status != 413 and not find(wordings.OVER_A_MINUTES_TOKENS, error)
     settings, messages = [], []
+    fields: Mapping[str, Json] = {}
     if not is_passing:
         request, closed = pipeline.view()
         messages = [message.opened_once() for message in closed]
+        fields = request.values
         objects = [field.value for field in request.fields.values() if isinstance(field.value, dict)]
         settings = [key for holder in (request.fields, *objects) for key in holder]
     sent = RequestText(pipeline.body, settings)
@@ -95,6 +101,10 @@ def diagnose(
     suspects = find_suspects(messages, pointers, error, text)
 
     overflow = wordings.read_overflow(text, status, max_output)
+    if cost.tokens >= _NOT_TINY and find("no user query found", text):
+        # If the request has a prompt, the server has cut it off.
+        prompts = [part for turn in messages if turn.role == "user" for part in turn.parts]
+        overflow = Overflow() if Text in map(type, prompts) else overflow
     size = overflow or wordings.read_figures(message, cost.tokens, len(pipeline.body))
     sounds_like_size = bool(find(wordings.SIZE_HINTS, text))
     may_be_too_large = cost.tokens >= (_NOT_TINY if sounds_like_size else _LARGE)
@@ -151,6 +161,11 @@ def diagnose(
         topics = _topics_in(text, suspects) | words("seals" if status < 500 else "")
     else:
         topics = EVERY_TOPIC
+    # A refusal that may be about the history names a tool for its call.
+    about_tools = (error, text) if "tools" in topics and "other" not in topics else ("", "")
+    tools = find_tool_suspects(fields.get(dialect.tools_key), fields, messages, *about_tools)
+    is_understood |= tools.are_blamed
+    is_checked = is_checked or tools.are_blamed
     listed = find(r"(\d{1,6}) validation errors?", error)
     return Diagnosis(
         status=status,
@@ -177,6 +192,7 @@ def diagnose(
             limit(name, value) for name, value in stated.items() if wordings.is_tighter(name, value, profile)
         ],
         suspects=suspects,
+        tools=tools,
     )
 
 

@@ -19,6 +19,7 @@ from fairlead.proxy.lessons.remedy import (
     limit,
     without_blocks,
 )
+from fairlead.proxy.recovery import tool_steps
 from fairlead.proxy.recovery.diagnosis import EVERY_TOPIC
 from fairlead.proxy.recovery.trials import Attempt, Cure, Search, Trials, first_of, halve, rules_with_work
 from fairlead.proxy.recovery.wordings import Overflow, words
@@ -251,6 +252,12 @@ def _unknown_types(trials: Trials) -> Attempt:
 # Size.
 
 
+def on_grid(size: float) -> int:
+    """Rounds down to a power of 2^(1/8), on which replicas that saw different requests still agree."""
+    power: float = 2 ** (floor(log2(max(size, 1)) * 8) / 8)
+    return floor(power)
+
+
 def shrink(trials: Trials, proven: bool = False) -> Attempt:
     """Looks for a size that gets through: by the provider's figures, or else by ever deeper cuts."""
     fault, lessons, refused = trials.fault, trials.lessons, trials.base
@@ -276,8 +283,7 @@ def shrink(trials: Trials, proven: bool = False) -> Attempt:
             target, accepted = min(clue, size * margin), 0
         else:
             target, cut = size * cut, _LATER_CUTS
-        # Replicas that saw different requests still agree on a power of 2^(1/8).
-        rounded = floor(2 ** (floor(log2(max(target, 1)) * 8) / 8))
+        rounded = on_grid(target)
         remedy = limit("max_request_bytes", rounded) if stated.in_bytes else Budget(str(output), str(rounded))
         remedies = [remedy, *_voiding(trials)]
         smaller = yield from trials.build(remedies)
@@ -327,11 +333,13 @@ _CALLED_FOR = (
     Step(
         "named-fields", "named", lambda trials: first_of(trials, "field", trials.fault.suspects.named_fields)
     ),
+    Step("tool-count", "tools", tool_steps.stated_count),
     Step("named-seals", "named", _named_seals),
 )
 # These go by loss, within what the wording speaks of and then within the guesses.
 STEPS = (
     Step("elsewhere", "other", _what_worked_elsewhere),
+    Step("tools", "tools", tool_steps.usual_rewrites),
     Step("spelling", "shape", partial(guess, groups=["spelling"], always=True)),
     Step("lossy-table", "other", _lossy_table),
     Step("named-media-limits", "media", _named_media_limits),
@@ -364,7 +372,10 @@ STEPS = (
     Step("transcript", "other", partial(guess, groups=["transcript"]), False),
     Step("bare", "other", _minimise_bare, False),
     Step("full", "other", partial(guess, groups=["full"], always=True)),
+    Step("plain-tools", "tools", tool_steps.plainer_rewrites),
+    Step("tool-constraints", "tools", tool_steps.describe_constraints),
     Step("size", "size", _guessed_size),
+    Step("fewer-tools", "tools", tool_steps.leave_out, False),
 )
 
 

@@ -67,7 +67,7 @@ MEDIA = (
     r"image|\bpdf\b|\bdocuments?\b|\bmime\b|media_processing|\bvideo|\baudio|file (type|data)|attachment|"
     r"\b(png|jpe?g|gif|webp)\b|图片|图像|画像"
 )
-TOOLS = r"\btools(\.\d|\[|'| param)|strict tools|function_declarations"
+TOOLS = r"\btools(\.\d|\.function|\[|'| param)|input_?schema|strict tools|function_declarations"
 # A request may be refused for these though it does not hold them.
 SETTINGS = (
     r"temperature|top.?[pk]\b|penalty|tool.?(choice|config)|logprobs|effort|not valid JSON|^model:|"

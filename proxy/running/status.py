@@ -8,8 +8,9 @@ from operator import attrgetter
 from typing import Any
 
 from fairlead.proxy.audit.stored import StoredRecord
-from fairlead.proxy.audit.wording import counted, masking_in_words, short
+from fairlead.proxy.audit.wording import counted, masking_in_words, note_in_words, short
 from fairlead.proxy.config.foreign import dig
+from fairlead.proxy.records.record import WARNINGS
 
 # What a rule edits, by a word in its name.
 _NOUNS = {
@@ -20,6 +21,8 @@ _NOUNS = {
     "input|arguments": "tool input",
     "reasoning|thinking|signature": "reasoning block",
     "drop-steps": "tool sequence",
+    "refused-tool|tool-count": "tool",
+    "schema|keyword|tool-options": "tool list",
     "drop-turns": "turn",
 }
 _INPUT_KEYS = ("input_tokens", "cache_creation_input_tokens", "cache_read_input_tokens")
@@ -70,6 +73,7 @@ def facts_of(record: StoredRecord | None, records: Sequence[StoredRecord] = ()) 
     whose = attrgetter("caller", "conversation") if record.session is None else attrgetter("session")
     notes = [note for other in records if whose(other) == whose(record) for note in other.notes]
     facts = [*(_losses(record) if lost else ()), *masking_in_words(record.secrets_masked, notes)]
+    facts += [note_in_words(note) for note in record.notes if note.startswith(WARNINGS)]
     return {name: getattr(record, name) for name in ("conversation", "request_id", "time", "model")} | {
         "tokens_before": ladder and ladder.tokens_before,
         "tokens_after": ladder and ladder.tokens_after,

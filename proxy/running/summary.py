@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from fairlead.proxy.audit.prices import add_costs
 from fairlead.proxy.audit.stored import StoredRecord
-from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars, masking_in_words
+from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars, masking_in_words, note_in_words
 from fairlead.proxy.audit.writing.packer import stored_form
-from fairlead.proxy.records.record import API_NOT_SERVED, OVERFLOW_PASSED, SECRETS_NOT_MASKED
+from fairlead.proxy.records.record import API_NOT_SERVED, OVERFLOW_PASSED, SECRETS_NOT_MASKED, WARNINGS
 from fairlead.proxy.running.untranslated import ADVICE, not_translated
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
@@ -39,6 +39,8 @@ class Summary:
     # Those of the requests that were masked.
     notes: Counter[str] = field(default_factory=Counter)
     unreachable: str = ""
+    # The newest note of each kind in `WARNINGS`.
+    warnings: dict[str, str] = field(default_factory=dict)
     # The APIs on which a request got a 404, and those on which one was accepted.
     missing: set[str] = field(default_factory=set)
     served: set[str] = field(default_factory=set)
@@ -63,6 +65,7 @@ class Summary:
         if record.cache_miss:
             self.misses.setdefault(record.cache_miss.cause, []).append(stored_form(record, tally))
         self.sent_secrets |= SECRETS_NOT_MASKED in record.notes
+        self.warnings |= {note.partition(":")[0]: note for note in record.notes if note.startswith(WARNINGS)}
         if is_masked := record.secrets == "mask":
             self.placeholders.update(change.replacement for change in tally.new if change.rule == SECRET)
             self.notes.update(record.notes)
@@ -93,6 +96,7 @@ class Summary:
             f"{fact[0].upper()}{fact[1:]}."
             for fact in masking_in_words(len(self.placeholders), self.notes.elements())
         ]
+        lines += [f"{note_in_words(note)}." for note in self.warnings.values()]
         if self.sent_secrets:
             lines.append("The secrets were only reported, so the provider got them.")
         for dialect in sorted(self.missing - self.served):

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from fairlead.budget.report import Unfittable
 from fairlead.proxy.config.routes import provider_at
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
+from fairlead.proxy.local.silence import OutputObserver
+from fairlead.proxy.local.windows import WindowWatch
 from fairlead.proxy.policy import Target
-from fairlead.proxy.records.record import API_NOT_SERVED
+from fairlead.proxy.records.record import API_NOT_SERVED, TOOLS_LEFT_OUT
 from fairlead.proxy.recovery.drivers import recover
 from fairlead.proxy.recovery.refusal import Refusal
 from fairlead.proxy.server.body import arriving, read_body, sha256_of
@@ -19,8 +21,10 @@ from fairlead.proxy.server.versions import guessed
 from fairlead.proxy.wire.credentials import is_aws_signed, presented_keys
 from fairlead.proxy.wire.endpoints import Endpoint
 from fairlead.proxy.wire.errors import Rejection
+from fairlead.sanitizers.alias_restorer import AliasRestorer
 from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.profiles import DialectName
+from fairlead.sanitizers.rules.tools import names_left_out
 
 
 async def obtain_reply(services: Services, exchange: Exchange, to: Destination) -> Reply:
@@ -87,8 +91,8 @@ async def _send_repaired(
 
     sender, chosen = _Sender(services, exchange, to, target.dialect, body), None
     try:
-        outgoing.note_sending(version)
-        if (refusal := await sender.send(version.body)) is None:
+        version, refusal = await sender.send_first(outgoing, version)
+        if refusal is None:
             if sender.replies[0].response.status < 300:
                 outgoing.note_accepted(version)
         elif await sender.recovers(outgoing, version, refusal):
@@ -99,10 +103,21 @@ async def _send_repaired(
     finally:
         if not exchange.masking.holds_secrets:
             services.audit.writer.bodies.keep(record, outgoing.sent.body, outgoing.sent.edits)
+        _observe_reply(exchange, outgoing)
         services.recorder.novelty.hold_originals(record, outgoing.with_originals)
         for each in sender.replies:
             if each is not chosen:
                 each.close()
+
+
+def _observe_reply(exchange: Exchange, outgoing: Outgoing) -> None:
+    record, outcome = exchange.record, outgoing.sent.outcome
+    if outcome.aliases:
+        exchange.observers.append(AliasRestorer(outcome.aliases))
+    if not outgoing.target.counting:
+        exchange.observers.append(OutputObserver(record))
+    if record.mode == "enforce" and (names := names_left_out(outcome.changes)):
+        record.notes.append(f"{TOOLS_LEFT_OUT}: {', '.join(names)}")
 
 
 @dataclass(slots=True)
@@ -116,6 +131,32 @@ class _Sender:
     body: Body
     # The first reply is kept, since its error is the one that speaks of the request as the agent knows it.
     replies: list[Reply] = field(default_factory=list)
+
+    async def send_first(self, outgoing: Outgoing, version: Version) -> tuple[Version, Refusal | None]:
+        """Sends the request, fitted to the model's window if the upstream will say what that is."""
+        route = self.to.route
+        outgoing.note_sending(version)
+        if not route.upstream or route.provider or outgoing.target.counting:
+            return version, await self.send(version.body)
+        watch = WindowWatch(self.services.windows, route.upstream, outgoing, self._ask_upstream)
+        self.exchange.observers.append(watch)
+        version = await watch.fitted(version)
+        outgoing.note_sending(version)
+        refusal = await self.send(version.body)
+        reply = self.replies[0]
+        better = await watch.refitted(version, reply.response.headers, reply.start(), refusal is not None)
+        if better is None:
+            return version, refusal
+        self.replies.pop().close()
+        outgoing.record.attempts[-1].refusal = "window"
+        outgoing.note_sending(better)
+        return better, await self.send(better.body)
+
+    async def _ask_upstream(self, address: str) -> bytes:
+        _, headers = await self.services.upstream.address(self.exchange, self.to)
+        of_the_request = ("content-", "accept", "expect", "user-agent")
+        kept = {name: value for name, value in headers.items() if not name.lower().startswith(of_the_request)}
+        return await self.services.upstream.fetch(address, kept)
 
     async def send(self, plain: bytes, is_probe: bool = False) -> Refusal | None:
         exchange, record = self.exchange, self.exchange.record

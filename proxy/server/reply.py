@@ -71,6 +71,12 @@ class Reply:
                 await self._read_opening(opening, Decompressor(encoding))
         return opening.error if not is_whole or b'"error' in (opening.error or b"") else None
 
+    def start(self) -> bytes:
+        """Returns what has come of the body so far, without waiting."""
+        with contextlib.suppress(*BROKEN):
+            self.held = self.held or self.response.content.read_nowait()
+        return self.held
+
     async def hold_error(self, seconds: float = _ERROR_SECONDS) -> None:
         with contextlib.suppress(*BROKEN):
             async with asyncio.timeout(seconds):

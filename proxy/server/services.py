@@ -14,6 +14,7 @@ from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.gateway.gate import Gate
 from fairlead.proxy.gateway.metrics import Metrics
 from fairlead.proxy.lessons.book import LessonBook
+from fairlead.proxy.local.windows import Windows
 from fairlead.proxy.masking.vault import Vault
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.recorder import Recorder
@@ -50,6 +51,7 @@ class Services:
         self.idle = asyncio.Event()
         self.idle.set()
         self.open: set[Exchange] = set()
+        self.windows = Windows()
 
     def begin(self, request: web.Request) -> Exchange:
         exchange = Exchange(request, last_on_connection=self.draining)

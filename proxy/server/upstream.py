@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import secrets
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Mapping
 from functools import cached_property, partial
 
 import aiohttp
@@ -80,10 +80,10 @@ class Upstream:
         await self._unpooled.close()
         await self._connector.close()
 
-    async def fetch(self, address: str) -> bytes:
+    async def fetch(self, address: str, credentials: Mapping[str, str] | None = None) -> bytes:
         """A small document, such as an issuer's keys. Raises Rejection."""
         url, body = URL(address), b""
-        headers = {"accept": "application/json", "user-agent": "fairlead"}
+        headers = {"accept": "application/json", "user-agent": "fairlead", **(credentials or {})}
         try:
             async with (
                 asyncio.timeout(_FETCH_SECONDS),

@@ -1,6 +1,7 @@
 """Every repair, in the order in which it runs. One pass suffices, because of that order."""
 
 from fairlead.sanitizers.rules import (
+    aliases,
     attachments,
     cache_marks,
     calls,
@@ -15,7 +16,7 @@ from fairlead.sanitizers.rules import (
     text,
     tools,
 )
-from fairlead.sanitizers.rules.rule import Rule, history_rule
+from fairlead.sanitizers.rules.rule import Rule
 
 PART_RULES = (
     foreign.foreign_key,
@@ -123,53 +124,28 @@ HISTORY_RULES = (
     reasoning.lone_reasoning,
     reasoning.trailing_thinking,
     respellings.reply_id,
-    history_rule(
-        on_refusal=r"(oneOf|anyOf|allOf).{0,40}at the top level",
-        errors=(
-            "input_schema does not support oneOf, allOf, or anyOf at the top level",
-            "schema must have type 'object' and not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top level.",
-        ),
-    )(tools.schema_root_union),
-    history_rule(
-        dialects=("anthropic", "bedrock", "chat", "responses"),
-        on_refusal=r"schema is invalid|invalid schema|\bnullable\b|input_schema\.type|inputSchema\.json\.type",
-        errors=(
-            "JSON schema is invalid. It must match JSON Schema draft 2020-12",
-            "Invalid schema for function 'x': In context=('properties', 'rows'), array schema missing items.",
-        ),
-    )(tools.schema_keywords),
-    history_rule(
-        on_refusal=r"additionalProperties.{0,60}false",
-        errors=("'additionalProperties' is required to be supplied and to be false.",),
-    )(tools.strict_schema),
-    history_rule(
-        dialects=("gemini",),
-        on_refusal=r"function_declarations\[\d+\]\.parameters",
-        errors=(
-            "Invalid JSON payload received. Unknown name \"additionalProperties\" at 'tools[0].function_declarations[0].parameters'",
-        ),
-    )(tools.json_schema_field),
-    history_rule(
-        dialects=("bedrock",),
-        errors=(
-            "The toolConfig field must be defined when using toolUse and toolResult content blocks.",
-            "Value at 'toolConfig.tools' failed to satisfy constraint",
-        ),
-    )(tools.missing_tool_config),
-    history_rule(
-        dialects=("bedrock",),
-        errors=(
-            "toolSpec.description' failed to satisfy constraint: Member must have length greater than or equal to 1",
-        ),
-    )(tools.empty_description),
-    history_rule(
-        on_refusal=r"tool names must be unique|duplicate function|already defined at toolConfig",
-        group="spelling",
-        errors=(
-            "Tool names must be unique.",
-            "Duplicate function declaration found",
-        ),
-    )(tools.repeated_tool),
+    # Tools go, then the schemas of the rest are rewritten, and then names and keys get their aliases.
+    tools.repeated_tool,
+    tools.refused_tool,
+    tools.tool_count,
+    tools.missing_tool_config,
+    tools.schema_root,
+    tools.schema_keywords,
+    tools.json_schema_field,
+    tools.schema_root_union,
+    tools.plain_schemas,
+    tools.refused_keyword,
+    tools.tool_options,
+    tools.strict_schema,
+    tools.schema_constraints,
+    tools.schema_skeleton,
+    tools.openapi_schemas,
+    aliases.property_alias,
+    aliases.plain_property_alias,
+    aliases.tool_alias,
+    aliases.plain_tool_alias,
+    tools.tool_description,
+    tools.empty_description,
 )
 
 # A cut can part a late result from its call, or leave a system message out of place.

@@ -87,6 +87,8 @@ class Context:
     lossless: bool
     rule: str = ""
     changes: list[Change] = field(default_factory=list)
+    # The agent's own names for tools and their properties, by the aliases that were sent.
+    aliases: dict[str, str] = field(default_factory=dict)
     # The list of messages that `pairing.match` last saw, and its answer.
     matched: tuple[list[Message], Any] | None = None
     _kinds: tuple[list[Message], int] | None = None

@@ -133,7 +133,7 @@ def missing_tool_reference(messages: list[Message], context: Context) -> list[Me
     for message in messages:
         swaps: dict[Part, Part] = {}
         for part in message.leaves():
-            if isinstance(part, Opaque | ServerTool) and (gone := _references(part.node) - declared):
+            if isinstance(part, Opaque | ServerTool) and (gone := tool_references(part.node) - declared):
                 # A set's order differs from one process to the next.
                 name = notes.name(min(gone))
                 edit = omitted(part, f"reference to tool {name}", "it is no longer available")
@@ -143,8 +143,8 @@ def missing_tool_reference(messages: list[Message], context: Context) -> list[Me
     return messages if mended == messages else mended
 
 
-def _references(value: Json) -> set[str]:
+def tool_references(value: Json) -> set[str]:
     if text_at(value, "type") == "tool_reference":
         return {text_at(value, "tool_name")}
     inner = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
-    return {name for item in inner for name in _references(item)}
+    return {name for item in inner for name in tool_references(item)}

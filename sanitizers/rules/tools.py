@@ -1,118 +1,209 @@
-"""Tool declarations that the target refuses."""
+"""Tool declarations that the target refuses, in order of loss: rewrites, descriptions, and leaving out."""
 
-from collections.abc import Callable
+import re
+from collections.abc import Callable, Collection, Iterable, Mapping
+from urllib.parse import quote, unquote
 
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
+from fairlead.sanitizers.model.arguments import strings_in
+from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.fields import Field
 from fairlead.sanitizers.model.message import Message
-from fairlead.sanitizers.model.parts import Origin
+from fairlead.sanitizers.model.parts import Opaque, Origin, ServerTool
 from fairlead.sanitizers.rules import schemas
-from fairlead.sanitizers.rules.rule import Context, dropped, repaired
+from fairlead.sanitizers.rules.declarations import (
+    CHOICE_FIELDS,
+    SCHEMA_KEYS,
+    Tool,
+    ToolEdit,
+    called_name,
+    edit_tools,
+    tools_in,
+    with_tools,
+)
+from fairlead.sanitizers.rules.rule import Context, dropped, history_rule
+from fairlead.sanitizers.rules.schema_repair import described, repaired_schema, types_of
+from fairlead.sanitizers.rules.server_tools import tool_references
 
-# The keys that lead from the top-level field to a declaration, and from there to its schema.
-_TO_DECLARATIONS = ("tools", "function", "toolSpec", "functionDeclarations", "function_declarations")
-_TO_SCHEMA = ("input_schema", "parameters", "inputSchema")
-
-Rewrite = Callable[[Object], Object]
-
-
-def schema_root_union(messages: list[Message], context: Context) -> list[Message]:
-    """Flattens a union at the top of a tool's schema into one object. Its description keeps the choice.
-
-    > input_schema does not support oneOf, allOf, or anyOf at the top level
-    > schema must have type 'object' and not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top level.
-    """
-    _rewrite(context, _of_schema(schemas.flatten_root), "a union at the top of a schema")
-    return messages
+# The reason of a change that leaves a tool out. The tool's name follows.
+_LEFT_OUT = "a tool was left out: "
+_DESCRIPTION_CHARS = 1024
+_ESSENTIAL_KEYS = ("type", "name", "description", "cache_control", *SCHEMA_KEYS)
 
 
+def _of_schema(rewrite: Callable[[Object], Object]) -> ToolEdit:
+    """Returns an edit that repairs a tool's schema and rewrites it, unless the rewrite has nothing to do."""
+
+    def edit(tool: Tool) -> Object:
+        if not tool.schema:
+            return tool.node
+        valid = repaired_schema(tool.schema)
+        new = rewrite(valid)
+        if new == valid:
+            return tool.node
+        if tool.takes_openapi:
+            new = schemas.as_openapi(new)
+        return tool.with_schema(new)
+
+    return edit
+
+
+@history_rule(
+    dialects=("anthropic", "bedrock"),
+    errors=("input_schema.type: Field required", "tools.0.custom.input_schema: Field required"),
+)
+def schema_root(messages: list[Message], context: Context) -> list[Message]:
+    """Gives a schema to a tool that has none, and the type `object` to a schema that has no type."""
+
+    def edit(tool: Tool) -> Object:
+        return tool.node if types_of(tool.schema) else _with_valid_schema(tool)
+
+    return edit_tools(messages, context, edit, "a tool's schema had no type")
+
+
+@history_rule(
+    on_refusal=r"schema is invalid|invalid schema|\bnullable\b|input_schema\.type|inputSchema\.json\.type",
+    errors=(
+        "JSON schema is invalid. It must match JSON Schema draft 2020-12",
+        "Invalid schema for function 'x': In context=('properties', 'rows'), array schema missing items.",
+    ),
+)
 def schema_keywords(messages: list[Message], context: Context) -> list[Message]:
-    """Respells OpenAPI's and older drafts' keywords, such as `nullable`, in JSON Schema 2020-12.
-
-    > JSON schema is invalid. It must match JSON Schema draft 2020-12
-    > Invalid schema for function 'x': In context=('properties', 'rows'), array schema missing items.
-    """
-    standard = _of_schema(lambda schema: {"type": "object", **schemas.each_level(schema, schemas.standard)})
-    _rewrite(context, standard, "keywords that are not JSON Schema 2020-12")
-    return messages
+    """Makes a tool's schema valid JSON Schema 2020-12: other languages' type names, OpenAPI's and older
+    drafts' keywords, values of the wrong kind, and keywords in the wrong place."""
+    return edit_tools(messages, context, _with_valid_schema, "keywords that are not JSON Schema 2020-12")
 
 
-def strict_schema(messages: list[Message], context: Context) -> list[Message]:
-    """Closes the objects in a strict tool's schema.
-
-    > 'additionalProperties' is required to be supplied and to be false.
-    """
-    close = _of_schema(lambda schema: schemas.each_level(schema, schemas.closed))
-    _rewrite(
-        context,
-        lambda tool: close(tool) if tool.get("strict") else tool,
-        "a strict tool's objects must be closed",
-    )
-    return messages
+def _with_valid_schema(tool: Tool) -> Object:
+    if not tool.schema_key or (tool.takes_openapi and not tool.schema):
+        return tool.node
+    # The schema may stand under another API's key.
+    other_keys = [key for key in SCHEMA_KEYS if key != tool.schema_key]
+    schema = repaired_schema(tool.schema or object_at(tool.node, *other_keys))
+    node = tool.with_schema(schemas.as_openapi(schema) if tool.takes_openapi else schema)
+    return without(node, *other_keys)
 
 
+@history_rule(
+    dialects=("gemini",),
+    on_refusal=r"function_declarations\[\d+\]\.parameters",
+    errors=(
+        "Invalid JSON payload received. Unknown name \"additionalProperties\" at 'tools[0].function_declarations[0].parameters'",
+    ),
+)
 def json_schema_field(messages: list[Message], context: Context) -> list[Message]:
-    """Moves a full JSON Schema from `parameters`, which takes a subset, to `parametersJsonSchema`.
+    """Moves a full JSON Schema from `parameters`, which takes a subset, to `parametersJsonSchema`."""
 
-    > Invalid JSON payload received. Unknown name "additionalProperties" at 'tools[0].function_declarations[0].parameters'
-    """
+    def move(tool: Tool) -> Object:
+        if not (tool.takes_openapi and tool.schema):
+            return tool.node
+        return {**without(tool.node, "parameters"), "parametersJsonSchema": repaired_schema(tool.schema)}
 
-    def move(tool: Object) -> Object:
-        if not (schema := object_at(tool, "parameters")):
-            return tool
-        return {
-            **without(tool, "parameters"),
-            "parametersJsonSchema": schemas.each_level(schema, schemas.standard),
-        }
-
-    _rewrite(context, move, "the schema has keywords that `parameters` does not take")
-    return messages
+    return edit_tools(messages, context, move, "the schema has keywords that `parameters` does not take")
 
 
+@history_rule(
+    on_refusal=r"\$ref\b|\$defs|flavored json schema|unresolvable",
+    errors=("tools.function.parameters is not a valid moonshot flavored json schema",),
+)
+def plain_schemas(messages: list[Message], context: Context) -> list[Message]:
+    """Inlines references, and says the same with the keywords that most servers know: `enum` for `const`,
+    `anyOf` for a list of types, one schema for `allOf`."""
+    return edit_tools(messages, context, _of_schema(schemas.plain), "the server knows few keywords")
+
+
+@history_rule(on_refusal=r"should be non-empty for OBJECT|proto field is not repeating")
+def openapi_schemas(messages: list[Message], context: Context) -> list[Message]:
+    """Writes `nullable` for the type `null`, and no schema for a tool that takes nothing, as Gemini wants
+    behind any API."""
+
+    def edit(tool: Tool) -> Object:
+        schema = tool.schema
+        if tool.schema_key != "parameters" or not isinstance(schema, dict):
+            return tool.node
+        if schema.keys() <= {"type", "properties"} and not schema.get("properties"):
+            return without(tool.node, "parameters")
+        return tool.with_schema(schemas.as_openapi(schema))
+
+    return edit_tools(messages, context, edit, "the server takes OpenAPI's schemas")
+
+
+@history_rule(
+    on_refusal=r"description.{0,40}(too long|required|missing)",
+    errors=(
+        "Invalid 'tools[0].function.description': string too long. Expected a string with maximum length 1024",
+    ),
+)
+def tool_description(messages: list[Message], context: Context) -> list[Message]:
+    """Gives a tool with no description its name as one. Past 1,024 characters, a description goes on in
+    the schema's own."""
+
+    def edit(tool: Tool) -> Object:
+        text = text_at(tool.node, "description")
+        if tool.schema_key and not text:
+            return {**tool.node, "description": tool.name}
+        if not tool.schema_key or len(text) <= _DESCRIPTION_CHARS:
+            return tool.node
+        cut = text.rfind(" ", 0, _DESCRIPTION_CHARS) + 1 or _DESCRIPTION_CHARS
+        schema = described(tool.schema or repaired_schema(None), text[cut:])
+        return {**tool.with_schema(schema), "description": text[:cut]}
+
+    return edit_tools(messages, context, edit, "a tool's description was missing or too long")
+
+
+@history_rule(
+    dialects=("bedrock",),
+    errors=(
+        "toolSpec.description' failed to satisfy constraint: Member must have length greater than or equal to 1",
+    ),
+)
+def empty_description(messages: list[Message], context: Context) -> list[Message]:
+    """Removes a tool's description if it is empty. Bedrock takes none, but not an empty one."""
+
+    def edit(tool: Tool) -> Object:
+        return without(tool.node, "description") if tool.node.get("description") == "" else tool.node
+
+    return edit_tools(messages, context, edit, "a tool's description was empty")
+
+
+@history_rule(
+    on_refusal=r"tool names must be unique|duplicate function|already defined at toolConfig",
+    group="spelling",
+    errors=("Tool names must be unique.", "Duplicate function declaration found"),
+)
 def repeated_tool(messages: list[Message], context: Context) -> list[Message]:
-    """Keeps only the first declaration of a tool that is declared twice.
+    """Keeps only the first declaration of a tool that is declared twice."""
+    first: dict[tuple[str, str], Object] = {}
+    differences = []
 
-    > Tool names must be unique.
-    > Duplicate function declaration found
-    """
-    first: dict[str, Object] = {}
-    differ = []
-
-    def once(tool: Object) -> Json:
-        if first.setdefault(tool["name"], tool) is tool:
-            return tool
-        differ.append(without(tool, "cache_control") != without(first[tool["name"]], "cache_control"))
+    def once(tool: Tool) -> Object | None:
+        earlier = first.setdefault((tool.namespace, tool.name), tool.node)
+        if earlier is tool.node or "name" not in tool.node:
+            return tool.node
+        differences.append(without(tool.node, "cache_control") != without(earlier, "cache_control"))
         return None
 
-    for name in context.fields.keys() & {"tools", "toolConfig"}:
-        tools = _walk(context.values[name], once)
-        if differ:
-            context.set_field(name, tools, "a tool was declared twice", lossy=any(differ))
+    name = context.where.dialect.tools_key
+    tools = with_tools(context.values.get(name), once)
+    if differences:
+        context.set_field(name, tools, "a tool was declared twice", lossy=any(differences))
     return messages
 
 
-def empty_description(messages: list[Message], context: Context) -> list[Message]:
-    """Removes a tool's description if it is empty. Bedrock takes none, but not an empty one.
-
-    > toolSpec.description' failed to satisfy constraint: Member must have length greater than or equal to 1
-    """
-    _rewrite(
-        context,
-        lambda tool: without(tool, "description") if tool.get("description") == "" else tool,
-        "a tool's description was empty",
-    )
-    return messages
-
-
+@history_rule(
+    dialects=("bedrock",),
+    errors=(
+        "The toolConfig field must be defined when using toolUse and toolResult content blocks.",
+        "Value at 'toolConfig.tools' failed to satisfy constraint",
+    ),
+)
 def missing_tool_config(messages: list[Message], context: Context) -> list[Message]:
     """Declares a stand-in tool when the history has tool calls and the request declares none, as a request
     for a summary often does. With no calls either, an empty list of tools is removed. A managed prompt
     declares its own tools, and gets none.
-
-    > The toolConfig field must be defined when using toolUse and toolResult content blocks.
-    > Value at 'toolConfig.tools' failed to satisfy constraint
     """
-    if isinstance(config := context.values.get("toolConfig"), dict) and config.get("tools"):
+    config = context.values.get("toolConfig")
+    if isinstance(config, dict) and config.get("tools"):
         return messages
     if not context.stateful and any(
         message.facts.call_ids or message.facts.result_ids for message in messages
@@ -125,49 +216,162 @@ def missing_tool_config(messages: list[Message], context: Context) -> list[Messa
         field = Field({"tools": [{"toolSpec": spec}]})
         context.fields = {**context.fields, "toolConfig": field}
         context.insert(Origin("toolConfig"), field, "a history with tool calls needs a declared tool")
-    elif "toolConfig" in context.fields and config is not None:
+    elif config is not None:
         context.make(Origin("toolConfig", config), dropped("it declares no tool", lossy=False))
         context.fields = without(context.fields, "toolConfig")
     return messages
 
 
-def _of_schema(rewrite: Rewrite) -> Rewrite:
-    def of_tool(tool: Object) -> Object:
-        key = next((key for key in _TO_SCHEMA if isinstance(tool.get(key), dict)), None)
-        if key is None:
-            return tool
-        return {
-            **tool,
-            key: {"json": rewrite(object_at(tool[key], "json"))}
-            if key == "inputSchema"
-            else rewrite(tool[key]),
-        }
-
-    return of_tool
+# The rules below lose something.
 
 
-def _rewrite(context: Context, rewrite: Rewrite, why: str) -> None:
-    name = context.where.dialect.tools_key
-    if (field := context.fields.get(name)) is None:
+@history_rule(
+    on_refusal=r"(oneOf|anyOf|allOf).{0,40}at the top level",
+    errors=(
+        "input_schema does not support oneOf, allOf, or anyOf at the top level",
+        "schema must have type 'object' and not have 'oneOf'/'anyOf'/'allOf'/'enum'/'not' at the top level.",
+    ),
+)
+def schema_root_union(messages: list[Message], context: Context) -> list[Message]:
+    """Flattens a union at the top of a tool's schema into one object. Its description keeps the choice."""
+    edit = _of_schema(schemas.flatten_root)
+    return edit_tools(messages, context, edit, "a union at the top of a schema", lossy=True)
+
+
+@history_rule(
+    on_refusal=r"additionalProperties.{0,60}false",
+    errors=("'additionalProperties' is required to be supplied and to be false.",),
+)
+def strict_schema(messages: list[Message], context: Context) -> list[Message]:
+    """Closes the objects in a strict tool's schema. A tool that takes a free-form object stops being strict."""
+
+    def edit(tool: Tool) -> Object:
+        if not (tool.node.get("strict") and isinstance(tool.schema, dict)):
+            return tool.node
+        schema = schemas.closed(tool.schema)
+        return {**tool.node, "strict": False} if schema is None else tool.with_schema(schema)
+
+    return edit_tools(messages, context, edit, "a strict tool's objects must be closed", lossy=True)
+
+
+@history_rule(taught=True)
+def refused_keyword(messages: list[Message], context: Context) -> list[Message]:
+    """Moves the schema keywords that a refusal named into the description."""
+    keywords = context.profile.refused_keywords
+    if not keywords:
+        return messages
+    edit = _of_schema(lambda schema: schemas.without_keywords(schema, keywords))
+    return edit_tools(messages, context, edit, "the server refuses a keyword of the schema", lossy=True)
+
+
+@history_rule(taught=True, errors=("Schema is too complex for compilation.",))
+def tool_options(messages: list[Message], context: Context) -> list[Message]:
+    """Removes a refused tool's options, such as `strict`."""
+
+    def edit(tool: Tool) -> Object:
+        node = {key: value for key, value in tool.node.items() if key in _ESSENTIAL_KEYS}
+        # Responses takes a tool for strict unless it says otherwise.
+        is_strict_by_default = context.where.dialect.has_items and tool.node.get("strict") is not None
+        return {**node, "strict": False} if is_strict_by_default else node
+
+    return _edit_refused(messages, context, edit, "the server refuses an option of a tool")
+
+
+@history_rule(taught=True)
+def schema_constraints(messages: list[Message], context: Context) -> list[Message]:
+    """Moves the constraints of a refused tool, such as patterns, formats and bounds, into descriptions."""
+    edit = _of_schema(schemas.without_constraints)
+    return _edit_refused(messages, context, edit, "the server cannot express a constraint")
+
+
+@history_rule(taught=True)
+def schema_skeleton(messages: list[Message], context: Context) -> list[Message]:
+    """Leaves each argument of a refused tool one type, and moves its unions, its choices and whatever is
+    nested more than four deep into descriptions."""
+    return _edit_refused(
+        messages, context, _of_schema(schemas.skeleton), "the server takes only simple schemas"
+    )
+
+
+def _edit_refused(messages: list[Message], context: Context, edit: ToolEdit, why: str) -> list[Message]:
+    """Edits the tools that were refused without this rule, or all if the operator has switched it on."""
+    names, is_for_all = _refused_names(context), context.rule in context.profile.rules_on
+    if not names and not is_for_all:
+        return messages
+
+    def if_refused(tool: Tool) -> Object | None:
+        return edit(tool) if tool.schema_key and (is_for_all or tool.name in names) else tool.node
+
+    return edit_tools(messages, context, if_refused, why, lossy=True)
+
+
+def refused_tool_entry(rule: str, name: str) -> str:
+    return f"{rule}:{quote(name)}"
+
+
+def _refused_names(context: Context) -> set[str]:
+    entries = (entry.partition(":") for entry in context.profile.refused_tools)
+    return {unquote(name) for rule, _, name in entries if rule == context.rule}
+
+
+@history_rule(taught=True)
+def refused_tool(messages: list[Message], context: Context) -> list[Message]:
+    """Leaves out a tool that the provider refuses in every form, unless the history has called it or
+    `tool_choice` names it."""
+    names = _refused_names(context)
+    if names:
+        _leave_out(context, names - tools_in_use(messages, context.values))
+    return messages
+
+
+@history_rule(
+    taught=True,
+    errors=("Invalid 'tools': array too long. Expected an array with maximum length 128",),
+)
+def tool_count(messages: list[Message], context: Context) -> list[Message]:
+    """Leaves out the tools over the provider's count, from the end. Those that the history has called or
+    that `tool_choice` names stay."""
+    limit = context.profile.max_tools
+    tools = tools_in(context.values.get(context.where.dialect.tools_key)) if limit else []
+    if limit and len(tools) > limit:
+        in_use = tools_in_use(messages, context.values)
+        spare = [tool.name for tool in tools if tool.name not in in_use]
+        _leave_out(context, spare[limit - len(tools) :])
+    return messages
+
+
+def tools_in_use(messages: list[Message], fields: Mapping[str, Json]) -> set[str]:
+    """Returns the names of the tools that the history has called or refers to, or that a choice names."""
+    choices = [without(object_at(dict(fields), key), "tools") for key in CHOICE_FIELDS[1:]]
+    names = set(strings_in([fields.get("tool_choice"), *choices]))
+    for message in messages:
+        names.update(map(called_name, message.calls))
+        for part in message.leaves():
+            if isinstance(part, Opaque | ServerTool):
+                names.update(tool_references(part.node))
+    return names
+
+
+def names_left_out(changes: Iterable[Change]) -> list[str]:
+    rules = refused_tool.name, tool_count.name
+    return [change.reason.removeprefix(_LEFT_OUT) for change in changes if change.rule in rules]
+
+
+def _leave_out(context: Context, names: Collection[str]) -> None:
+    key = context.where.dialect.tools_key
+    declared, marks = context.values.get(key), []
+
+    def keep(tool: Tool) -> Object | None:
+        if tool.name not in names:
+            return tool.node
+        context.make(Origin(key, tool.node), dropped(_LEFT_OUT + re.sub(r"[^\w.:/-]", "_", tool.name[:200])))
+        marks.append(tool.node.get("cache_control"))
+        return None
+
+    # With no tool at all, the agent could not do its job.
+    if context.lossless or all(tool.name in names for tool in tools_in(declared)):
         return
-
-    def rewritten(value: Json) -> tuple[Origin, Field] | None:
-        new = _walk(value, rewrite)
-        return None if new == value else (Origin(name, value), Field(new))
-
-    if made := context.recall.of_field(field, context.rule, rewritten):
-        origin, new = made
-        context.make(origin, repaired(new, why))
-        context.fields = {**context.fields, name: new}
-
-
-def _walk(value: Json, rewrite: Callable[[Object], Json]) -> Json:
-    """Apply to every declaration, in any dialect's nesting. One that becomes None is removed."""
-    if isinstance(value, list):
-        return [new for each in value if (new := _walk(each, rewrite)) is not None]
-    if not isinstance(value, dict):
-        return value
-    if key := next((key for key in _TO_DECLARATIONS if isinstance(value.get(key), dict | list)), None):
-        inner = _walk(value[key], rewrite)
-        return None if inner is None else {**value, key: inner}
-    return rewrite(value) if text_at(value, "name") else value
+    kept = with_tools(declared, keep)
+    if any(marks):
+        kept[-1] = {"cache_control": next(filter(None, marks)), **kept[-1]}
+    context.fields = {**context.fields, key: Field(kept)}

@@ -2,9 +2,9 @@
 # requires-python = ">=3.11"
 # dependencies = ["gguf", "huggingface-hub", "numpy", "safetensors"]
 # ///
-"""Puts llama-server and a small model in a folder: `uv run tests/llama/prepare.py FOLDER`.
+"""Puts llama-server, Ollama and a small model in a folder: `uv run tests/llama/prepare.py FOLDER`.
 
-It needs micromamba, unless llama-server is on the PATH.
+It needs micromamba, unless both servers are on the PATH.
 """
 
 import json
@@ -23,9 +23,10 @@ FILES = ("config.json", "tokenizer.json", "tokenizer_config.json", "model.safete
 
 
 def main(folder: Path) -> None:
-    if not (shutil.which("llama-server") or (folder / "bin/llama-server").exists()):
-        create = ["micromamba", "create", "--yes", "--quiet", "--prefix", folder]
-        subprocess.run([*create, "--channel", "conda-forge", "llama.cpp=*=cpu*"], check=True)
+    for program, package in (("llama-server", "llama.cpp"), ("ollama", "ollama")):
+        if not (shutil.which(program) or (folder / program / "bin" / program).exists()):
+            create = ["micromamba", "create", "--yes", "--quiet", "--prefix", folder / program]
+            subprocess.run([*create, "--channel", "conda-forge", f"{package}=*=cpu*"], check=True)
     if not (folder / "model.gguf").exists():
         for name in FILES:
             hf_hub_download(MODEL, name, local_dir=folder / "source")

@@ -4,68 +4,31 @@ Opt in with TEST_LLAMA_DIR: the folder that `uv run tests/llama/prepare.py FOLDE
 """
 
 import json
-import os
-import random
-import shutil
-import socket
-import subprocess
 import urllib.request
-from contextlib import suppress
-from pathlib import Path
 
 import anthropic
 import openai
 import pytest
 
 from tests.llama.agents import AGENTS
-from tests.serving import wait_for
+from tests.llama.servers import CONTEXT, FOLDER, opted_in, program, prose, running, spare_port, table
 
-FOLDER = Path(os.environ.get("TEST_LLAMA_DIR", ""))
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("TEST_LLAMA_DIR"), reason="opt in with TEST_LLAMA_DIR: see tests/llama/prepare.py"
-)
-CONTEXT = 2048
-WORDS = "the harbour pilot checked each mooring line before the tide turned and logged its length"
+pytestmark = opted_in
 
 
 @pytest.fixture(scope="module")
 def llama(tmp_path_factory):
-    program = shutil.which("llama-server", path=FOLDER / "bin") or shutil.which("llama-server")
-    assert program, f"no llama-server in {FOLDER}/bin or on the PATH"
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        port = spare.getsockname()[1]
-    url, log = f"http://127.0.0.1:{port}", tmp_path_factory.mktemp("llama") / "log"
-    command = [program, "--model", FOLDER / "model.gguf", "--ctx-size", str(CONTEXT), "--port", str(port)]
-    command += ["--jinja", "--temp", "0", "--threads", "1", "--parallel", "1", "--flash-attn", "on"]
-    with log.open("wb") as out:
-        environment = {"HOME": str(log.parent), "OMP_NUM_THREADS": "1"}
-        process = subprocess.Popen(command, stdout=out, stderr=out, env=environment)
-
-    def ready():
-        assert process.poll() is None, log.read_text()
-        with suppress(OSError), urllib.request.urlopen(f"{url}/health"):
-            return True
-
-    try:
-        wait_for(ready, "llama-server")
+    port, log = spare_port(), tmp_path_factory.mktemp("llama") / "log"
+    command = [program("llama-server"), "--model", FOLDER / "model.gguf", "--ctx-size", str(CONTEXT)]
+    command += ["--port", str(port), "--jinja", "--temp", "0", "--threads", "1", "--parallel", "1"]
+    url, environment = f"http://127.0.0.1:{port}", {"HOME": str(log.parent), "OMP_NUM_THREADS": "1"}
+    with running([*command, "--flash-attn", "on"], environment, log, f"{url}/health"):
         yield url
-    finally:
-        process.kill()
-        process.wait()
 
 
 def tokens(llama, text):
     with urllib.request.urlopen(f"{llama}/tokenize", json.dumps({"content": text}).encode()) as reply:
         return len(json.load(reply)["tokens"])
-
-
-def prose(seed, words):
-    return " ".join(random.Random(seed).choices(WORDS.split(), k=words))
-
-
-def table(seed, rows):
-    rng, words = random.Random(seed), WORDS.split()
-    return "\n".join(f"berth_{rng.randrange(99)},{rng.choice(words)},{rng.random():.3f}" for _ in range(rows))
 
 
 @pytest.mark.parametrize("dialect", AGENTS)
@@ -94,4 +57,4 @@ def test_a_conversation_ten_times_the_context_goes_on(llama, start_proxy, dialec
 
     refused = sum(len(proxy.record(turn + 1).attempts) - 1 for turn in range(turns))
     print(f"{dialect}: {turns} requests, {size} tokens, {refused} refused by the server")
-    assert 1 <= refused <= 3
+    assert refused == 0

@@ -128,6 +128,8 @@ class Provider:
         await web.TCPSite(self._runner, "127.0.0.1", 0).start()
 
     async def _handle(self, request):
+        if request.path in ("/api/ps", "/api/v0/models"):
+            raise web.HTTPNotFound  # It is no local server, and a question about its window is no attempt.
         raw = await request.read()
         attempt = Attempt(request.method, request.path, request.query_string, request.headers.copy(), raw)
         self.attempts.append(attempt)

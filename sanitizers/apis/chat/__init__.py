@@ -101,6 +101,7 @@ def _choice_deltas(choice: Object) -> Deltas:
         if call.get("id") and text_at(holder, "name"):
             # Some servers give every call the same index.
             yield End(channel)
+        yield from delta_at((*channel, "name"), holder, "name", is_json=False)
         yield from delta_at(channel, holder, key, is_json=kind == "function")
     yield from delta_at(
         (index, "function_call"), object_at(delta, "function_call"), "arguments", is_json=True

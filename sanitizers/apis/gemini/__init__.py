@@ -51,6 +51,7 @@ class GeminiApi(Api):
         max_document_bytes=50 * MIB * 4 // 3,
         max_pdf_pages=1000,
         image_types=WEB_IMAGES | {"image/heic", "image/heif", "image/avif", "image/jpg"},
+        declared_tool_name="[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}",
         image_urls=False,
         document_urls=False,
         other_files=True,

@@ -11,16 +11,6 @@ CLAUDE, CHAT, RESPONSES, GEMINI = (WIRES[name] for name in ("anthropic", "chat",
 @table(
     "body quirks",
     no_messages=("anthropic", "at least one message is required", CLAUDE.request(), {}),
-    declared_name=("anthropic", "String should match pattern", asking(CLAUDE, tools=["files.read"]), {}),
-    declared_name_on_chat=("chat", "string does not match pattern", asking(CHAT, tools=["files.read"]), {}),
-    declared_name_on_gemini=("gemini", "Invalid function name", asking(GEMINI, tools=["1read"]), {}),
-    property_key=(
-        "anthropic",
-        "Property keys should match pattern",
-        asking(CLAUDE, tools=[CLAUDE.tool("list", {"type": "object", "properties": {"filter[name]": {}}})]),
-        {},
-    ),
-    too_many_tools=("chat", "maximum length 128", asking(CHAT, tools=[f"tool{n}" for n in range(129)]), {}),
     forced_choice=(
         "anthropic",
         'type "tool" and "any" are not supported',

@@ -95,3 +95,27 @@ async def test_an_empty_description(w, mend):
 @table("", bedrock=("bedrock", "'toolConfig.tools' failed to satisfy constraint"))
 async def test_an_empty_list_of_tools(w, mend):
     assert (await mend(asking(w, toolConfig={"tools": []}))).of("tools") == []
+
+
+@table(
+    "name",
+    anthropic=("anthropic", "String should match pattern", "files.read"),
+    chat=("chat", "string does not match pattern", "files.read"),
+    gemini=("gemini", "Invalid function name", "1read"),
+)
+async def test_a_declared_name(w, mend, name):
+    (tool,) = (await mend(asking(w, tools=[name]))).of("tools")
+    assert "read" in tool.name and name in tool.text
+
+
+@refused(anthropic="Property keys should match pattern")
+async def test_a_property_key(w, mend):
+    tool = w.tool("list", {"type": "object", "properties": {"filter[name]": {}}})
+    (key,) = schema_seen(await mend(asking(w, tools=[tool])))["properties"]
+    assert key.startswith("filter_name")
+
+
+@refused(chat="maximum length 128")
+async def test_too_many_tools(w, mend):
+    names = [f"tool{n}" for n in range(129)]
+    assert [tool.name for tool in (await mend(asking(w, tools=names))).of("tools")] == names[:128]

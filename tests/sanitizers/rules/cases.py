@@ -113,6 +113,10 @@ def fingerprints(*nodes):
     return frozenset(Part(node=node).fingerprint for node in nodes)
 
 
+def taking(wire, **properties):
+    return wire.tool("read", {"type": "object", "properties": properties})
+
+
 def strict(**more):
     return {
         **A.tool("read", {"type": "object", "properties": {"a": {"type": "string"}}, **more}),
@@ -225,9 +229,23 @@ CASES = {
     "lone-reasoning": case(R, between, [RS], [RS, FC, OUT]),
     "trailing-thinking": case(A, replied, [THOUGHT], [THOUGHT, "said"]),
     "schema-root-union": case(A, declared, [A.tool("read", UNION)], [A.tool("read", {"type": "object", "properties": {"anyOf": UNION}})]),
-    "schema-keywords": case(A, declared, [A.tool("read", {"properties": {"a": {"type": "string", "nullable": True, "required": True}, "b": {"type": "array"}, "c": {"minimum": 0, "exclusiveMinimum": True}}})], [A.tool("read", {"type": "object", "properties": {"nullable": {"type": "object", "default": {"nullable": True}}}})]),
+    "schema-keywords": case(A, declared, [A.tool("read", {"type": "object", "properties": {"a": {"type": "string", "nullable": True, "required": True}, "b": {"type": "array"}, "c": {"minimum": 0, "exclusiveMinimum": True}}})], [A.tool("read", {"type": "object", "properties": {"nullable": {"type": "object", "default": {"nullable": True}}}})]),
     "strict-schema": case(A, declared, [strict()], [strict(additionalProperties=False), A.tool("other")]),
     "json-schema-field": case(G, declared, [gemini_tool("parameters")], [gemini_tool("parametersJsonSchema")]),
+    "schema-root": case(A, declared, [{"name": "now"}, A.tool("read", {"properties": {}})], [{"type": "bash_20250124", "name": "bash"}]),
+    "plain-schemas": case(C, declared, [taking(C, a={"$ref": "#/properties/b"}, b={"type": ["string", "null"], "maxLength": 9}, c={"const": 1})], [taking(C, a={"type": "string", "enum": ["x"]})]),
+    "openapi-schemas": case(C, declared, [taking(C, a={"type": ["string", "null"]}), C.tool("now", {"type": "object", "properties": {}})], ["read"]),
+    "tool-description": case(A, declared, [{**A.tool("read"), "description": ""}], ["read"]),
+    "refused-keyword": case(C, declared, [taking(C, a={"type": "string", "format": "uri", "maxLength": 9})], [taking(C, format={"type": "string"})], refused_keywords=frozenset({"format"})),
+    "tool-options": case(A, declared, [strict(additionalProperties=False)], ["read"]),
+    "schema-constraints": case(C, declared, [taking(C, a={"type": "string", "pattern": "^x"}, b={"enum": [1, 2]})], [taking(C, a={"type": "string", "enum": ["x"]})]),
+    "schema-skeleton": case(C, declared, [taking(C, a={"type": ["integer", "string"]}, b={})], ["read"]),
+    "refused-tool": case(C, declared, ["read", "write"], ["write"], refused_tools=frozenset({"refused-tool:write"})),
+    "tool-count": case(C, declared, ["read", "write", "list"], ["read", "write"], max_tools=2),
+    "tool-alias": case(C, declared, ["files.read"], ["files-read"]),
+    "plain-tool-alias": case(C, declared, ["21st-magic"], ["magic_21"]),
+    "property-alias": case(A, declared, [taking(A, **{"filter[name]": {"type": "string"}})], [taking(A, **{"-i": {"type": "string"}})]),
+    "plain-property-alias": case(A, declared, [taking(A, **{"-i": {"type": "string"}})], [taking(A, _id={"type": "string"})]),
     "repeated-tool": case(A, declared, ["read", "write", "read"], ["read", "write"]),
     "missing-tool-config": Case(B, B.request(B.user("ask"), B.exchange("c1", "ok"), tools=()), declared(B, ())),
     "call-follows-user": case(G, history, [G.exchange("c1", "ok"), G.assistant("said"), G.exchange("c2", "ok")], [G.assistant("said"), G.user("ask"), G.exchange("c1", "ok")]),

@@ -13,6 +13,8 @@ class Call:
     name: str
     # A string makes it a custom tool call on the Responses API.
     input: dict | str = field(default_factory=dict)
+    # Only the Responses API has these.
+    namespace: str | None = None
 
 
 @dataclass(frozen=True)

@@ -51,6 +51,7 @@ def _items(answer):
         yield {"type": "message", "id": item_id, "role": "assistant", "content": content, **done}
     for call_id, call in answer.calls("call_"):
         named = {"call_id": call_id, "name": call.name, **done}
+        named |= {"namespace": call.namespace} if call.namespace else {}
         if isinstance(call.input, str):
             yield {"type": "custom_tool_call", "id": f"ctc_{call_id}{after}", "input": call.input, **named}
         else:

@@ -1,0 +1,288 @@
+"""Aliases for the names of tools and of their properties, where the provider refuses the agent's own.
+
+An alias is some of the name, to be recognisable, and a hash of it, to be distinct. So it is the same in every
+request. The rules note each in `Context.aliases`, from which the reply gets the agent's names back.
+"""
+
+import hashlib
+import itertools
+import re
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TypeVar
+from urllib.parse import unquote
+
+from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text
+from fairlead.sanitizers.model.arguments import arguments_of
+from fairlead.sanitizers.model.message import Message, Rewritten
+from fairlead.sanitizers.model.parts import Opaque, Part, ServerTool, ToolCall, ToolResult
+from fairlead.sanitizers.rules.declarations import (
+    CHOICE_FIELDS,
+    SCHEMA_KEYS,
+    Tool,
+    called_name,
+    declaring_parts,
+    edit_tools,
+    tools_in,
+)
+from fairlead.sanitizers.rules.rule import Context, history_rule, repaired
+from fairlead.sanitizers.rules.schema_repair import described, each_level
+
+T = TypeVar("T")
+
+_LONGEST, _HASH_CHARS = 64, 8
+_PLAIN_NAME = r"[a-zA-Z][a-zA-Z0-9_]{0,63}"
+_PLAIN_KEY = r"[a-zA-Z_][a-zA-Z0-9_]{0,63}"
+_CLAUDES_KEY = r"[a-zA-Z0-9_.-]{1,64}"
+# Outside a schema and a call's arguments, these keys hold a tool's name.
+NAME_KEYS = frozenset({"name", "namespace", "tool_name", "allowedFunctionNames", "allowed_function_names"})
+
+
+def aliases_for(names: Iterable[str], pattern: str, longest: int | None = None) -> dict[str, str]:
+    """Returns an alias for each name that does not match or is too long. None is another's name or alias."""
+    taken, aliases = set(names), {}
+    for name in sorted(taken):
+        if not re.fullmatch(pattern, name) or len(name) > (longest or len(name)):
+            candidates = (
+                _alias(name, attempt, min(longest or _LONGEST, _LONGEST)) for attempt in itertools.count()
+            )
+            aliases[name] = next(alias for alias in candidates if alias not in taken)
+            taken.add(aliases[name])
+    return aliases
+
+
+def _alias(name: str, attempt: int, longest: int) -> str:
+    digest = hashlib.sha256(f"{attempt} {name}".encode()).hexdigest()[:_HASH_CHARS]
+    stem = re.sub(r"[^a-zA-Z0-9]", "_", name).strip("_")
+    stem = stem if stem[:1].isalpha() else f"x{stem}"
+    room = max(longest - _HASH_CHARS - 1, 1)
+    if len(stem) > room:
+        # The start says whose tool it is, and the end what it does.
+        start = room // 3 + 1
+        stem = stem[:start] + stem[len(stem) - room + start :]
+    return f"{stem}_{digest}"
+
+
+def _known_as(node: Json, name: str) -> Json:
+    """The system prompt and the user still use the agent's name, so the model must be able to find it."""
+    return described(node, f"Also called {to_text(name)}.") if isinstance(node, dict) else node
+
+
+@history_rule(
+    limits=("max_tool_name_chars",),
+    errors=(
+        "tools.0.custom.name: String should match pattern '^[a-zA-Z0-9_-]{1,128}$'",
+        "Invalid 'tools[0].function.name': string too long. Expected a string with maximum length 64",
+        "Invalid function name. Must start with a letter or an underscore.",
+    ),
+)
+def tool_alias(messages: list[Message], context: Context) -> list[Message]:
+    """Gives an alias to a tool whose name the API refuses. The agent gets its own name back."""
+    if plain_tool_alias.name in context.profile.rules_on:
+        return messages
+    return _alias_names(messages, context, context.profile.declared_tool_name)
+
+
+@history_rule(on_refusal=r"name.{0,40}must start with a letter")
+def plain_tool_alias(messages: list[Message], context: Context) -> list[Message]:
+    """Gives an alias to a tool whose name is more than a letter and up to 63 letters, digits and underscores."""
+    return _alias_names(messages, context, _PLAIN_NAME)
+
+
+@history_rule(errors=("Property keys should match pattern '^[a-zA-Z0-9_.-]{1,64}$'",))
+def property_alias(messages: list[Message], context: Context) -> list[Message]:
+    """Gives an alias to a tool's property whose key Claude refuses. The agent gets its own key back."""
+    profile = context.profile
+    if plain_property_alias.name in profile.rules_on:
+        return messages
+    if property_alias.name in profile.rules_on:
+        return _alias_keys(messages, context, _CLAUDES_KEY, _all_keys)
+    # Only the arguments' own keys are known to be refused, and not those inside them.
+    return (
+        _alias_keys(messages, context, _CLAUDES_KEY, _top_keys) if profile.checks_property_keys else messages
+    )
+
+
+@history_rule(on_refusal=r"(parameter|property) (name|key)s? must start with")
+def plain_property_alias(messages: list[Message], context: Context) -> list[Message]:
+    """Gives an alias to a property whose key is more than up to 64 letters, digits and underscores."""
+    return _alias_keys(messages, context, _PLAIN_KEY, _all_keys)
+
+
+def _alias_names(messages: list[Message], context: Context, pattern: str) -> list[Message]:
+    def declared(tools: list[Tool]) -> set[str]:
+        return {name for tool in tools for name in (text_at(tool.node, "name"), tool.namespace) if name}
+
+    names = _from_declarations(messages, context, declared)
+    aliases = aliases_for(names, pattern, context.profile.max_tool_name_chars)
+    if not aliases:
+        return messages
+
+    def in_declaration(tool: Tool) -> Object:
+        return (
+            _known_as({**tool.node, "name": aliases[tool.name]}, tool.name)
+            if tool.name in aliases
+            else tool.node
+        )
+
+    def in_part(part: Part) -> Part:
+        match part:
+            case ToolCall() if called_name(part) in aliases or text_at(part.node, "namespace") in aliases:
+                name = aliases.get(called_name(part), part.name)
+                return part.edit(name=name, node=_with_names(part.node, aliases))
+            case ToolResult() if not aliases.keys().isdisjoint({part.name, text_at(part.node, "name")}):
+                node = _with_names(part.node, aliases)
+                return part.edit(name=aliases.get(part.name, part.name), node=node)
+            case Opaque() | ServerTool():
+                node = _with_names(part.node, aliases)
+                return part if node == part.node else part.with_node(node)
+        return part
+
+    why = "the provider refuses a tool's name"
+    messages = edit_tools(messages, context, in_declaration, why, memo=to_text(aliases))
+    # A choice names tools, and a namespace stands around its declarations.
+    for key in ("tools", *CHOICE_FIELDS):
+        value = context.values.get(key)
+        renamed = _with_names(value, aliases)
+        if renamed != value:
+            context.set_field(key, renamed, why)
+    return _edit_history(messages, context, aliases, in_part, why)
+
+
+def _with_names(value: Json, aliases: Mapping[str, str], key: str = "") -> Json:
+    if isinstance(value, str):
+        return aliases.get(value, value) if key in NAME_KEYS else value
+    if isinstance(value, list):
+        return [_with_names(entry, aliases, key) for entry in value]
+    if isinstance(value, dict) and key not in (*SCHEMA_KEYS, "input", "args", "response"):
+        return {name: _with_names(inner, aliases, name) for name, inner in value.items()}
+    return value
+
+
+def _top_keys(schema: Json) -> set[str]:
+    return set(object_at(schema, "properties"))
+
+
+def _all_keys(schema: Json) -> set[str]:
+    keys: set[str] = set()
+
+    def collect(level: Object) -> Object:
+        keys.update(_top_keys(level))
+        return level
+
+    each_level(schema, collect)
+    return keys
+
+
+def _alias_keys(
+    messages: list[Message], context: Context, pattern: str, keys_of: Callable[[Json], set[str]]
+) -> list[Message]:
+    def refused(tools: list[Tool]) -> set[tuple[str, str, str]]:
+        """Returns a tool, a key and its alias, for each key that needs one."""
+        return {
+            (tool.name, key, alias)
+            for tool in tools
+            for key, alias in aliases_for(keys_of(tool.schema), pattern).items()
+        }
+
+    found = sorted(_from_declarations(messages, context, refused))
+    if not found:
+        return messages
+    by_tool: dict[str, dict[str, str]] = {}
+    for name, key, alias in found:
+        by_tool.setdefault(name, {})[key] = alias
+
+    def in_declaration(tool: Tool) -> Object:
+        if tool.name not in by_tool:
+            return tool.node
+        return tool.with_schema(
+            each_level(tool.schema, partial(_level_with_keys, aliases=by_tool[tool.name]))
+        )
+
+    def in_part(part: Part) -> Part:
+        if not isinstance(part, ToolCall) or called_name(part) not in by_tool:
+            return part
+        arguments = arguments_of(part)
+        renamed = _with_keys(arguments, by_tool[called_name(part)])
+        if renamed == arguments:
+            return part
+        return part.edit(input=to_text(renamed) if isinstance(part.input, str) else renamed)
+
+    why = "the provider refuses a property's key"
+    messages = edit_tools(messages, context, in_declaration, why, memo=to_text(found))
+    return _edit_history(
+        messages, context, {key: alias for _, key, alias in found}, in_part, why, to_text(found)
+    )
+
+
+def _level_with_keys(level: Object, aliases: Mapping[str, str]) -> Object:
+    def renamed(keys: Json) -> Json:
+        return (
+            [aliases.get(key, key) if isinstance(key, str) else key for key in keys]
+            if isinstance(keys, list)
+            else keys
+        )
+
+    level = dict(level)
+    for keyword, value in level.items():
+        if keyword == "properties" and isinstance(value, dict):
+            level[keyword] = {
+                aliases.get(key, key): _known_as(inner, key) if key in aliases else inner
+                for key, inner in value.items()
+            }
+        elif keyword in ("dependentRequired", "dependentSchemas", "dependencies") and isinstance(value, dict):
+            level[keyword] = {aliases.get(key, key): renamed(inner) for key, inner in value.items()}
+        elif keyword in ("required", "propertyOrdering"):
+            level[keyword] = renamed(value)
+        elif keyword in ("default", "const", "enum", "examples"):
+            level[keyword] = _with_keys(value, aliases)
+        elif keyword == "$ref" and isinstance(value, str):
+            level[keyword] = re.sub(
+                r"(?<=/properties/)[^/]+",
+                lambda key: aliases.get(unquote(key[0]).replace("~1", "/").replace("~0", "~"), key[0]),
+                value,
+            )
+    return level
+
+
+def _with_keys(value: Json, aliases: Mapping[str, str]) -> Json:
+    if isinstance(value, dict):
+        return {aliases.get(key, key): _with_keys(inner, aliases) for key, inner in value.items()}
+    return [_with_keys(entry, aliases) for entry in value] if isinstance(value, list) else value
+
+
+def _from_declarations(
+    messages: list[Message], context: Context, find: Callable[[list[Tool]], set[T]]
+) -> set[T]:
+    field, found = context.fields.get(context.where.dialect.tools_key), set[T]()
+    if field:
+        found |= context.recall.of_field(field, f"for {context.rule}", lambda value: find(tools_in(value)))
+    for _, part in declaring_parts(messages, context):
+        found |= find(tools_in(part.node.get("tools")))
+    return found
+
+
+def _edit_history(
+    messages: list[Message],
+    context: Context,
+    aliases: Mapping[str, str],
+    edit: Callable[[Part], Part],
+    why: str,
+    memo: str = "",
+) -> list[Message]:
+    """Edits each part of each message once, and notes the aliases for the reply."""
+
+    def rewrite(message: Message) -> Rewritten:
+        swaps = {part: edit(part) for part in message.leaves()}
+        swaps = {part: new for part, new in swaps.items() if new is not part}
+        changes = [repaired(new, why).change(context.rule, part.origin) for part, new in swaps.items()]
+        return Rewritten([message.replacing(swaps) if swaps else message], changes)
+
+    name = hashlib.sha256(f"{context.rule} {memo or to_text(aliases)}".encode()).hexdigest()
+    edited: list[Message] = []
+    for message in messages:
+        done = context.recall.rewritten(message, name, rewrite)
+        edited += done.messages
+        context.changes += done.changes
+    context.aliases = {**context.aliases, **{alias: name for name, alias in aliases.items()}}
+    return messages if edited == messages else edited
