@@ -66,7 +66,8 @@ def resume(agent, report):
     *preparing, last = report["resume"].split(" && ")
     if preparing:
         assert agent.execute("sh", "-c", " && ".join(preparing)).status == 0
-    _, *session = last.split()
+    # The driver names the model itself.
+    _, *session = last.partition(" --model")[0].split()
     agent.provider.attempts.clear()
     if agent.name == "codex":
         run = agent.execute("codex", "exec", "--skip-git-repo-check", *session, "Go on.")
