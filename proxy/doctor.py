@@ -31,7 +31,7 @@ from fairlead.proxy.local.servers import ANY_MODEL, SERVER_KINDS, ask_windows, i
 from fairlead.proxy.masking.vault import Owner, Seal, sealing_key
 from fairlead.proxy.records.readable import printable
 from fairlead.proxy.records.record import API_NOT_SERVED
-from fairlead.proxy.running.untranslated import ADVICE, not_translated
+from fairlead.proxy.running.summary import ADVICE, not_translated
 from fairlead.proxy.running.wiring import own_origin, shown
 from fairlead.proxy.runtime.process import bind
 from fairlead.proxy.server.network import trusted_authorities, unreachable
@@ -42,7 +42,7 @@ from fairlead.sanitizers.apis.gemini import GEMINI
 from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
 
 
-class Finding(NamedTuple):
+class CheckResult(NamedTuple):
     # A note is worth knowing, but breaks nothing.
     level: Literal["ok", "note", "FAIL"]
     subject: str
@@ -57,23 +57,23 @@ class Finding(NamedTuple):
 _SVG = b'<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"><rect width="8" height="8"/></svg>'
 
 
-def check_data_dir(folder: Path) -> Finding:
+def check_data_dir(folder: Path) -> CheckResult:
     existing = next(path for path in (folder.absolute(), *folder.absolute().parents) if path.exists())
     try:
         tempfile.TemporaryFile(dir=existing).close()
     except OSError as error:
-        return Finding(
+        return CheckResult(
             "FAIL", "data", f"cannot write in {folder}: {error.strerror}", "choose another --data-dir"
         )
     mode = stat.S_IMODE(existing.stat().st_mode)
     # Windows has no such modes.
     if folder.exists() and mode & 0o077 and sys.platform != "win32":
         text = f"{folder} is not private (mode {mode:04o}), and it holds parts of conversations"
-        return Finding("FAIL", "data", text, f"chmod 700 {shlex.quote(str(folder))}")
-    return Finding("ok", "data", f"{folder} is writable")
+        return CheckResult("FAIL", "data", text, f"chmod 700 {shlex.quote(str(folder))}")
+    return CheckResult("ok", "data", f"{folder} is writable")
 
 
-def check_media() -> Finding:
+def check_media() -> CheckResult:
     """Real files go through the worker process, as a request's would."""
     probes: dict[str, Callable[[], object]] = {
         "pyvips[binary]": lambda: _to_png(_SVG),
@@ -89,9 +89,9 @@ def check_media() -> Finding:
         except (ImportError, OSError):
             broken.append(package)
     if not broken:
-        return Finding("ok", "media", "images and PDFs can be converted")
+        return CheckResult("ok", "media", "images and PDFs can be converted")
     text = f"{', '.join(broken)} cannot be used, so some attachments would become placeholders"
-    return Finding("FAIL", "media", text, "pip install --force-reinstall " + " ".join(map(repr, broken)))
+    return CheckResult("FAIL", "media", text, "pip install --force-reinstall " + " ".join(map(repr, broken)))
 
 
 def _to_png(image: bytes) -> object:
@@ -124,17 +124,19 @@ async def who_answers(origin: str) -> str | None:
         return "something else"
 
 
-async def check_port(settings: Settings) -> Finding:
+async def check_port(settings: Settings) -> CheckResult:
     origin = own_origin(settings)
     try:
         for listener in bind(settings.host, settings.port):
             listener.close()
     except UserError as error:
         if settings.port and await who_answers(origin) == "Fairlead":
-            return Finding("ok", "port", f"Fairlead is running at {origin}")
+            return CheckResult("ok", "port", f"Fairlead is running at {origin}")
         cause = str(error).partition(" Stop")[0].rstrip(".")
-        return Finding("FAIL", "port", cause, "choose another --host or --port, or stop what uses this one")
-    return Finding("ok", "port", f"{settings.port} is free for `fairlead serve`")
+        return CheckResult(
+            "FAIL", "port", cause, "choose another --host or --port, or stop what uses this one"
+        )
+    return CheckResult("ok", "port", f"{settings.port} is free for `fairlead serve`")
 
 
 def upstreams(routes: Routes) -> list[URL]:
@@ -144,22 +146,22 @@ def upstreams(routes: Routes) -> list[URL]:
     )
 
 
-async def check_upstream(upstream: Upstream, url: URL) -> Finding:
+async def check_upstream(upstream: Upstream, url: URL) -> CheckResult:
     """Any answer will do. It goes as requests do: through the same outbound proxy, with the same trust."""
     try:
         async with (
             upstream.new_session() as session,
             session.head(url, proxy=upstream.proxy(url), allow_redirects=False, timeout=_PATIENCE),
         ):
-            return Finding("ok", "upstream", f"{url.origin()} answers")
+            return CheckResult("ok", "upstream", f"{url.origin()} answers")
     except TimeoutError:
         text = f"Fairlead got no answer from {url.origin()} within {_PATIENCE.total} seconds."
     except (aiohttp.ClientError, OSError) as error:
         text = unreachable(error, url).message
-    return Finding("FAIL", "upstream", text, "check the URL, and HTTPS_PROXY if this network needs one")
+    return CheckResult("FAIL", "upstream", text, "check the URL, and HTTPS_PROXY if this network needs one")
 
 
-async def check_windows(upstream: Upstream, url: URL) -> list[Finding]:
+async def check_windows(upstream: Upstream, url: URL) -> list[CheckResult]:
     answer = await ask_windows(url, SERVER_KINDS, upstream.fetch)
     if answer is None:
         return []
@@ -171,9 +173,9 @@ async def check_windows(upstream: Upstream, url: URL) -> list[Finding]:
         )
         is_small = window < _AGENTS_WINDOW
         findings.append(
-            Finding("note" if is_small else "ok", "window", text, kind.setting if is_small else "")
+            CheckResult("note" if is_small else "ok", "window", text, kind.setting if is_small else "")
         )
-    return findings or [Finding("note", "window", f"{kind.name} at {url.origin()} has no model loaded")]
+    return findings or [CheckResult("note", "window", f"{kind.name} at {url.origin()} has no model loaded")]
 
 
 # A coding agent's system prompt and tools leave little room in less.
@@ -181,7 +183,7 @@ _AGENTS_WINDOW = 32_000
 _REQUESTS_READ = 500
 
 
-def check_history(settings: Settings) -> list[Finding]:
+def check_history(settings: Settings) -> list[CheckResult]:
     """Names each route whose server has answered an API with 404 in the last week, and never with success."""
     database = database_of(settings)
     if database.file and not database.file.exists():
@@ -189,19 +191,21 @@ def check_history(settings: Settings) -> list[Finding]:
     try:
         records = newest(database, Filters(since=time.time() - 7 * DAY), _REQUESTS_READ).records
     except StoreError as error:
-        return [Finding("FAIL", "store", str(error), "check --data-dir and database_url")]
+        return [CheckResult("FAIL", "store", str(error), "check --data-dir and database_url")]
     finally:
         database.close()
     histories = [record for record in records if record.dialect and record.method == "POST"]
     served = {(record.route, record.dialect) for record in histories if 0 < (record.status or 0) < 400}
     missing = {(record.route, record.dialect or "") for record in histories if API_NOT_SERVED in record.notes}
     return [
-        Finding("note", "api", f"Route {printable(route or 'default')}: {not_translated(dialect)}", ADVICE)
+        CheckResult(
+            "note", "api", f"Route {printable(route or 'default')}: {not_translated(dialect)}", ADVICE
+        )
         for route, dialect in sorted(missing - served)
     ]
 
 
-def check_secrets_key(settings: Settings) -> list[Finding]:
+def check_secrets_key(settings: Settings) -> list[CheckResult]:
     """Tries this machine's key on the secrets that were used last, whichever replica sealed them."""
     database = database_of(settings)
     if not looks_for_secrets(settings) or (database.file and not database.file.exists()):
@@ -217,20 +221,20 @@ def check_secrets_key(settings: Settings) -> list[Finding]:
         text = (
             f"{closed} of {len(rows)} remembered secrets were sealed with another key, and cannot be opened"
         )
-        return [Finding("FAIL", "secrets", text, fix)]
+        return [CheckResult("FAIL", "secrets", text, fix)]
     if not database.file and not settings.secrets_key:
-        return [Finding("note", "secrets", "they are sealed with a key that other machines lack", fix)]
-    return [Finding("ok", "secrets", "the key opens the remembered ones")]
+        return [CheckResult("note", "secrets", "they are sealed with a key that other machines lack", fix)]
+    return [CheckResult("ok", "secrets", "the key opens the remembered ones")]
 
 
-async def check_agent(name: str, origin: str) -> list[Finding]:
+async def check_agent(name: str, origin: str) -> list[CheckResult]:
     agent = installed(name)
     if not agent.program:
-        return [Finding("ok", name, "not installed")]
+        return [CheckResult("ok", name, "not installed")]
     try:
         await asyncio.to_thread(agent.surveyed)
     except UserError as error:
-        return [Finding("FAIL", name, str(error), "run that command to see why")]
+        return [CheckResult("FAIL", name, str(error), "run that command to see why")]
     findings = [await _check_outlet(name, outlet, origin) for outlet in agent.outlets if outlet.source]
     if defaults := [outlet for outlet in agent.outlets if not outlet.source]:
         hosts = ", ".join(
@@ -238,44 +242,44 @@ async def check_agent(name: str, origin: str) -> list[Finding]:
         )
         if not findings or agent.has_many_providers:
             findings.append(
-                Finding("note", name, f"goes straight to {hosts or 'its provider'}", _advice(name))
+                CheckResult("note", name, f"goes straight to {hosts or 'its provider'}", _advice(name))
             )
-    return findings + [Finding("note", name, note) for note in agent.notes]
+    return findings + [CheckResult("note", name, note) for note in agent.notes]
 
 
-async def _check_outlet(name: str, outlet: Outlet, own: str) -> Finding:
+async def _check_outlet(name: str, outlet: Outlet, own: str) -> CheckResult:
     text = f"{outlet.setting} is {shown(outlet.url)} ({outlet.source})"
     try:
         origin = URL(outlet.url).origin()
     except ValueError:
-        return Finding("FAIL", name, f"{text}, which is not a URL", "start it with https:// or http://")
+        return CheckResult("FAIL", name, f"{text}, which is not a URL", "start it with https:// or http://")
     # Other people's hosts are not ours to probe.
     if not (is_loopback(origin.host or "") or str(origin) == own):
-        return Finding("note", name, text, f"`fairlead run {name}` puts Fairlead in front of it")
+        return CheckResult("note", name, text, f"`fairlead run {name}` puts Fairlead in front of it")
     match await who_answers(str(origin)):
         case "Fairlead":
-            return Finding("ok", name, f"{text}, where Fairlead answers")
+            return CheckResult("ok", name, f"{text}, where Fairlead answers")
         case None:
             fix = f"start `fairlead serve --port {origin.port}`, or remove that setting"
-            return Finding("FAIL", name, f"{text}, where nothing listens", fix)
-    return Finding("note", name, f"{text}, which is not Fairlead", _advice(name))
+            return CheckResult("FAIL", name, f"{text}, where nothing listens", fix)
+    return CheckResult("note", name, f"{text}, which is not Fairlead", _advice(name))
 
 
 def _advice(name: str) -> str:
     return f"`fairlead run {name}`, or `fairlead env {name}` for lasting settings"
 
 
-async def examine(load: Callable[[], Settings], file: str | None, offline: bool) -> list[Finding]:
+async def examine(load: Callable[[], Settings], file: str | None, offline: bool) -> list[CheckResult]:
     """Makes every check. `load` reads the settings, of which `file` is the config file."""
     try:
         settings = load()
         routes = build_routes(settings)
         trusted_authorities(settings.ca_bundle)
     except UserError as error:
-        findings = [Finding("FAIL", "config", str(error), "correct it, and the other checks can run")]
+        findings = [CheckResult("FAIL", "config", str(error), "correct it, and the other checks can run")]
         origin = ""
     else:
-        findings = [Finding("ok", "config", f"{file} is valid" if file else "valid, with no file")]
+        findings = [CheckResult("ok", "config", f"{file} is valid" if file else "valid, with no file")]
         findings += await _check_proxy(settings, [] if offline else upstreams(routes), offline)
         origin = own_origin(settings)
     media = asyncio.create_task(asyncio.to_thread(check_media))
@@ -283,7 +287,7 @@ async def examine(load: Callable[[], Settings], file: str | None, offline: bool)
     return [*findings, await media, *(finding for agent in agents for finding in agent)]
 
 
-async def _check_proxy(settings: Settings, urls: list[URL], offline: bool) -> list[Finding]:
+async def _check_proxy(settings: Settings, urls: list[URL], offline: bool) -> list[CheckResult]:
     findings = [check_data_dir(settings.data_dir), await check_port(settings)]
     if not (offline and settings.database_url):
         findings += await asyncio.to_thread(check_history, settings)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import ClassVar, Self
 
 from fairlead.proxy.agents.program import Program
-from fairlead.proxy.agents.saved import SessionStore
+from fairlead.proxy.agents.saved import SavedSessions
 from fairlead.proxy.agents.shell import has_flag
 from fairlead.proxy.config.errors import UserError
 
@@ -103,7 +103,7 @@ class Habits:
 class Agent(Program, ABC):
     """An agent as it would start with these arguments and variables, in this folder. Its files stay."""
 
-    store: ClassVar[type[SessionStore] | None] = None
+    store: ClassVar[type[SavedSessions] | None] = None
     habits: ClassVar[Habits | None] = None
     # Whether its outlets are providers that it uses side by side, and not ways to reach one.
     has_many_providers: ClassVar[bool] = False

@@ -24,7 +24,7 @@ _EXTENSION = """export default function (pi) {
 
 class Pi(Agent):
     name = title = "pi"
-    tried = "@earendil-works/pi-coding-agent@1.10.0"
+    tried = ("@earendil-works/pi-coding-agent@1.10.0",)
     has_many_providers = True
     commands = ("install", "remove", "uninstall", "update", "list", "config", "auth", "mcp")
     detour_advice = "Log in to the provider before the run, and check that no extension sets its base URL."

@@ -18,8 +18,8 @@ class Program:
     # Its command, and what people call it.
     name: ClassVar[str]
     title: ClassVar[str]
-    # The npm package of the newest version that Fairlead was tried with, as NAME@VERSION.
-    tried: ClassVar[str] = ""
+    # The npm packages that Fairlead was tried with, as NAME@VERSION, one for each major version in order.
+    tried: ClassVar[tuple[str, ...]] = ()
 
     def __init__(self, program: str, arguments: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
         """`program` is its path, or "" if it is not installed."""
@@ -39,12 +39,13 @@ class Program:
         return UserError(f"{cause}\n{self.upgrade_advice()}".strip())
 
     def upgrade_advice(self) -> str:
-        """Says what to do if the program is newer than any that was tried, and is empty otherwise."""
-        if not self.tried or self.version <= _version_in(self.tried):
+        """Says what to do if the program is newer than the one that was tried, and is empty otherwise."""
+        peers = [package for package in self.tried if _version_in(package)[:1] <= self.version[:1]]
+        if not peers or self.version <= _version_in(peers[-1]):
             return ""
         return (
-            f"{self.title} {'.'.join(map(str, self.version))} is newer than any that this Fairlead was tried "
-            f"with. Upgrade Fairlead, or go back with `npm install -g {self.tried}`."
+            f"{self.title} {'.'.join(map(str, self.version))} is newer than the one that this Fairlead was "
+            f"tried with. Upgrade Fairlead, or go back with `npm install -g {peers[-1]}`."
         )
 
     @cached_property

@@ -89,7 +89,7 @@ class Listed:
         return cls(id, stat.st_mtime, stat.st_size, file)
 
 
-class SessionStore(ABC):
+class SavedSessions(ABC):
     """An agent's saved sessions, as seen from its working folder."""
 
     holds_documents = True

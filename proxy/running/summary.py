@@ -10,7 +10,7 @@ from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars, masking_in_words, note_in_words
 from fairlead.proxy.audit.writing.packer import stored_form
 from fairlead.proxy.records.record import API_NOT_SERVED, OVERFLOW_PASSED, SECRETS_NOT_MASKED, WARNINGS
-from fairlead.proxy.running.untranslated import ADVICE, not_translated
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
 if TYPE_CHECKING:
@@ -18,6 +18,16 @@ if TYPE_CHECKING:
     from fairlead.proxy.records.record import RequestRecord
 
 _RULES_SHOWN = 6
+ADVICE = (
+    "use an agent that speaks the server's API, or put a translator such as LiteLLM in front of the server"
+)
+
+
+def not_translated(dialect: str) -> str:
+    return (
+        f"The server answered 404 to {APIS[dialect].title}. It may speak only another API, "
+        "and Fairlead does not translate between APIs."
+    )
 
 
 @dataclass(slots=True)

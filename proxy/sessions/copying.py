@@ -9,7 +9,7 @@ import pybase64
 
 from fairlead.proxy import Result, UnreadableRequest
 from fairlead.proxy.agents import files
-from fairlead.proxy.agents.saved import Replacement, SavedMessage, SessionStore
+from fairlead.proxy.agents.saved import Replacement, SavedMessage, SavedSessions
 from fairlead.proxy.agents.turns import Omissions, joined, new_turn, note, quoted, read_turn, write_turn
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.engine.library import default_engine
@@ -33,7 +33,7 @@ _PREAMBLE = 30_000
 class Copy:
     """The result's body is the new session's file."""
 
-    store: SessionStore
+    store: SavedSessions
     id: str
     result: Result
     omissions: Omissions
@@ -59,7 +59,7 @@ def repaired(saved: Saved, options: RepairOptions, output: str | None) -> Copy:
 
 def converted(
     saved: Saved,
-    target: SessionStore,
+    target: SavedSessions,
     model: str | None,
     budget: int | None,
     options: RepairOptions,
@@ -106,7 +106,7 @@ def save(copy: Copy, saved: Saved, output: str) -> str:
     return output
 
 
-def _carried(saved: Saved, target: SessionStore, omissions: Omissions) -> list[Message]:
+def _carried(saved: Saved, target: SavedSessions, omissions: Omissions) -> list[Message]:
     for number in saved.skipped:
         omissions.add("lines that are cut short, or no JSON object", f"line {number}")
     turns = joined(saved.session.turns(omissions))
@@ -173,7 +173,7 @@ def _newest(turns: list[Message], omissions: Omissions) -> list[Message]:
     return [turns[0], gap, *turns[start:]]
 
 
-def _new_id(saved: Saved, store: SessionStore, output: str | None) -> str:
+def _new_id(saved: Saved, store: SavedSessions, output: str | None) -> str:
     """An agent goes on writing to the file that an id names, so the copy never has the original's."""
     id = store.new_id(output or "")
     return store.new_id() if id in saved.name else id

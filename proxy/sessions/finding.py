@@ -8,7 +8,7 @@ from pathlib import Path
 from fairlead.proxy.agents.files import read_rows, read_saved, syntax_error
 from fairlead.proxy.agents.program import Program
 from fairlead.proxy.agents.registry import AGENTS, installed
-from fairlead.proxy.agents.saved import Listed, Session, SessionStore
+from fairlead.proxy.agents.saved import Listed, SavedSessions, Session
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.records.readable import printable
 from fairlead.sanitizers.bounds import UnreadableRequest
@@ -18,7 +18,7 @@ from fairlead.sanitizers.bounds import UnreadableRequest
 class Saved:
     # Its file, or its id if it has none.
     name: str
-    store: SessionStore
+    store: SavedSessions
     session: Session
     # The numbers of the lines that are no JSON object.
     skipped: tuple[int, ...]
@@ -38,7 +38,7 @@ def known_agents() -> str:
     return f"{', '.join(others)} or {last}"
 
 
-def stores(name: str | None = None) -> list[SessionStore]:
+def stores(name: str | None = None) -> list[SavedSessions]:
     """Returns this agent's store, or every agent's."""
     agents = map(installed, [name] if name else AGENTS)
     return [agent.store(agent) for agent in agents if agent.store]
@@ -62,7 +62,7 @@ def not_a_session(text: str) -> str:
     return syntax_error(text) or f"this is not a session of {known_agents()}"
 
 
-def newest_first(agent: str | None, prefix: str = "") -> Iterator[tuple[SessionStore, Listed]]:
+def newest_first(agent: str | None, prefix: str = "") -> Iterator[tuple[SavedSessions, Listed]]:
     """Yields this folder's sessions whose ids start so, with their first prompts."""
     found = []
     for store in stores(agent):
@@ -96,7 +96,7 @@ def find_session(agent: str | None, id: str | None) -> Saved:
     )
 
 
-def _opened(store: SessionStore, id: str, source: Path | str) -> Saved:
+def _opened(store: SavedSessions, id: str, source: Path | str) -> Saved:
     name, text = (str(source), read_saved(source)) if isinstance(source, Path) else (id, source)
     try:
         if saved := recognise(name, text):

@@ -46,7 +46,7 @@ _OVERFLOWS = r"capability_rejected: prompt_too_long|input token count is \d+ but
 class ClaudeCode(Agent):
     name = "claude"
     title = "Claude Code"
-    tried = "@anthropic-ai/claude-code@2.1.358"
+    tried = ("@anthropic-ai/claude-code@2.1.358",)
     store = ClaudeSessions
     habits = Habits("x-claude-code-session-id", "claude-cli/", {400: f"{COMMON_OVERFLOWS}|{_OVERFLOWS}"})
     commands = (

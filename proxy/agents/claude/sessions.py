@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from pathlib import Path
 
 from fairlead.proxy.agents.files import Row, as_lines, listed, opening_rows, read_rows
-from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, Session, SessionStore, command
+from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, SavedSessions, Session, command
 from fairlead.proxy.agents.turns import (
     COMMANDS,
     INJECTED,
@@ -186,7 +186,7 @@ class Transcript(Session):
         return [*others, *chain]
 
 
-class ClaudeSessions(SessionStore):
+class ClaudeSessions(SavedSessions):
     usual_window = 1_000_000
 
     def open(self, rows: list[Row]) -> Session | None:

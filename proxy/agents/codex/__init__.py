@@ -22,7 +22,7 @@ _NEED_THE_DAEMON = ("agents", "queue", "remote-control")
 class Codex(Agent):
     name = "codex"
     title = "Codex"
-    tried = "@openai/codex@0.177.3"
+    tried = ("@openai/codex@0.177.3",)
     store = CodexSessions
     commands = (
         "apply",

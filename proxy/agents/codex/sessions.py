@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from fairlead.proxy.agents.files import Row, as_lines, listed, objects_at, opening_rows, read_rows, read_saved
-from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, Session, SessionStore, command
+from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, SavedSessions, Session, command
 from fairlead.proxy.agents.turns import (
     INJECTED,
     SEALED,
@@ -99,7 +99,7 @@ class Rollout(Session):
         return as_lines(written)
 
 
-class CodexSessions(SessionStore):
+class CodexSessions(SavedSessions):
     # It silently drops a message that has a file in it.
     holds_documents = False
     usual_window = 272_000

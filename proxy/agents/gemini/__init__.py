@@ -39,7 +39,7 @@ priority = 0
 class GeminiCli(Agent):
     name = "gemini"
     title = "Gemini CLI"
-    tried = "@google/gemini-cli@0.72.0"
+    tried = ("@google/gemini-cli@0.72.0",)
     store = GeminiSessions
     commands = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma")
     flags = (*Agent.flags, "--list-sessions", "--delete-session", "--list-extensions")

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from fairlead.proxy.agents.files import Row, as_lines, listed, objects_at, opening_rows, write
-from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, Session, SessionStore, command
+from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, SavedSessions, Session, command
 from fairlead.proxy.agents.turns import (
     COMMANDS,
     INJECTED,
@@ -39,7 +39,7 @@ _FILLERS = (
 _SHELL = "I ran the following shell command:\n```"
 _FILES_START, _FILES_END = "--- Content from referenced files ---", "--- End of content ---"
 # Once a history has this many bytes, Gemini CLI cuts its older tool outputs. No setting stops that.
-_PRUNED_FROM_BYTES = 256 * 1024
+_PRUNED_FROM_BYTES, _PRUNED_TO_BYTES = 256 * 1024, 2048
 
 
 @dataclass(slots=True)
@@ -49,7 +49,7 @@ class _Record:
     place: str
 
 
-class Chat(Session):
+class ChatLog(Session):
     dialect = APIS["gemini"].dialect
 
     def __init__(self, rows: list[Row]) -> None:
@@ -136,11 +136,11 @@ class Chat(Session):
         return as_lines(rows + [row.fields or row.broken for row in self._unknown])
 
 
-class GeminiSessions(SessionStore):
+class GeminiSessions(SavedSessions):
     usual_window = 1_048_576
 
     def open(self, rows: list[Row]) -> Session | None:
-        return Chat(rows) if any(map(_is_header, rows)) else None
+        return ChatLog(rows) if any(map(_is_header, rows)) else None
 
     def sessions(self) -> Iterator[Listed]:
         for file in self._project.glob("chats/session-*.json*"):
@@ -159,7 +159,7 @@ class GeminiSessions(SessionStore):
         return super().window(model) // 2
 
     def dialect(self, model: str) -> Dialect:
-        return Chat.dialect
+        return ChatLog.dialect
 
     def write(self, messages: Sequence[Object], id: str, model: str) -> bytes:
         header = {
@@ -174,8 +174,8 @@ class GeminiSessions(SessionStore):
         return as_lines([header, *(_record(message, {"timestamp": self.timestamp}) for message in messages)])
 
     def pruning(self, messages: Sequence[Object]) -> str:
-        answers = sum(bool(_answered({"content": message["parts"]})) for message in messages)
-        if answers < 2 or len(as_lines(messages)) < _PRUNED_FROM_BYTES:
+        sizes = [len(as_lines([message])) for message in messages if _answered({"content": message["parts"]})]
+        if len(sizes) < 2 or max(sizes) <= _PRUNED_TO_BYTES or len(as_lines(messages)) < _PRUNED_FROM_BYTES:
             return ""
         return "cut the older tool outputs to 2 KB or less, as it does in any history of over 256 KB"
 

@@ -51,7 +51,7 @@ _LOGINS = "select integration_id from credential where json_extract(value, '$.ty
 class OpenCode(Agent):
     name = "opencode"
     title = "OpenCode"
-    tried = "@opencode/cli@2.2.5"
+    tried = ("opencode-ai@1.19.5", "@opencode/cli@2.2.5")
     store = OpenCodeSessions
     habits = Habits(
         "x-opencode-session-id",

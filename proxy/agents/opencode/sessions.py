@@ -13,7 +13,7 @@ from fairlead.proxy.agents.opencode import catalog
 from fairlead.proxy.agents.opencode.export import Export, dialect_for, model_of, turns_of
 from fairlead.proxy.agents.opencode.version1 import Export1
 from fairlead.proxy.agents.opencode.version2 import Export2
-from fairlead.proxy.agents.saved import Listed, Session, SessionStore, command
+from fairlead.proxy.agents.saved import Listed, SavedSessions, Session, command
 from fairlead.proxy.agents.turns import first_prompt
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_json
@@ -23,7 +23,7 @@ from fairlead.sanitizers.jsonio import Object, object_at, text_at
 _FOR_CODE = re.compile(r"/(claude-(opus|sonnet)-[\d.-]+|gpt-[5-9][\d.]*|gemini-[\d.]+-pro)$")
 
 
-class OpenCodeSessions(SessionStore):
+class OpenCodeSessions(SavedSessions):
     def open(self, rows: list[Row]) -> Session | None:
         document = rows[0].fields if len(rows) == 1 else {}
         messages = document.get("messages")

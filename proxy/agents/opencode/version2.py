@@ -22,6 +22,7 @@ from fairlead.proxy.agents.turns import (
     attachments_in,
     joined,
     new_call,
+    note,
     quoted,
     read_content,
     summary,
@@ -105,13 +106,15 @@ class Export2(Export):
                 text = text_of([*turn.parts, *links])
                 messages.append({"type": "user", "time": {"created": now}, "text": text, "files": files})
                 continue
-            content = [
-                _tool(part, results.get(part.id)) | {"time": time}
-                if isinstance(part, ToolCall)
-                else _node(part)
-                for part in turn.parts
-                if not isinstance(part, Attachment)
-            ]
+            content = []
+            for part in turn.parts:
+                if isinstance(part, ToolCall):
+                    content.append(_tool(part, results.get(part.id)) | {"time": time})
+                else:
+                    # A reply has no place for an attachment.
+                    content.append(
+                        _node(part if isinstance(part, Text) else note("an attachment was left out"))
+                    )
             messages.append(
                 {"type": "assistant", "time": time, **chosen, "content": content, "finish": "stop"}
             )
@@ -147,6 +150,8 @@ def _content(message: Object, place: str, omissions: Omissions) -> Iterator[Part
     match text_at(message, "type"):
         case "user":
             yield Text(text)
+            if message.get("skills"):
+                omissions.add(INJECTED, place)
             for file in objects_at(message, "files"):
                 # A folder is saved as its listing.
                 mime = text_at(file, "mime").replace("application/x-directory", "text/plain")

@@ -8,7 +8,7 @@ import pytest
 from fairlead.proxy.agents.agent import Agent, Habits
 from fairlead.proxy.agents.files import as_lines
 from fairlead.proxy.agents.registry import AGENTS, overflow_habits
-from fairlead.proxy.agents.saved import Listed, SavedMessage, Session, SessionStore
+from fairlead.proxy.agents.saved import Listed, SavedMessage, SavedSessions, Session
 from fairlead.proxy.agents.turns import read_turn
 from fairlead.sanitizers.apis import APIS
 from tests.agents.drivers import OPENCODE_PART
@@ -30,7 +30,7 @@ class ToyLog(Session):
         return as_lines({"toy": message} for new in replacements for message in new.messages)
 
 
-class ToySessions(SessionStore):
+class ToySessions(SavedSessions):
     def open(self, rows):
         return ToyLog(rows) if rows and "toy" in rows[0].fields else None
 

@@ -128,7 +128,8 @@ def test_an_agent_is_known_by_its_file_name():
 
 @pytest.mark.parametrize("kind", [ClaudeCode, Codex, OpenCode, GeminiCli])
 def test_the_version_that_an_agent_was_tried_with_is_the_one_that_the_tests_install(kind):
-    assert kind.tried in (Path(__file__).parents[2] / "agents/install").read_text()
+    installed = (Path(__file__).parents[2] / "agents/install").read_text()
+    assert kind.tried and all(package in installed for package in kind.tried)
 
 
 class TestClaudeCode:

@@ -102,7 +102,9 @@ def test_version_2_may_not_yet_have_opened_version_1s_database(user):
     assert "OpenCode 3.0.0 is newer" in user.run("sessions")[2]
 
 
-@pytest.mark.parametrize(("version", "is_named"), [("2.2.5", False), ("1.19.5", False), ("3.0.0", True)])
+@pytest.mark.parametrize(
+    ("version", "is_named"), [("2.2.5", False), ("1.19.5", False), ("1.20.0", True), ("3.0.0", True)]
+)
 def test_a_step_that_fails_with_a_newer_agent_says_so(user, version, is_named):
     user.install(
         "opencode", f'[ "$1" = --version ] && echo {version} || {{ echo No such command >&2; exit 1; }}'
@@ -111,7 +113,7 @@ def test_a_step_that_fails_with_a_newer_agent_says_so(user, version, is_named):
     for words in (["check", "ses_1"], ["convert", user.save(samples.claude()), "--to", "opencode"]):
         status, _, err = user.run(*words)
         assert status == 2 and "No such command" in err
-        assert (f"OpenCode {version} is newer" in err and "npm install -g @opencode/cli@" in err) == is_named
+        assert (f"OpenCode {version} is newer" in err and "go back with `npm install -g" in err) == is_named
 
 
 @pytest.mark.parametrize("sample", [samples.opencode, samples.opencode2])
