@@ -34,7 +34,10 @@ class Cluster(contextlib.AsyncExitStack):
         # The running replicas, and all that have ever run.
         self.replicas, self.history = {}, []
         self.config = folder / "fairlead.toml"
-        text = adapted("fairlead.toml", {"https://api.anthropic.com": upstream})
+        # The shipped host tells Fairlead its provider, and the stand-in's does not.
+        text = adapted(
+            "fairlead.toml", {'"https://api.anthropic.com"': f'"{upstream}"\nprovider = "anthropic"'}
+        )
         if signs_on:
             ordinary, heading, commented = text.partition("# [auth_proxies.web]")
             text = ordinary + (heading + commented).replace("# ", "")

@@ -126,7 +126,7 @@ async def test_the_strictest_of_a_persons_teams_decides_on_privacy(start_gateway
 
 async def test_the_loop_goes_on_while_a_reload_loads_the_scanner(gateway, monkeypatch):
     went_on, waited = threading.Event(), []
-    monkeypatch.setattr("fairlead.proxy.masking.scanner.scanner", lambda _: waited.append(went_on.wait(5)))
+    monkeypatch.setattr("fairlead.proxy.masking.finder.finder_for", lambda _: waited.append(went_on.wait(5)))
     asyncio.get_running_loop().call_soon(went_on.set)
     await reload(gateway.services, gateway.services.settings.model_copy(update={"secrets": "mask"}))
     assert waited == [True]
