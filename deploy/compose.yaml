@@ -13,6 +13,8 @@ services:
       PGPASSWORD: ${POSTGRES_PASSWORD:?set it in .env}
       FAIRLEAD_VALKEY_URL: redis://valkey:6379/0
       FAIRLEAD_ADMIN_TOKEN: ${FAIRLEAD_ADMIN_TOKEN:?set it in .env}
+      # Needed once secrets are masked.
+      FAIRLEAD_SECRETS_KEY: ${FAIRLEAD_SECRETS_KEY:-}
       # A proxy on this machine reaches the published port from the gateway of Docker's network.
       FAIRLEAD_TRUSTED_PROXIES: '["172.16.0.0/12", "192.168.0.0/16"]'
       ANTHROPIC_API_KEY: ${ANTHROPIC_API_KEY:-}
