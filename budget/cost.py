@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from operator import add, gt, sub
+from operator import gt
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -30,10 +30,17 @@ class Cost(Struct, frozen=True, gc=False):
         return max(self.tokens, -(-self.bytes // BYTES_A_TOKEN))
 
     def plus(self, other: "Cost") -> "Cost":
-        return Cost(*map(add, astuple(self), astuple(other)))
+        return total((self, other))
 
     def minus(self, other: "Cost") -> "Cost":
-        return Cost(*map(sub, astuple(self), astuple(other)))
+        return Cost(
+            self.tokens - other.tokens,
+            self.bytes - other.bytes,
+            self.media - other.media,
+            self.images - other.images,
+            self.documents - other.documents,
+            self.messages - other.messages,
+        )
 
     def scaled(self, share: float) -> "Cost":
         """Returns this share of each size, and nothing of a size that is negative."""
@@ -58,4 +65,13 @@ def room_under(limits: Cost, used: Cost) -> int:
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    return Cost(*map(sum, zip(*map(astuple, costs), strict=True)))
+    """The sums are written out, since a long history that is new takes thousands of them."""
+    tokens = size = media = images = documents = messages = 0
+    for cost in costs:
+        tokens += cost.tokens
+        size += cost.bytes
+        media += cost.media
+        images += cost.images
+        documents += cost.documents
+        messages += cost.messages
+    return Cost(tokens, size, media, images, documents, messages)

@@ -16,7 +16,7 @@ from fairlead.budget.names import Names, rank_names, write_index
 from fairlead.budget.rungs import CLEAR_OUTPUTS
 from fairlead.budget.settings import ShrinkSettings
 from fairlead.budget.speakers import Says, output_at, quote_at, words_in
-from fairlead.budget.timeline import LONG_PROMPT, Answer, FileUse, Timeline
+from fairlead.budget.timeline import LONG_PROMPT, Answer, Timeline
 from fairlead.sanitizers.model import notes
 
 _NOT_THE_USERS, _TOOL_OUTPUT = "; not the user's words", "; tool output"
@@ -68,7 +68,7 @@ class Digest:
 
     def sources(self) -> list[Leaf]:
         """Returns the parts that matter enough to be copied here."""
-        views = [view.source for view in self._views if view.path in self._timeline.edited]
+        views = [view.source for view in self._views if view.is_edited]
         return views + [item.source for item in self._items if item.source]
 
     def room_wanted(self, draft: Draft, available: int, room: int) -> int:
@@ -83,7 +83,7 @@ class Digest:
             wanted += max(min(excerpts, int(room * _EXCERPT_SHARE), _MOST_EXCERPTS), 0)
             wanted += min(room // 12, _MOST_REMARKS * _REMARK) if draft.dropped and room > 20 * _REMARK else 0
             # An agent that works on files needs many names. Others' outputs seldom hold more than a few.
-            names = lost // 4 if self._views else lost // 32 + _FRAME
+            names = lost // 4 if self._views else min(lost // 32 + _FRAME, _MOST_NAMES // 8)
             wanted += max(min(names, int(room * _NAME_SHARE), _MOST_NAMES), 0)
         return max(min(wanted, available * 9 // 10), 0)
 
@@ -250,6 +250,6 @@ class Digest:
         return "\n\n".join(reversed(remarks))
 
 
-def _file_lines(files: dict[str, FileUse], but: dict[str, FileUse]) -> list[str]:
+def _file_lines(files: dict[str, int], but: dict[str, int]) -> list[str]:
     latest = islice(reversed(files.items()), _MOST_LINES)
-    return [path if use.worked else f"{path} (failed)" for path, use in latest if path not in but]
+    return [path if worked else f"{path} (failed)" for path, worked in latest if path not in but]

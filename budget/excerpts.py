@@ -9,7 +9,6 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from functools import partial
 from itertools import islice
-from math import pow
 from typing import NamedTuple
 
 from fairlead.budget.draft import Draft
@@ -17,18 +16,21 @@ from fairlead.budget.history import WHOLE, History, Leaf
 from fairlead.budget.meter import Meter
 from fairlead.budget.names import WORD
 from fairlead.budget.speakers import output_at
-from fairlead.budget.timeline import Timeline
+from fairlead.budget.timeline import Timeline, file_name
 from fairlead.budget.tools import written_by
 
 _MOST_FILES = _MOST_VIEWS = 40
 # A shorter output says only that an edit worked.
 _LEAST_VIEW_TOKENS = 60
-_PASSAGE_LINES = 12
+_PASSAGE_LINES = 8
 # Passages are chosen among this many times as much text as there is room for.
-_CHOICE = 6
+_CHOICE = 12
 # How much less a file counts if it was only read, and how much more a passage for the agent's names in it.
-_ONLY_READ, _NAMES_WEIGHT = 2, 4
-_LINE_NUMBER = re.compile(r"^ *\d{1,6}(?:→|\t|: ?|\| )", re.MULTILINE)
+_ONLY_READ, _NAMES_WEIGHT = 2, 20
+# What tools put before a file's text, and before each of its lines.
+_NOT_THE_FILE = re.compile(
+    r"\A(?:(?:Exit code|Wall time|Chunk ID|Output):.*\n)+|^ *\d{1,6}(?:→|\t|: ?|\| )", re.MULTILINE
+)
 
 
 class View(NamedTuple):
@@ -39,6 +41,7 @@ class View(NamedTuple):
     source: Leaf
     call: int
     tokens: int
+    is_edited: bool
     # The lower, the likelier that the file is edited next.
     staleness: float
 
@@ -52,13 +55,22 @@ class _Passage(NamedTuple):
 def views_of_files(timeline: Timeline) -> Iterator[View]:
     edited, read = timeline.edited, timeline.read
     for path in dict.fromkeys([*islice(reversed(edited), _MOST_FILES), *islice(reversed(read), _MOST_FILES)]):
-        age = timeline.end - max(files[path].last for files in (edited, read) if path in files)
-        staleness = (age + 20) * (1 if path in edited else _ONLY_READ)
+        is_edited = file_name(path) in timeline.edited_names
+        staleness = (timeline.end - timeline.last_touched[file_name(path)] + 20) * (
+            1 if is_edited else _ONLY_READ
+        )
         for call, use in islice(reversed(timeline.written[path].items()), _MOST_VIEWS):
-            yield View(path, Leaf(call.place, WHOLE), call.leaf, use.written // 3 + 1, staleness)
+            yield View(
+                path,
+                Leaf(call.place, WHOLE),
+                call.leaf,
+                use.written // 3 // len(use.paths) + 1,
+                is_edited,
+                staleness,
+            )
         for seen in islice(reversed(timeline.views[path].values()), _MOST_VIEWS):
             if seen.output.tokens >= _LEAST_VIEW_TOKENS:
-                yield View(path, seen.at, 0, seen.output.tokens, staleness)
+                yield View(path, seen.at, 0, seen.output.tokens, is_edited, staleness)
 
 
 def write_excerpts(
@@ -71,28 +83,27 @@ def write_excerpts(
     # A word says less of each passage the more of them hold it.
     interest = [sum(sorted([own_words[word] / spread[word] for word in found])) for found in words]
     usual = sum(interest) / len(interest) if any(interest) else 1
-    per_file = Counter(passage.view.path for passage in passages)
-
-    def rank(index: int) -> float:
-        view = passages[index].view
-        return view.staleness * pow(per_file[view.path], 0.3) / (1 + _NAMES_WEIGHT * interest[index] / usual)
-
-    chosen: defaultdict[View, list[_Passage]] = defaultdict(list)
-    for index in sorted(range(len(passages)), key=rank):
-        passage = passages[index]
-        size = meter.size(passage.text) + (2 if passage.view in chosen else meter.size(passage.view.path) + 8)
+    ranks = [
+        passage.view.staleness / (1 + _NAMES_WEIGHT * score / usual)
+        for passage, score in zip(passages, interest, strict=True)
+    ]
+    chosen: defaultdict[str, list[_Passage]] = defaultdict(list)
+    for _, passage in sorted(zip(ranks, passages, strict=True), key=lambda pair: pair[0]):
+        size = meter.size(passage.text) + (
+            2 if passage.view.path in chosen else meter.size(passage.view.path) + 8
+        )
         if size <= room:
-            chosen[passage.view].append(passage)
+            chosen[passage.view.path].append(passage)
             room -= size
         elif room < _LEAST_VIEW_TOKENS:
             break
     lines = []
-    for view in sorted(chosen):
-        lines.append(f"--- {'written to' if view.source.leaf == WHOLE else 'seen of'} {view.path}")
-        following = 0
-        for _, number, text in sorted(chosen[view]):
-            lines += [text] if number == following else ["...", text]
-            following = number + 1
+    for path in sorted(chosen):
+        lines.append(f"--- {path}")
+        following = None
+        for view, number, text in sorted(chosen[path]):
+            lines += [text] if following == (view, number) or not (following or number) else ["...", text]
+            following = view, number + 1
     return "\n".join(lines)
 
 
@@ -104,14 +115,16 @@ def _passages(views: list[View], draft: Draft, history: History, most: int) -> I
             break
         place, leaf = view.source
         if leaf == WHOLE:
-            text = history.remember(("written", view.call), partial(written_by, view.call), place)
+            text = history.remember(
+                ("written", view.call, view.path), partial(written_by, view.call, view.path), place
+            )
         else:
-            text = _LINE_NUMBER.sub("", history.remember(("output", leaf), partial(output_at, leaf), place))
+            text = _NOT_THE_FILE.sub("", history.remember(("output", leaf), partial(output_at, leaf), place))
         lines = text.split("\n")
         if draft.has_lost(view.source):
             most -= view.tokens
             for number, start in enumerate(range(0, len(lines), _PASSAGE_LINES)):
                 passage = lines[start : start + _PASSAGE_LINES]
-                if not shown[view.path].issuperset(passage):
+                if not shown[file_name(view.path)].issuperset(passage):
                     yield _Passage(view, number, "\n".join(passage))
-        shown[view.path].update(lines)
+        shown[file_name(view.path)].update(lines)

@@ -9,12 +9,12 @@ from typing import NamedTuple
 from fairlead.budget.draft import Draft
 from fairlead.budget.history import History, Leaf
 from fairlead.budget.meter import Meter
-from fairlead.budget.timeline import Timeline
+from fairlead.budget.timeline import Timeline, file_name
 from fairlead.sanitizers.model.arguments import arguments_of, strings_in
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Attachment, Part, Text, ToolCall, ToolResult
 
-WORD = re.compile(r"\w{7,}")
+WORD, _JOINT = re.compile(r"\w{7,}"), re.compile("[./]")
 _IN_A_NAME = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./-"
 # Every other character of ASCII parts two words. What is beyond ASCII is parted later, since it is rare.
 _SPACES = bytes(byte if byte in _IN_A_NAME or byte > 127 else 32 for byte in range(256))
@@ -24,10 +24,12 @@ _NAME = re.compile(
     r"(?<![\w./-])-{0,2}(?:\.(?=\w[\w.-]{0,159}+(?!/)))?+(?=[\w./-]{7})"
     r"(?=[\w./-]{0,159}?(?:[a-z][A-Z]|[_./][^\W\d_]|[^\W\d_][_./]\d))([\w./][\w./-]{5,158}\w)(?![./-]{0,9}\w)"
 )
+# It finds the same in ASCII, and sooner.
+_ASCII_NAME = re.compile(_NAME.pattern, re.ASCII)
 # Only so much of one text is read, half from each end.
 _MOST_CHARS = 200_000
-# The index looks back over this many bytes for each token of its room.
-_LOOK_BACK = 300
+# The index looks back over this many bytes for each token of its room, up to a limit.
+_LOOK_BACK, _FURTHEST = 300, 700_000
 # How much more a mention counts if the agent made it, or if it stands in a file that was edited or read.
 _BY_THE_AGENT, _IN_AN_EDITED_FILE, _IN_A_FILE = 6, 4, 2
 
@@ -39,25 +41,26 @@ class Names(NamedTuple):
     own: dict[str, float]
 
 
-def _names_in(message: Message) -> dict[int, tuple[bool, str]]:
+def _names_by_leaf(message: Message) -> dict[int, tuple[bool, str]]:
     """Returns, by leaf, whether it is a tool's output, and its names with spaces between."""
     found, leaf = {}, -1
     for part in message.parts:
         leaf += 1 + (len(part.parts) if type(part) is ToolResult else 0)
-        if names := _names(_text_of(part)):
+        if names := names_in(text_of(part)):
             found[leaf] = type(part) is ToolResult, names
     return found
 
 
-def _text_of(part: Part) -> str:
+def text_of(part: Part) -> str:
     if type(part) is ToolResult:
-        return " ".join(map(_text_of, part.parts))
+        return " ".join(map(text_of, part.parts))
     if type(part) is ToolCall:
         return " ".join(strings_in(arguments_of(part)))
     return (part.text or "") if isinstance(part, Text | Attachment) else ""
 
 
-def _names(text: str) -> str:
+def names_in(text: str) -> str:
+    """Returns the names with spaces between, which takes far less memory than a list."""
     if len(text) > _MOST_CHARS:
         text = f"{text[: _MOST_CHARS // 2]} {text[-_MOST_CHARS // 2 :]}"
     raw = text.encode(errors="replace")
@@ -66,20 +69,21 @@ def _names(text: str) -> str:
     unusual = [word for word in words if len(word) > 6 and not (word.isalpha() and word[1:].islower())]
     if len(raw) > 1.5 * len(text):
         unusual = [word for word in unusual if word.translate(None, _BEYOND_ASCII)]
-    return " ".join(_NAME.findall(b" ".join(unusual).decode()))
+    joined = b" ".join(unusual).decode()
+    return " ".join((_ASCII_NAME if joined.isascii() else _NAME).findall(joined))
 
 
 def rank_names(draft: Draft, history: History, timeline: Timeline, room: int) -> Names:
     """A mention counts for more if it is recent, if it stands among few others, and if the agent made it."""
     files = {
-        view.at: _IN_AN_EDITED_FILE if path in timeline.edited else _IN_A_FILE
+        view.at: _IN_AN_EDITED_FILE if file_name(path) in timeline.edited_names else _IN_A_FILE
         for path, views in timeline.views.items()
         for view in views.values()
     }
     scores, own, in_view, age = defaultdict[str, float](float), defaultdict[str, float](float), set[str](), 0
     for place in reversed(range(draft.end)):
         planned = draft.kept.get(place)
-        for leaf, (is_output, text) in history.remember("names", _names_in, place).items():
+        for leaf, (is_output, text) in history.remember("names", _names_by_leaf, place).items():
             names = text.split()
             if not is_output:
                 weight = 1 / (draft.end - place + 20) / sqrt(len(names) + 3)
@@ -94,17 +98,16 @@ def rank_names(draft: Draft, history: History, timeline: Timeline, room: int) ->
                 scores[name] += weight
         # A name's age is how many bytes went out of view after it.
         age += history.prices[place].cost.bytes - (planned.cost.bytes if planned else 0)
-        if age > max(room, 200) * _LOOK_BACK:
+        if age > min(max(room, 200) * _LOOK_BACK, _FURTHEST):
             break
-    shown = {part for name in in_view for part in _parts_of(name)}
-    names = [name for name in scores if name not in shown]
+    names = [name for name in scores if name not in in_view]
     return Names(sorted(names, key=lambda name: -scores[name] / (len(name) + 4)), own)
 
 
 def write_index(names: list[str], told: str, room: int, meter: Meter) -> str:
-    """Returns the first names that fit, less those that are `told` already or are a part of another."""
+    """Returns the first names that fit, paths first, less those that are `told` or part of another."""
     chosen: dict[str, None] = {}
-    known = {part for name in _names(told).split() for part in _parts_of(name)}
+    known = {part for name in names_in(told).split() for part in _parts_of(name)}
     for name in names:
         if name in known:
             continue
@@ -118,10 +121,10 @@ def write_index(names: list[str], told: str, room: int, meter: Meter) -> str:
         if room < 0:
             break
         chosen[name] = None
-    return " ".join(chosen)
+    return " ".join(sorted(chosen, key=lambda name: ("/" not in name, name)))
 
 
 def _parts_of(name: str) -> list[str]:
     """Returns a name with the shorter ones that it shows: `a.b.c` shows `a.b`, `b.c` and `b`."""
-    joints = [-1, *[index for index, character in enumerate(name) if character in "./"], len(name)]
+    joints = [-1, *[joint.start() for joint in _JOINT.finditer(name)], len(name)]
     return [name[start + 1 : end] for start, end in combinations(joints, 2)]

@@ -25,7 +25,7 @@ from fairlead.budget.speakers import Input, input_of, quote_in, recall_tool_anno
 from fairlead.budget.tools import Use, use_of
 from fairlead.sanitizers.jsonio import encode
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.message import Has, Message
 from fairlead.sanitizers.model.parts import Part, Reasoning, Text, ToolCall, ToolResult
 
 # An output of no more characters than this saves nothing, once its placeholder is paid for.
@@ -74,13 +74,16 @@ def price_of(message: Message, meter: Meter) -> Price:
     # Most messages hold nothing that another rung could cut.
     if message.size > LONGEST_INPUT or not all(map(_is_plain, leaves)):
         cuts += _other_cuts(message, costs, meter)
-    if reasoning := message.reasoning:
+    if message.facts.kinds & Has.REASONING:
+        reasoning = message.reasoning
         savings = [costs[part] for part in reasoning]
         if len(reasoning) == len(message.parts):
             savings[-1] = savings[-1].minus(meter.part(notes.made(REASONING_REMOVED)))
         cuts += [Cut(VOID_REASONING, 0, saving) for saving in savings]
+    # Most are only calls or results, too.
+    has_words = len(message.parts) > len(message.facts.call_ids) + len(outputs)
     says = 0
-    for bits, _ in said_in(message):
+    for bits, _ in said_in(message) if has_words else []:
         says |= bits
     return Price(
         meter.message(message, costs.values()),
@@ -89,7 +92,7 @@ def price_of(message: Message, meter: Meter) -> Price:
         says,
         tuple(map(use_of, message.calls)),
         tuple(outputs),
-        "" if message.role == "assistant" else recall_tool_announced_by(message),
+        recall_tool_announced_by(message) if has_words and message.role != "assistant" else "",
     )
 
 

@@ -64,6 +64,7 @@ _MOST_REMINDER_CHARS = 50_000
 # Agents put the server's name before the tool's. Codex lists only the server, until the tool is searched for.
 _RECALL_TOOL = re.compile(r"\b(?:mcp_+)?fairlead(?:[-_]run)?_+recall\b|\b(mcp__fairlead(?:_run)?)(?![\w-])")
 _ANY_RECALL_TOOL = re.compile(r'"name":"([\w.-]{0,60}recall)"')
+# How the tool's description opens, by which it is known under a server of any name.
 RECALL_DESCRIPTION = "Get back what was removed from this conversation to make room."
 
 

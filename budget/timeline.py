@@ -41,10 +41,9 @@ class Answer(NamedTuple):
     call: Leaf
 
 
-class FileUse(NamedTuple):
-    # The place of the last call that did something to the file, and how many such calls have not failed.
-    last: int
-    worked: int
+def file_name(path: str) -> str:
+    """An agent may read a file by a relative path and edit it by an absolute one, so ranks go by its name."""
+    return path.rpartition("/")[2]
 
 
 class Pairing:
@@ -93,10 +92,13 @@ class Timeline:
         self.reports: list[tuple[int, Answer | None]] = []
         # The results that pass on something as said by the user.
         self.quotes: list[Answer] = []
-        # These three are in the order of their last use.
+        # These are in the order of their last use. A file has the count of its calls that have not failed.
         self.skills: dict[str, Answer] = {}
-        self.edited: dict[str, FileUse] = {}
-        self.read: dict[str, FileUse] = {}
+        self.edited: dict[str, int] = {}
+        self.read: dict[str, int] = {}
+        # By `file_name`: the place of the last call on such a file, and which were edited.
+        self.last_touched: dict[str, int] = {}
+        self.edited_names: set[str] = set()
         # The newest to-do list and written plan, each with its place.
         self.plans: dict[Does, tuple[int, str]] = {}
         # Each task's subject and status, by its id.
@@ -170,24 +172,26 @@ class Timeline:
     def _note_call(self, call: Leaf, use: Use) -> None:
         files = self._files_for(use)
         for path in use.paths:
-            before = files.pop(path, None)
-            files[path] = FileUse(call.place, before.worked + 1 if before else 1)
-        if use.written:
-            self.written[use.paths[0]][call] = use
+            files[path] = files.pop(path, 0) + 1
+            self.last_touched[file_name(path)] = call.place
+            if files is self.edited:
+                self.edited_names.add(file_name(path))
+            if use.written:
+                self.written[path][call] = use
         if use.does in ("todos", "plan"):
             self.plans[use.does] = call.place, use.text
         if use.todos:
             self.plans["todos"] = call.place, use.todos
 
-    def _files_for(self, use: Use) -> dict[str, FileUse]:
+    def _files_for(self, use: Use) -> dict[str, int]:
         return self.edited if use.does in ("edit", "write") else self.read
 
     def _note_failure(self, answer: Answer) -> None:
         use, files = answer.use, self._files_for(answer.use)
         if use.paths and not use.by_shell:
             for path in use.paths:
-                files[path] = files[path]._replace(worked=files[path].worked - 1)
-            self.written[use.paths[0]].pop(answer.call, None)
+                files[path] -= 1
+                self.written[path].pop(answer.call, None)
         elif use.does in ("todos", "plan") and self.plans[use.does][0] == answer.call.place:
             self.plans[use.does] = answer.call.place, f"(This one was refused.)\n{use.text}"
 

@@ -39,6 +39,7 @@ _WRITTEN_KEYS = (
     "content",
     "file_text",
 )
+_REPLACED_KEYS = ("old_string", "oldString", "oldText", "old_text", "old_str")
 # These match a name whose words are set apart by spaces. Each group is named for a kind of tool.
 _VERBS = re.compile(
     r"(?P<todos>.*\btodos?\b)|.*\b(?P<edit>edit|replace|apply diff|insert|append)\b"
@@ -91,12 +92,22 @@ def _kind_of(name: str) -> str | None:
     return verb.lastgroup if verb else None
 
 
-def written_by(call: int, message: Message) -> str:
-    """The text that one of a message's calls puts into a file."""
-    return _written(arguments_of(message.calls[call]))
+def written_by(call: int, path: str, message: Message) -> str:
+    """Returns the text that one of a message's calls puts into this file."""
+    return _written(arguments_of(message.calls[call]), path)
 
 
-def _written(arguments: Json) -> str:
+def replaced_by(call: ToolCall) -> str:
+    """Returns the text that a call takes out of a file."""
+    arguments = arguments_of(call)
+    edits = arguments.get("edits", [arguments]) if isinstance(arguments, dict) else []
+    texts = [text_at(edit, *_REPLACED_KEYS) for edit in edits] if isinstance(edits, list) else []
+    for text in strings_in(arguments):
+        texts += [line[1:] for line in _patch_in(text).splitlines() if line.startswith("-")]
+    return "\n".join(texts)
+
+
+def _written(arguments: Json, path: str = "") -> str:
     """A patch gives the lines that it leaves."""
     edits = arguments.get("edits") if isinstance(arguments, dict) else None
     texts = [text_at(edit, *_WRITTEN_KEYS) for edit in (edits if isinstance(edits, list) else [arguments])]
@@ -106,8 +117,13 @@ def _written(arguments: Json) -> str:
     if not patch:
         commands = (text for text in strings_in(arguments) if "<<" in text)
         return "".join(shell.text_written(shell.read_command(text)) for text in commands)
-    lines = (line for line in patch.splitlines() if not line.startswith(("-", "*** End")))
-    return "\n".join(line.removeprefix("+") for line in lines)
+    lines, is_wanted = [], True
+    for line in patch.splitlines():
+        if named := _PATCHED.match(line):
+            is_wanted = named[1].strip().endswith(path)
+        elif is_wanted and not line.startswith(("-", "***")):
+            lines.append("..." if line.startswith("@@") else line[1:])
+    return "\n".join(lines)
 
 
 def _patch_in(text: str) -> str:
@@ -124,9 +140,12 @@ def _on_paths(does: Does, paths: list[str], detail: str = "") -> Use | None:
 
 
 def _on_file(does: Does, arguments: Object) -> Use | None:
-    lines = [arguments.get(key) for key in _RANGE_KEYS] if does == "read" else []
-    many = strings_in([arguments.get("paths"), arguments.get("include")]) if does == "read" else []
-    return _on_paths(does, [text_at(arguments, *_PATH_KEYS), *many], to_text(lines) if any(lines) else "")
+    paths = [text_at(arguments, *_PATH_KEYS)]
+    if does != "read" or len(arguments) == bool(paths[0]):
+        return _on_paths(does, paths)
+    lines = [arguments.get(key) for key in _RANGE_KEYS]
+    paths += strings_in([arguments.get("paths"), arguments.get("include")])
+    return _on_paths(does, paths, to_text(lines) if any(lines) else "")
 
 
 def _editor(arguments: Object) -> Use | None:

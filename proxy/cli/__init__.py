@@ -20,6 +20,7 @@ COMMANDS = {
     "rules": "list the repairs, or find the one for an error",
     "mcp": "serve the recall and view_image tools to an agent",
     "check": "show what would be repaired in a saved request or session",
+    "replay": "show what a budget would have saved and hidden in a saved session",
     "convert": "carry a saved session over to another agent",
     "sessions": "list the agents' saved sessions for this folder",
     "status": "say in one line what the current conversation has lost",

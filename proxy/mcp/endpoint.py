@@ -96,8 +96,7 @@ def _fetch(ref: str, later_turns: bool, database: Database, caller: str) -> byte
 
 
 def _search(body: bytes, database: Database, caller: str) -> bytes | None:
-    from fairlead.proxy.audit.reading.cuts import find_conversation
-    from fairlead.proxy.mcp.search import MAX_QUERY_CHARS, search_conversation
+    from fairlead.proxy.mcp.search import MAX_QUERY_CHARS, asking_conversation, search_conversation
 
     try:
         question = msgspec.json.decode(body, type=_Question)
@@ -105,7 +104,7 @@ def _search(body: bytes, database: Database, caller: str) -> bytes | None:
         question = _Question("")
     if not 0 < len(query := question.query.strip()) <= MAX_QUERY_CHARS:
         raise Rejection(400, "bad_query", f'Send {{"query": "..."}} with 1 to {MAX_QUERY_CHARS} characters.')
-    if not (conversation := find_conversation(database, [caller], question.ref)):
+    if not (conversation := asking_conversation(database, [caller], question.ref)):
         return None
     matches = search_conversation(database, conversation, query)
     for ref in {passage.ref for passage in matches.passages}:

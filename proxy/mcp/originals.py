@@ -12,12 +12,12 @@ import msgspec
 
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.db.salt import shared_salt
-from fairlead.proxy.audit.reading.cuts import Conversation, find_conversation, with_later_turns
+from fairlead.proxy.audit.reading.cuts import Conversation, conversations_that_lost, with_later_turns
 from fairlead.proxy.audit.reading.originals import read_original
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.mcp import READER, RECALL_PATH
 from fairlead.proxy.mcp.protocol import ToolError
-from fairlead.proxy.mcp.search import Matches, search_conversation
+from fairlead.proxy.mcp.search import NEEDS_A_REF, Matches, asking_conversation, search_conversation
 from fairlead.proxy.mcp.ticket import Ticket
 from fairlead.proxy.records.caller import ANONYMOUS, Fingerprints
 
@@ -35,7 +35,7 @@ class Originals(Protocol):
         """The original's JSON. Dropped turns come with all that were dropped after them."""
 
     def search(self, query: str, ref: str) -> Matches | None:
-        """Search the conversation that the ref belongs to or, with no ref, the one that was cut last."""
+        """Searches the conversation that asks, which the ref must prove unless no other could be asking."""
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,8 @@ class LocalOriginals:
     # Whose originals may be read. None stands for every caller.
     callers: Callable[[], Sequence[str | None]]
     why_missing: str
-    # The conversation that is asking, where that is known.
-    current: Callable[[], Conversation | None] | None = None
+    # The conversations that could be asking, where those are known.
+    among: Callable[[], list[Conversation] | None] = lambda: None
 
     @classmethod
     def of_caller(cls, database: Database, caller: str | None) -> "LocalOriginals":
@@ -73,24 +73,24 @@ class LocalOriginals:
         def callers() -> list[str]:
             return list({caller for caller, _ in ticket.conversations()})
 
-        def current() -> Conversation | None:
-            return next((Conversation(*each) for each in reversed(ticket.conversations())), None)
+        def among() -> list[Conversation]:
+            return [Conversation(*row) for row in ticket.conversations()]
 
         why = "for this run. Check the ref, or call recall with a query."
-        return cls(Database(*ticket.store()), callers, why, current)
+        return cls(Database(*ticket.store()), callers, why, among)
 
     def fetch(self, ref: str) -> bytes | None:
         with _explained():
             for caller in self.callers():
                 if found := read_original(self.database, ref, caller=caller, reader=READER):
-                    return with_later_turns(self.database, found, READER, self.current and self.current())
+                    lost = conversations_that_lost(self.database, [found.caller], found.hash)
+                    ours = [conversation for conversation in self.among() or () if conversation in lost]
+                    return with_later_turns(self.database, found, READER, ours[0] if len(ours) == 1 else None)
         return None
 
     def search(self, query: str, ref: str) -> Matches | None:
         with _explained():
-            conversation = self.current() if self.current else None
-            if ref or not self.current:
-                conversation = find_conversation(self.database, self.callers(), ref, conversation)
+            conversation = asking_conversation(self.database, self.callers(), ref, self.among())
             return search_conversation(self.database, conversation, query) if conversation else None
 
 
@@ -112,6 +112,8 @@ class GatewayOriginals:
         return self._ask(f"/{quote(ref)}?later_turns=true")
 
     def search(self, query: str, ref: str) -> Matches | None:
+        if not ref:
+            raise ToolError(NEEDS_A_REF)
         answer = self._ask("", msgspec.json.encode({"query": query, "ref": ref}))
         return None if answer is None else msgspec.json.decode(answer, type=Matches)
 

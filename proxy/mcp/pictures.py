@@ -1,9 +1,13 @@
-"""Images as tool results, in a form that every provider takes however many a conversation holds."""
+"""Images as tool results, in a form that every provider takes, and the workspace that holds them."""
+
+import os
+import stat
+from pathlib import Path
 
 import pybase64
 
 from fairlead.proxy.engine.library import default_engine
-from fairlead.proxy.mcp.protocol import Block
+from fairlead.proxy.mcp.protocol import Block, ToolError
 from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
 from fairlead.sanitizers.media.probe import probe
 
@@ -24,3 +28,32 @@ def picture_block(data: bytes) -> Block | Unusable:
 
 def _block(data: bytes, mime: str) -> Block:
     return {"type": "image", "data": pybase64.b64encode_as_string(data), "mimeType": mime}
+
+
+MAX_FILE_BYTES = 256 << 20
+# Don't wait on a pipe, or follow a link that has appeared since the check.
+_CAREFULLY = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
+
+
+def read_file(workspace: Path, path: str) -> bytes:
+    """Reads a file of the workspace, and no other."""
+    try:
+        # The first pass keeps the answer from telling what exists outside. Only the second is exact:
+        # without `strict`, links that come after a loop of links are left unresolved.
+        for strict in (False, True):
+            target = Path(os.path.realpath(workspace / path, strict=strict))
+            if not target.is_relative_to(workspace.resolve()):
+                raise ToolError(f"{path} is outside the workspace, {workspace}.")
+        with open(target, "rb", opener=lambda name, flags: os.open(name, flags | _CAREFULLY)) as file:
+            facts = os.fstat(file.fileno())
+            if not stat.S_ISREG(facts.st_mode):
+                raise ToolError(f"{path} is not a regular file.")
+            if facts.st_size > MAX_FILE_BYTES:
+                raise ToolError(f"{path} is larger than {MAX_FILE_BYTES >> 20} MiB.")
+            return file.read(facts.st_size)
+    except FileNotFoundError:
+        raise ToolError(f"There is no file {path} in the workspace, {workspace}.") from None
+    except OSError as error:
+        raise ToolError(f"{path} cannot be read: {error.strerror}.") from None
+    except ValueError:
+        raise ToolError(f"{path!a} is not a valid path.") from None

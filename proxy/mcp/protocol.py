@@ -10,9 +10,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import IO, Any
 
-# The newest is last. A client of a later revision falls back to these when `server/discover` is unknown.
-_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+# These open with a handshake, and the newest is last. In the later one, each request names its revision.
+_HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
+_STATELESS_REVISION = "2026-07-28"
+_REVISION_KEY, _SERVER_KEY = "io.modelcontextprotocol/protocolVersion", "io.modelcontextprotocol/serverInfo"
 _UNPARSABLE, _INVALID, _NO_SUCH_METHOD, _BAD_PARAMETERS = -32700, -32600, -32601, -32602
+_UNSUPPORTED_REVISION = -32022
 _READ_ONLY = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
 _CALLS_AT_ONCE = 8
 
@@ -95,27 +98,57 @@ class Server:
             for line in filter(bytes.strip, lines):
                 threads.submit(reply, line)
 
-    def answer(self, line: bytes) -> dict[str, Any] | None:
-        """A notification gets no answer."""
+    def answer(self, line: bytes) -> dict[str, Any] | list[dict[str, Any]] | None:
+        """A notification gets no answer. A batch, which 2025-03-26 allows, gets a batch."""
         try:
             message = json.loads(line)
         except (ValueError, RecursionError):
             return {"jsonrpc": "2.0", "id": None, **_error(_UNPARSABLE, "The line is not JSON.")}
+        if message and isinstance(message, list):
+            return list(filter(None, map(self._answer_one, message)))
+        return self._answer_one(message)
+
+    def _answer_one(self, message: object) -> dict[str, Any] | None:
         if not isinstance(message, dict):
             return {"jsonrpc": "2.0", "id": None, **_error(_INVALID, "A message must be an object.")}
         if "id" not in message or "method" not in message:
             return None
-        outcome = self._outcome(message["method"], _object(message.get("params")))
+        method, parameters = message["method"], _object(message.get("params"))
+        revision = _object(parameters.get("_meta")).get(_REVISION_KEY)
+        if revision is None or method == "initialize":
+            outcome = self._outcome(method, parameters)
+        else:
+            outcome = self._stateless_outcome(method, parameters, revision)
         return {"jsonrpc": "2.0", "id": message["id"], **outcome}
+
+    def _stateless_outcome(
+        self, method: object, parameters: dict[str, Any], revision: object
+    ) -> dict[str, Any]:
+        if revision != _STATELESS_REVISION:
+            versions = {"supported": [_STATELESS_REVISION], "requested": revision}
+            return _error(_UNSUPPORTED_REVISION, "Unsupported protocol version", data=versions)
+        outcome: dict[str, Any]
+        if method == "server/discover":
+            outcome = {"result": {"supportedVersions": [_STATELESS_REVISION], "capabilities": {"tools": {}}}}
+        else:
+            outcome = self._outcome(method, parameters)
+        if "result" in outcome:
+            outcome["result"] |= {"resultType": "complete", "_meta": {_SERVER_KEY: self._identity()}}
+            if method in ("server/discover", "tools/list"):
+                outcome["result"] |= {"ttlMs": 0, "cacheScope": "private"}
+        return outcome
+
+    def _identity(self) -> dict[str, str]:
+        return {"name": self.name, "version": self.version}
 
     def _outcome(self, method: object, parameters: dict[str, Any]) -> dict[str, Any]:
         match method:
             case "initialize":
                 asked = parameters.get("protocolVersion")
                 greeting: dict[str, object] = {
-                    "protocolVersion": asked if asked in _REVISIONS else _REVISIONS[-1],
+                    "protocolVersion": asked if asked in _HANDSHAKE_REVISIONS else _HANDSHAKE_REVISIONS[-1],
                     "capabilities": {"tools": {}},
-                    "serverInfo": {"name": self.name, "version": self.version},
+                    "serverInfo": self._identity(),
                 }
                 return {"result": greeting}
             case "ping":
@@ -134,5 +167,5 @@ def _object(value: object) -> dict[str, Any]:
     return value if isinstance(value, dict) else {}
 
 
-def _error(code: int, message: str) -> dict[str, Any]:
-    return {"error": {"code": code, "message": message}}
+def _error(code: int, message: str, **more: object) -> dict[str, Any]:
+    return {"error": {"code": code, "message": message, **more}}

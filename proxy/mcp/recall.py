@@ -46,9 +46,9 @@ def _listing(matches: Matches) -> str:
         if matches.passages
         else "Nothing that was removed from this conversation holds any of these words."
     ]
-    for each in matches.passages:
-        source = f"{each.source}; " if each.source else ""
-        lines.append(fenced(f"{source}page {each.page} of ref {each.ref}", each.text))
+    for passage in matches.passages:
+        source = f"{passage.source}; " if passage.source else ""
+        lines.append(fenced(f"{source}page {passage.page} of ref {passage.ref}", passage.text))
     if matches.unsearched:
         lines.append(f"The {matches.unsearched} oldest originals were not searched, since there is too much.")
     return "\n\n".join(lines)

@@ -3,19 +3,24 @@
 import math
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 from typing import NamedTuple
 
 import msgspec
 
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.reading.cuts import Conversation, cut_originals
+from fairlead.proxy.audit.reading.cuts import Conversation, conversations_that_lost, cut_originals
 from fairlead.proxy.audit.reading.originals import log_reads
+from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.mcp import READER
-from fairlead.proxy.mcp.pages import Entry, lay_out
+from fairlead.proxy.mcp.pages import PlacedText, lay_out
 from fairlead.sanitizers.model.changes import REF_LENGTH
 
+NEEDS_A_REF = (
+    "Give the query together with the ref of any [fairlead: ...] note in this conversation, which says what"
+    " to search. If there is no such note, nothing has been removed."
+)
 MAX_QUERY_CHARS = 500
 MAX_SEARCHED_BYTES = 64 << 20
 _MAX_WORDS = 12
@@ -46,7 +51,7 @@ class Matches(msgspec.Struct):
 
 class _Hit(NamedTuple):
     hash: str
-    entry: Entry
+    entry: PlacedText
     at: int
     # The span of the entry's text that its passage shows.
     start: int
@@ -55,6 +60,25 @@ class _Hit(NamedTuple):
     @property
     def text(self) -> str:
         return self.entry.text[self.start : self.end]
+
+
+def asking_conversation(
+    database: Database, callers: Sequence[str | None], ref: str, among: Collection[Conversation] | None = None
+) -> Conversation | None:
+    """Finds the conversation that asks, and never guesses. `among` holds all that could be asking.
+
+    A model knows only the refs in its own conversation, so a ref that one conversation alone has is proof.
+    """
+    if not ref:
+        if among is None or len(among) > 1:
+            raise UserError(NEEDS_A_REF)
+        return next(iter(among), None)
+    found = [
+        lost for lost in conversations_that_lost(database, callers, ref) if among is None or lost in among
+    ]
+    if len(found) > 1:
+        raise UserError(f"Several conversations have the ref {ref}. Search with that of a later note.")
+    return found[0] if found else None
 
 
 def search_conversation(database: Database, conversation: Conversation, query: str) -> Matches:

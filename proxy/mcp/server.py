@@ -29,7 +29,8 @@ def recall_tool(open_originals: Callable[[], "Originals"]) -> Tool:
         "recall",
         "Get back what was removed from this conversation to make room. A note such as "
         "[fairlead: ...; ref 0123456789ab] marks each place. With ref alone, returns the turns, tool output, "
-        "image or document that stood there. With query, searches all that was removed.",
+        "image or document that stood there. "
+        "With query and the ref of any note, searches all that was removed.",
         {
             "ref": {"type": "string", "description": "The 12 hexadecimal digits after 'ref' in a note."},
             "query": {"type": "string", "description": "Words, a name or a path to look for."},
@@ -50,8 +51,7 @@ def view_image_tool(workspace: Path | None) -> Tool:
 
 
 def _view_image(workspace: Path | None, path: str) -> list[Block]:
-    from fairlead.proxy.mcp.pictures import picture_block
-    from fairlead.proxy.mcp.workspace import read_file
+    from fairlead.proxy.mcp.pictures import picture_block, read_file
     from fairlead.sanitizers.media.jobs import Unusable
 
     if workspace is None:

@@ -97,7 +97,7 @@ async def _serve(settings: Settings, ticket: Ticket, parent: IO[bytes]) -> Summa
 
 
 def _admit(ticket: Ticket, record: "RequestRecord") -> None:
-    if record.conversation and any(change.lossy for change in record.changes):
+    if record.conversation:
         ticket.admit(record.caller, record.conversation)
 
 

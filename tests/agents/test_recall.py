@@ -117,3 +117,21 @@ def test_the_users_own_policies_still_hold_in_gemini(gemini, provider):
 
     tools = [each["name"] for each in provider.accepted[-1].body["tools"][0]["functionDeclarations"]]
     assert offered(provider) and "read_file" in tools and "glob" not in tools, run
+
+
+def test_a_question_survives_beside_its_answer_and_the_model_is_told_of_recall(agent, provider):
+    question, answer = "Plan A keeps the backups, and plan B deletes them. Which?", "Go with B"
+    options = ["--budget-tokens", "30000"]
+    worker = Worker(agent, steps=3, says=2500)
+    provider.respond = lambda attempt: worker(attempt) if worker.left else Reply(question)
+    agent.through("Tidy up.", options=options)
+    Worker(agent, steps=10, says=2500)
+
+    run = agent.through(answer, resume=True, options=options)
+
+    seen = provider.seen
+    assert run.status == 0 and not provider.refused and len(seen.calls) < 10, run
+    assert question in seen.said("assistant")
+    between = seen.text[seen.text.index(question) : seen.text.index(answer)]
+    assert "[fairlead:" not in between and "files that were" not in seen.text.partition(answer)[2]
+    assert re.search(r"call the tool \S*fairlead.run_+recall with", seen.text)

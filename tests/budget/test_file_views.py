@@ -87,7 +87,7 @@ def test_the_newest_view_of_a_file_that_is_being_edited_goes_last(wire):
 
 def test_when_its_step_is_dropped_that_view_moves_into_the_digest(wire):
     _, seen = shrink(wire, wire.user("go"), read(wire, 1, "a"), edit(wire, "a"), *work(wire, 60), budget=5000)
-    assert f"--- seen of a\n{content(1)}\n--- written to a\nb\n" in seen.said("user")
+    assert f"--- a\n{content(1)}\n...\nb\n" in seen.said("user")
 
 
 def test_once_steps_are_dropped_a_recent_view_outlasts_the_oldest_of_them():

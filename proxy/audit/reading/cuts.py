@@ -8,7 +8,7 @@ from sqlalchemy import func, select
 
 from fairlead.budget.rungs import DROPS
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.tables import IS_ORIGINAL, changes, contents, facets, requests
+from fairlead.proxy.audit.db.tables import IS_ORIGINAL, changes, contents, requests
 from fairlead.proxy.audit.reading.originals import StoredOriginal, has_ref, read_originals
 from fairlead.proxy.audit.reading.requests import one
 from fairlead.proxy.audit.stored import HOUR, ListedChange
@@ -23,38 +23,22 @@ class Conversation(NamedTuple):
     id: str
 
 
-def find_conversation(
-    database: Database, callers: Sequence[str | None], ref: str, likeliest: Conversation | None = None
-) -> Conversation | None:
-    """The conversation of these callers that lost this original or, with no ref, the latest to lose any.
-
-    A caller of None stands for everyone. Where several lost the same original, `likeliest` wins.
-    """
-    if ref:
-        # The times let the database use an index: a change is seen whenever its original is.
-        held = (changes.c.seen.between(contents.c.seen - HOUR, contents.c.seen + HOUR)) & (
-            changes.c.caller == contents.c.caller
-        )
-        joined = contents.join(changes, held & (changes.c.original_hash == contents.c.hash))
-        query = select(changes.c.caller, changes.c.conversation).select_from(joined)
-        query = query.where(has_ref(ref), changes.c.conversation.is_not(None))
-        query, owner = query.order_by(changes.c.seen.desc()), contents.c.caller
-    else:
-        query = select(facets.c.caller, requests.c.conversation).join(facets, facets.c.id == requests.c.facet)
-        query = query.where(
-            facets.c.kinds.contains(" lossy "),
-            ~facets.c.kinds.contains(" reported "),
-            requests.c.conversation.is_not(None),
-        )
-        query, owner = query.order_by(requests.c.time.desc()).limit(1), facets.c.caller
+def conversations_that_lost(database: Database, callers: Sequence[str | None], ref: str) -> set[Conversation]:
+    """Returns the conversations of these callers that lost this original. A caller of None is everyone."""
+    # The times let the database use an index: a change is seen whenever its original is.
+    held = (changes.c.seen.between(contents.c.seen - HOUR, contents.c.seen + HOUR)) & (
+        changes.c.caller == contents.c.caller
+    )
+    joined = contents.join(changes, held & (changes.c.original_hash == contents.c.hash))
+    query = select(changes.c.caller, changes.c.conversation).select_from(joined)
+    query = query.where(has_ref(ref), changes.c.conversation.is_not(None))
     with database.read() as connection:
-        rows = connection.execute(query if None in callers else query.where(owner.in_(callers)))
-        found = [Conversation(*row) for row in rows]
-    return likeliest if likeliest in found else next(iter(found), None)
+        rows = connection.execute(query if None in callers else query.where(contents.c.caller.in_(callers)))
+        return {Conversation(*row) for row in rows}
 
 
 def with_later_turns(
-    database: Database, original: StoredOriginal, reader: str, likeliest: Conversation | None = None
+    database: Database, original: StoredOriginal, reader: str, conversation: Conversation | None = None
 ) -> bytes:
     """For dropped turns: these and all that were dropped after them, as one list. Else the original itself.
 
@@ -62,7 +46,7 @@ def with_later_turns(
     """
     if not original.body.startswith(b"["):
         return original.body
-    later = _dropped_after(database, original, likeliest)
+    later = _dropped_after(database, original, conversation)
     totals = accumulate(change.bytes_before for change in later)
     hashes = [
         change.original_hash or ""
@@ -75,10 +59,14 @@ def with_later_turns(
 
 
 def _dropped_after(
-    database: Database, original: StoredOriginal, likeliest: Conversation | None
+    database: Database, original: StoredOriginal, conversation: Conversation | None
 ) -> list[ListedChange]:
-    if not (conversation := find_conversation(database, [original.caller], original.hash, likeliest)):
-        return []
+    if not conversation:
+        candidates = conversations_that_lost(database, [original.caller], original.hash)
+        # If several lost it, what followed in one is none of another's business.
+        if len(candidates) != 1:
+            return []
+        (conversation,) = candidates
     query = (
         select(requests.c.request_id)
         .where(requests.c.conversation == conversation.id)

@@ -70,20 +70,20 @@ async def cut(proxy, provider, opening, secret, key="ann-key"):
 
 async def test_a_query_searches_one_conversation_of_the_callers(proxy, provider):
     older = await cut(proxy, provider, "First job.", "The locker code is 4711.")
-    await cut(proxy, provider, "Second job.", "The Locker code is 0815.")
+    newer = await cut(proxy, provider, "Second job.", "The Locker code is 0815.")
     await cut(proxy, provider, "Second job.", "The locker code is 9999.", key="bob-key")
     ann = recall_tool(lambda: GatewayOriginals(proxy.url, "ann-key"))
     bob = recall_tool(lambda: GatewayOriginals(proxy.url, "bob-key"))
     ref = older.changes[0].original_hash[:12]
 
-    newest = text_of(await call(ann, query="what was the LOCKER code?"))
+    newest = text_of(await call(ann, query="what was the LOCKER code?", ref=newer.changes[0].original_hash))
     named = text_of(await call(ann, query="locker", ref=ref))
 
     assert re.findall(r"code is (\d+)", newest) == ["0815"]
     assert re.findall(r"code is (\d+)", named) == ["4711"]
     assert f"[fairlead: the assistant said; page 1 of ref {ref}]" in named
     assert "code is 4711" in text_of(await call(ann, ref=ref))
-    assert "holds any of these words" in text_of(await call(ann, query="(kraken.*"))
+    assert "holds any of these words" in text_of(await call(ann, query="(kraken.*", ref=ref))
     # Both lost the same later turns, but only Ann lost this one.
     assert "Nothing is kept" in error_of(await call(bob, query="locker", ref=ref))
     reads = recent_reads(proxy.services.audit.database, Filters(), 50)
@@ -96,7 +96,7 @@ async def test_the_markers_ref_recalls_every_dropped_turn_in_order(proxy, provid
     record = await cut(proxy, provider, "A job.", "The locker code is 4711.")
     local = LocalOriginals.of_caller(proxy.services.audit.database, record.caller)
     tool = recall_tool(lambda: GatewayOriginals(proxy.url, "ann-key") if at_gateway else local)
-    (ref,) = re.findall(r"\[fairlead: earlier turns .*; ref (\w+)\]", provider.seen.text)
+    (ref,) = re.findall(r"\[fairlead: earlier replies.*; ref (\w+)\]", provider.seen.text)
 
     text = text_of(await call(tool, ref=ref))
 
@@ -122,6 +122,24 @@ async def test_a_runs_tool_reads_what_that_run_cut(proxy, provider, tmp_path, mo
     assert "Nothing is kept" in error_of(await call(tool, ref=bobs.changes[0].original_hash))
     monkeypatch.setattr("fairlead.proxy.mcp.search.MAX_SEARCHED_BYTES", 3000)
     assert "were not searched" in text_of(await call(tool, query="locker"))
+    ticket.admit(ours.caller, "a subagent")
+    assert "together with the ref" in error_of(await call(tool, query="locker"))
+
+
+@pytest.mark.parametrize("mode", ["any caller", "one caller", "gateway"])
+async def test_nothing_is_found_in_another_project(proxy, provider, mode):
+    ours = await cut(proxy, provider, "Our job.", "The locker code is 4711.")
+    await cut(proxy, provider, "Another project.", "The locker code is 0815.")
+    local = LocalOriginals.of_caller(
+        proxy.services.audit.database, None if mode == "any caller" else ours.caller
+    )
+    tool = recall_tool(lambda: GatewayOriginals(proxy.url, "ann-key") if mode == "gateway" else local)
+    own, shared = (change.original_hash[:12] for change in ours.changes[:2])
+
+    assert "together with the ref" in error_of(await call(tool, query="locker"))
+    assert "Several conversations" in error_of(await call(tool, query="locker", ref=shared))
+    assert re.findall(r"(\d) The sea", text_of(await call(tool, ref=shared))) == ["0"]
+    assert re.findall(r"code is (\d+)", text_of(await call(tool, query="locker", ref=own))) == ["4711"]
 
 
 @pytest.mark.parametrize("body", [b"{", b'{"query": " "}', b'{"query": "%s"}' % (b"x" * 9000)], ids=len)
@@ -136,6 +154,5 @@ async def test_each_database_can_be_searched(start_proxy, provider, database_url
     record = await cut(proxy, provider, "A job.", "The locker code is 4711.")
     tool = recall_tool(lambda: LocalOriginals.of_caller(proxy.services.audit.database, None))
 
-    for ref in (None, record.changes[0].original_hash):
-        assert "code is 4711" in text_of(await call(tool, query="locker", ref=ref))
+    assert "code is 4711" in text_of(await call(tool, query="locker", ref=record.changes[0].original_hash))
     assert latest_records(proxy.services.audit.database)[0].request_id == record.request_id

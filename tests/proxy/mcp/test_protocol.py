@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+from mcp.types import PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 
 from fairlead.proxy.mcp.protocol import Tool
 from fairlead.proxy.mcp.server import create_server, recall_tool, view_image_tool
@@ -28,6 +29,26 @@ def test_a_bad_line_costs_nothing_but_itself():
     assert len(answers) == 5
     assert [answers[key]["error"]["code"] for key in (None, 1, 4)] == [-32700, -32601, -32602]
     assert [answers[key]["result"]["protocolVersion"] for key in (2, 3)] == ["2025-03-26", "2025-11-25"]
+
+
+def test_a_batch_gets_a_batch():
+    batch = [
+        {"id": 1, "method": "ping"},
+        {"method": "notifications/initialized"},
+        {"id": 2, "method": "tools/list"},
+    ]
+    answer = create_server([]).answer
+    assert [reply["result"] for reply in answer(json.dumps(batch).encode())] == [{}, {"tools": []}]
+    assert not answer(json.dumps(batch[1:2]).encode()) and answer(b"[]")["error"]["code"] == -32600
+
+
+async def test_the_sdk_speaks_the_newest_revision_with_it(connect):
+    async with connect() as client:
+        assert client.protocol_version == "2026-07-28"
+        assert [tool.name for tool in (await client.list_tools()).tools] == ["recall", "view_image"]
+    asked = {"id": 1, "method": "tools/list", "params": {"_meta": {PROTOCOL_VERSION_META_KEY: "2099-01-01"}}}
+    error = create_server([]).answer(json.dumps(asked).encode())["error"]
+    assert (error["code"], error["data"]["supported"]) == (UNSUPPORTED_PROTOCOL_VERSION, ["2026-07-28"])
 
 
 @pytest.mark.parametrize(

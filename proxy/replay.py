@@ -1,0 +1,136 @@
+"""Replays a conversation request by request, and counts what a budget would have cost and hidden.
+
+No model runs. The reply that really followed each request says what the agent needed at that point.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import takewhile
+
+import msgspec
+
+from fairlead.budget.meter import Meter
+from fairlead.budget.names import names_in, text_of
+from fairlead.budget.speakers import Says, said_in
+from fairlead.budget.tools import replaced_by, use_of
+from fairlead.sanitizers.apis import profile_for
+from fairlead.sanitizers.apis.dialect import Dialect
+from fairlead.sanitizers.apis.reader import Reader
+from fairlead.sanitizers.jsonio import Object, decode, encode
+from fairlead.sanitizers.model.message import Message
+
+# What a token costs, against the price of plain input, when it is read from the cache and when it is written.
+CACHE_READ, CACHE_WRITE = 0.1, 1.25
+NEEDS = {
+    "question": "the reply that the newest prompt answers",
+    "replies": "earlier turns' final replies",
+    "prompts": "the user's prompts",
+    "files": "the names of edited files",
+    "plan": "the newest to-do list",
+    "names": "a name that the next call uses",
+    "edits": "the text that the next edit replaces",
+}
+# A shorter line could be in view by chance.
+_TELLING_LINE = 20
+
+# It takes a request's body, and returns the body that would be sent.
+Shrink = Callable[[bytes], bytes]
+
+
+@dataclass
+class Tally:
+    """Counts one or more conversations under one budget."""
+
+    cost: float = 0
+    uncut_cost: float = 0
+    cuts: int = 0
+    needed: Counter[str] = field(default_factory=Counter)
+    missing: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def bill(self) -> float:
+        return self.cost / self.uncut_cost if self.uncut_cost else 1
+
+    def share_missing(self, need: str) -> float:
+        return self.missing[need] / max(self.needed[need], 1)
+
+
+class Replay:
+    def __init__(self, request: Object, dialect: Dialect, model: str) -> None:
+        self._request, self._key = request, dialect.history_key
+        profile, reader = profile_for(dialect.name, model=model), Reader(dialect)
+        meter = Meter(profile.tokenizer, profile.image_pricing)
+        self._read = cache(lambda raw: reader.message(decode(raw), self._key))
+        self._text = cache(lambda raw: "\n".join(map(text_of, self._read(raw).parts)))
+        self._tokens = cache(
+            lambda raw: meter.message(self._read(raw), map(meter.part, self._read(raw).parts)).tokens
+        )
+        self._history = [encode(message) for message in request[self._key]]
+        self._sent = msgspec.json.Decoder(msgspec.defstruct("Sent", [(self._key, list[msgspec.Raw])]))
+        self.tokens: int = sum(map(self._tokens, self._history))
+        # For each request, by how many messages it had: what its reply needed. Each case is some texts.
+        self.needs = self._needs(list(map(self._read, self._history)))
+
+    def run(self, shrink: Shrink, tally: Tally, progress: Callable[[], None] = lambda: None) -> None:
+        last_uncut, last_sent = list[bytes](), list[bytes]()
+        for end, needs in self.needs.items():
+            uncut = self._history[:end]
+            body = shrink(encode({**self._request, self._key: list(map(msgspec.Raw, uncut))}))
+            sent = list(map(bytes, getattr(self._sent.decode(body), self._key)))
+            tally.uncut_cost += self._cost(uncut, last_uncut)
+            tally.cost += self._cost(sent, last_sent)
+            tally.cuts += sent[: len(last_sent)] != last_sent
+            last_uncut, last_sent = uncut, sent
+            if sum(map(self._tokens, sent)) < sum(map(self._tokens, uncut)):
+                view = "\n".join(map(self._text, sent))
+                for need, texts in needs:
+                    tally.needed[need] += 1
+                    tally.missing[need] += not all(text in view for text in texts)
+            progress()
+
+    def _cost(self, messages: list[bytes], before: list[bytes]) -> float:
+        """Bills a request as a prefix cache would that still holds the one before."""
+        cached = len(list(takewhile(bool, map(bytes.__eq__, messages, before))))
+        tokens: list[int] = list(map(self._tokens, messages))
+        return CACHE_READ * sum(tokens[:cached]) + CACHE_WRITE * sum(tokens[cached:])
+
+    def _needs(self, messages: list[Message]) -> dict[int, list[tuple[str, list[str]]]]:
+        requests: dict[int, list[tuple[str, list[str]]]] = {}
+        needs: list[tuple[str, list[str]]] = []
+        prompts, replies, files, plan = list[str](), list[str](), dict[str, None](), list[str]()
+        earlier, talk = "", ""
+        for place, message in enumerate(messages):
+            if place and message.role == "assistant" and messages[place - 1].role != "assistant":
+                needs = requests[place] = [("plan", plan)] if plan else []
+                lasting = (
+                    ("prompts", prompts),
+                    ("replies", replies[:-1]),
+                    ("question", replies[-1:]),
+                    ("files", files),
+                )
+                needs += [(need, [text]) for need, texts in lasting for text in texts]
+            for call in message.calls:
+                line = max(map(str.strip, replaced_by(call).splitlines()), key=len, default="")
+                needs += _shown("edits", [line] if len(line) >= _TELLING_LINE else [], earlier)
+                needs += _shown("names", names_in(text_of(call)).split(), earlier)
+                if (use := use_of(call)) and use.does in ("edit", "write"):
+                    files |= dict.fromkeys(use.paths)
+                elif use and use.does == "todos":
+                    plan = re.sub(r"(?m)^\[\w+\] ", "", use.text).splitlines()
+            for says, text in said_in(message):
+                if says & Says.TALK:
+                    talk = text.strip()
+                elif says & Says.PROMPT:
+                    prompts.append(text.strip())
+                    replies, talk = [*replies, talk] if talk else replies, ""
+            earlier += f"\n{self._text(self._history[place])}"
+        return requests
+
+
+def _shown(need: str, texts: Iterable[str], earlier: str) -> list[tuple[str, list[str]]]:
+    """Only what the conversation had shown can have gone out of view."""
+    shown = [text for text in texts if text in earlier]
+    return [(need, shown)] if shown else []
