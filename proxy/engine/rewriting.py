@@ -90,7 +90,7 @@ class Rewriter:
         done = work(whole)
         written = None
         if len(done.messages) != 1 or done.messages[0] is not whole:
-            written = tuple([self._written(message, work, *made) for made in enumerate(done.messages)])
+            written = tuple([self._written(message, *made) for made in enumerate(done.messages)])
         elif not done.changes and not done.failures:
             return None
         return _Rewrite(written, self._with_spans(done.changes), tuple(done.failures))
@@ -100,18 +100,18 @@ class Rewriter:
             return [source]
         messages = []
         for index, new in enumerate(rewrite.messages):
+            opener = partial(self._open, source, work, index)
             message = self._made.pop(new.key, None)
             if message is None:
-                opener = partial(self._open, source, work, index)
                 message = Message.closed(new.facts, new.key, new.position, opener, new.wire)
+            message.opener = opener
             messages.append(message)
         return messages
 
-    def _written(self, source: Message, work: Work, index: int, new: Message) -> _Written:
-        """Gives a message that the work has made its key and its opener."""
+    def _written(self, source: Message, index: int, new: Message) -> _Written:
+        """Gives a message that the work has made its key."""
         wire = b"" if new.position is not None else self._request.wire(new)
         new.key = self._space.hash(b"%x %d %b %b" % (source.key, index, encode(new.facts), wire), self._salt)
-        new.opener = partial(self._open, source, work, index)
         self._made[new.key] = new
         return _Written(new.facts, new.key, new.position, new.wire)
 
