@@ -42,7 +42,7 @@ _HISTORY_END, _BODY_END = re.compile(rb"\s*+\]"), re.compile(rb"[\s{]*+\}\s*+\Z"
 # Places in a history, besides its indexes.
 _BEFORE_THE_HISTORY, _NEVER = -1, -2
 # In the units of `Workspace.charge`.
-_SCANNED_BYTE, _SEARCHED_BYTE, _CLOSE_LOOK, _EACH_HIT = 2, 1 / 4, 3000, 300
+_SCANNED_BYTE, _SEARCHED_BYTE, _CLOSE_LOOK, _EACH_HIT = 4, 1 / 4, 3000, 300
 
 
 @dataclass(slots=True)

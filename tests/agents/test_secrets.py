@@ -5,7 +5,9 @@ from itertools import pairwise
 
 import msgspec
 
+from tests.agents.drivers import KEY
 from tests.agents.model import DONE
+from tests.agents.screen import Screen
 from tests.made_up import RULES_CACHE
 from tests.proxy.masking.support import PASSWORD, TOKEN, all_that_is_kept, placeholders
 from tests.standin import Call, Reply
@@ -44,7 +46,11 @@ def work_with_secrets(agent, edit, shell, history_key, *arguments):
     assert run.status == 0 and f"{DONE} It was {PASSWORD}" in run.stdout, run
     assert (agent.project / ".env").read_text() == ENV.replace("GITHUB_TOKEN", "GH_TOKEN")
     assert (agent.project / "used.txt").read_text() == TOKEN
-    assert {change["reason"] for change in run.changes} == {"github-pat", "password", "backup-passphrase"}
+    assert {change["reason"] for change in run.changes if change["rule"] == "secret"} == {
+        "github-pat",
+        "password",
+        "backup-passphrase",
+    }
     kept = all_that_is_kept(agent.home / "data")
     assert "github-pat" in kept
     for text in (kept, *(attempt.raw.decode() for attempt in provider.attempts)):
@@ -89,3 +95,121 @@ def test_codex(codex):
     histories = work_with_secrets(codex, edit, shell, "input")
     for earlier, later in pairwise(histories):
         assert later[: len(earlier)] == earlier
+
+
+class Project:
+    """A model that reads .env, delegates, summarises, and in the end writes the file anew from memory."""
+
+    def __init__(self, agent, delegate, write):
+        self.agent, self.delegate, self.write = agent, delegate, write
+        self.file, self.names, self.done = agent.file(".env", ENV), [], set()
+        agent.env["KF_RULE_CACHE_DIR"] = RULES_CACHE
+        agent.provider.respond = self
+
+    def __call__(self, attempt):
+        self.names = self.names or placeholders("\n".join(attempt.seen.results))
+        said = attempt.seen.said("user")
+        if self.agent.wants_summary(attempt):
+            self.done.add("summary")
+            return Reply(f"<summary>\nThe database opens with {self.names[1]} for now.</summary>")
+        if "Try the login" in attempt.seen.text and "Look at" not in said and "summary" not in self.done:
+            self.done.add("subagent")
+            return Reply(f"It took {self.names[1]}, as you said.")
+        if "Rewrite the file" in said:
+            self.done.add("rewriting")
+            text = "DEBUG=0\nGITHUB_TOKEN={}\nDB_PASSWORD={}\n".format(*self.names)
+            return self.next_of([lambda: self.write(self.file, text)], "rewrite", "It is rewritten.")
+        if "Look at" not in said or not attempt.body.get("tools", True):
+            return Reply("Fine.")
+        return self.next_of([lambda: self.agent.read(self.file), *self.delegate(self.names)], "look", DONE)
+
+    def next_of(self, steps, job, ending):
+        for number, step in enumerate(steps):
+            if (job, number) not in self.done:
+                self.done.add((job, number))
+                return Reply(calls=[step()], cut=in_threes)
+        return Reply(ending)
+
+    def forget(self):
+        """No later request can get the values from the file."""
+        (self.agent.project / ".env").unlink()
+
+    def check(self):
+        assert {"subagent", "summary", "rewriting"} <= self.done
+        assert (self.agent.project / ".env").read_text() == ENV.replace("DEBUG=1", "DEBUG=0")
+        sent = [attempt.raw.decode() for attempt in self.agent.provider.attempts]
+        for text in (all_that_is_kept(self.agent.home / "data"), *sent):
+            assert TOKEN not in text and PASSWORD[:6] not in text
+
+
+MASK = ["--secrets", "mask"]
+
+
+def claudes_project(claude):
+    def delegate(names):
+        task = {"description": "Log in", "subagent_type": "general-purpose", "run_in_background": False}
+        return [lambda: Call("Agent", task | {"prompt": f"Try the login with {names[1]} now."})]
+
+    return Project(claude, delegate, lambda file, text: Call("Write", {"file_path": file, "content": text}))
+
+
+def test_claude_code_delegates_compacts_and_is_resumed(claude):
+    project = claudes_project(claude)
+    first = claude.through("Look at the settings.", "--allowedTools=Agent", options=MASK)
+    assert "2 secrets masked" in first.stderr and "DB_PASSWORD to Agent" in first.stderr, first
+    assert f"fairlead run --secrets=mask claude --resume {claude.transcript.stem}" in first.stderr
+    project.forget()
+    claude.through("/compact", resume=True, options=MASK)
+    claude.through("Rewrite the file.", "--allowedTools=Write", resume=True, options=MASK)
+    project.check()
+
+
+def test_claude_code_in_a_terminal_sends_its_permission_rules_masked(claude, provider):
+    project = claudes_project(claude)
+    trusted = {str(claude.project): {"hasTrustDialogAccepted": True}}
+    approved = {"approved": [KEY[-20:]], "rejected": []}
+    claude.write(
+        ".claude.json",
+        {"hasCompletedOnboarding": True, "customApiKeyResponses": approved, "projects": trusted},
+    )
+    rules = ["Read", "Write", "Edit", "Agent", f"Bash(GITHUB_TOKEN={TOKEN} gh:*)"]
+    claude.write(".claude/settings.json", {"permissions": {"allow": rules}})
+
+    with Screen(claude, "run", *MASK, "claude", "Look at the settings.") as screen:
+        screen.wait_for(DONE)
+        project.forget()
+        screen.wait_for("/compact", "/compact")
+        screen.wait_for("Compacted", "\r")
+    with Screen(claude, "run", *MASK, "claude", "--continue", "Rewrite the file.") as screen:
+        screen.wait_for("It is rewritten.")
+
+    project.check()
+    assert any("FLSECRET_github-pat" in json.dumps(one.body.get("safeguards")) for one in provider.attempts)
+
+
+def test_codex_delegates_compacts_and_is_resumed(codex):
+    def delegate(names):
+        return [
+            lambda: Call(
+                "spawn_agent",
+                {
+                    "task_name": "login",
+                    "fork_turns": "none",
+                    "message": f"Try the login with {names[1]} now.",
+                },
+            ),
+            lambda: Call("wait_agent", {}),
+        ]
+
+    def write(file, text):
+        command = json.dumps(f"cat > {file} <<'END'\n{text}END")
+        return Call("exec", f"text((await tools.exec_command({{cmd: {command}, login: false}})).output)")
+
+    project = Project(codex, delegate, write)
+    codex.through("Look at the settings.", options=MASK)
+    project.forget()
+    codex.compact_at(100)
+    codex.through("Go on.", resume=True, options=MASK)
+    codex.compact_at(None)
+    codex.through("Rewrite the file.", resume=True, options=MASK)
+    project.check()
