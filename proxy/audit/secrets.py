@@ -12,12 +12,13 @@ from sqlalchemy import ColumnElement, Row, case, distinct, exists, false, func, 
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import insert_rows
 from fairlead.proxy.audit.db.tables import IS_SECRET, changes, contents, facets, requests, secrets
-from fairlead.proxy.audit.reading.filters import Filters, facet_conditions, request_conditions
+from fairlead.proxy.audit.reading.filters import Filters, conditions, facet_conditions, request_conditions
 from fairlead.proxy.config.secrets import CHANGED_FILE
 from fairlead.proxy.records.private import write_private
-from fairlead.proxy.records.record import SECRETS_NOT_MASKED
+from fairlead.proxy.records.record import SECRETS_NOT_MASKED, RequestRecord
 
 _REPORTED = requests.c.record.contains(f'"{SECRETS_NOT_MASKED}"', autoescape=True)
+_UNMASKED = '"secrets": ?"(off|report)"'
 _USED_AGAIN = """DO UPDATE SET seen = excluded.seen, login = excluded.login, sealed = excluded.sealed,
     was_sent = old.was_sent OR excluded.was_sent"""
 _ENTRIES_SHOWN, _ROWS_READ = 20, 20_000
@@ -57,13 +58,16 @@ def _live(caller: str | None, login: str | None, since: float) -> list[ColumnEle
     return [secrets.c.sealed.is_not(None), secrets.c.seen > since, *([whose] if caller else [])]
 
 
-def mark_if_unmasked(database: Database, conversation: str, placeholders: list[str]) -> bool:
-    """Marks these secrets as sent, if some of their conversation's requests went with masking off."""
-    unmasked = requests.c.record.regexp_match('"secrets": ?"(off|report)"')
-    with database.write() as connection:
-        if not connection.scalar(select(exists().where(requests.c.conversation == conversation, unmasked))):
+def mark_if_unmasked(database: Database, record: RequestRecord, placeholders: list[str]) -> bool:
+    """Marks a request's secrets as sent, if its caller has sent any of that session with masking off."""
+    earlier = [*conditions(Filters(caller=record.caller)), requests.c.record.regexp_match(_UNMASKED)]
+    if record.session:
+        earlier.append(requests.c.record.contains(record.session, autoescape=True))
+    with database.read() as connection:
+        if not connection.scalar(select(exists().where(*earlier))):
             return False
-        these = secrets.c.conversation == conversation, secrets.c.placeholder.in_(placeholders)
+    these = secrets.c.caller == record.caller, secrets.c.placeholder.in_(placeholders)
+    with database.write() as connection:
         connection.execute(secrets.update().where(*these).values(was_sent=True))
     return True
 

@@ -23,13 +23,17 @@ from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.jsonio import edited
 from fairlead.sanitizers.media.jobs import Converter
-from fairlead.sanitizers.model.changes import Change
-from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model import notes
+from fairlead.sanitizers.model.changes import SECRET_NOTE, Change
+from fairlead.sanitizers.model.message import Message, Rewritten
+from fairlead.sanitizers.model.parts import Text
 from fairlead.sanitizers.profiles import DialectName
 from fairlead.sanitizers.projector import repair_history, repair_message
 from fairlead.sanitizers.rules import LONE_SURROGATE
 from fairlead.sanitizers.rules.rule import Context, Surroundings
 from fairlead.sanitizers.rules.selection import mends_surrogates
+
+_NOTE = notes.ABOUT_PLACEHOLDERS.encode()
 
 
 class Pipeline:
@@ -112,7 +116,7 @@ class _Run:
         space, dialect = pipeline.space, pipeline.dialect
         setup = space.memo((dialect, plan), partial(set_up, dialect, plan), portable=False)
         self._body, self._request, self._plan, self._rules = pipeline.body, request, plan, setup.rules
-        self._media = pipeline.media
+        self._media, self._space = pipeline.media, space
         self._repair = partial(repair_message, in_force=setup.rules, media=self._media)
         self._rewriter = Rewriter(request, space, setup.rules_salt)
         self._shrinker = Shrinker(request, space, self._rewriter, setup)
@@ -136,6 +140,8 @@ class _Run:
         if shrunk.messages is not None:
             context.changes += shrunk.changes
             sent = repair_history(shrunk.messages, rules.after_a_shrink, context, failures)
+            if _NOTE in self._body:
+                sent = self._with_the_note(sent, context)
         sent = repair_history(sent, rules.final, context, failures)
 
         # Where half a character waits for a refusal, it is still mended if the body is written anew anyway.
@@ -171,6 +177,17 @@ class _Run:
             failures.append(f"the ladder failed with {type(error).__name__}, and its edits were discarded")
             return Shrunk(Fit(Cost(), Cost()))
 
+    def _with_the_note(self, messages: list[Message], context: Context) -> list[Message]:
+        """Explains placeholders again beside the first that is left, if the ladder cut masking's note."""
+        keys = list(map(self._rewriter.key_of, messages))
+        has_it = self._space.memo_all(self._space.hash(_NOTE), keys, lambda at: _has_the_note(messages[at]))
+        if not any(has_it) and not any(_NOTE in bytes(field.raw) for field in self._request.fields.values()):
+            for index, message in enumerate(messages):
+                if (done := self._rewriter.rewritten(message, SECRET_NOTE, _explained)).changes:
+                    context.changes += done.changes
+                    return [*messages[:index], *done.messages, *messages[index + 1 :]]
+        return messages
+
     def _half_characters(self) -> list[Change]:
         return [
             origin.original.change(
@@ -191,3 +208,16 @@ def repair_and_summarise(
     """Also runs the operator's plan. A worker knows no lessons, but most requests have none."""
     outcome = pipeline.run(partial(pipeline.plan_for, policy, target))
     return pipeline.summary(), outcome
+def _has_the_note(message: Message) -> bool:
+    parts = message.opened_once().leaves()
+    return any(isinstance(part, Text) and notes.ABOUT_PLACEHOLDERS in part.text for part in parts)
+
+
+def _explained(message: Message) -> Rewritten:
+    for part in message.leaves() if message.role != "assistant" else ():
+        if isinstance(part, Text) and "FLSECRET_" in part.text:
+            noted = part.edit(text=f"{part.text}\n\n{notes.ABOUT_PLACEHOLDERS}")
+            return Rewritten(
+                [message.replacing({part: noted})], [notes.about_placeholders_at(part.origin.path)]
+            )
+    return Rewritten([message])

@@ -25,8 +25,8 @@ from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
 from fairlead.sanitizers.jsonio import Edit, edited, mend_surrogates
-from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE, Change, Original
-from fairlead.sanitizers.model.notes import ABOUT_PLACEHOLDERS
+from fairlead.sanitizers.model.changes import SECRET, Change, Original
+from fairlead.sanitizers.model.notes import ABOUT_PLACEHOLDERS, about_placeholders_at
 
 if TYPE_CHECKING:
     from fairlead.proxy.masking.finder import Finder
@@ -270,7 +270,7 @@ class _Masker:
                 can_take_the_note = True
                 if with_note:
                     wanted.append((len(text.data), len(text.data), _NOTE))
-                    changes[text.path, b""] = _note_at(text.path)
+                    changes[text.path, b""] = about_placeholders_at(text.path)
             edits += text.edits(wanted)
         left = self._hits(known, edited(document.raw, edits), [])
         staying = [known.hunted[spelt].value for spelt, _, _ in left]
@@ -305,11 +305,6 @@ class _Masker:
             )
             self._last_read = units.digests[index], document, texts
         return self._last_read[1:]
-
-
-def _note_at(path: str) -> Change:
-    reason = "the first placeholder"
-    return Original.of(None).change(SECRET_NOTE, "inserted", False, path, reason, len(_NOTE), _NOTE.decode())
 
 
 class _NewSecret(Exception):

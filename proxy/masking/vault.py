@@ -191,7 +191,7 @@ class Vault:
     def redact_stored(self, record: RequestRecord, secrets: list[Secret], is_sure: bool) -> None:
         """Has them taken out of the caller's stored content, once the writer has had time to store it all.
 
-        Unless it `is_sure` that they were sent, that is done only if the conversation began with masking off.
+        Unless it `is_sure` that they were sent, that is done only if the session began with masking off.
         """
         self._unredacted.append(partial(self._redact, record, secrets, is_sure))
         self._catch_up_soon()
@@ -260,7 +260,7 @@ class Vault:
         from fairlead.proxy.audit import secrets as table
 
         placeholders = [secret.placeholder.decode() for secret in secrets]
-        if is_sure or table.mark_if_unmasked(self._database, record.conversation or "", placeholders):
+        if is_sure or table.mark_if_unmasked(self._database, record, placeholders):
             table.redact_contents(self._database, record.caller, Redactor(secrets).in_json)
 
     def _load(self, owner: Owner, mark: object, old_stamp: object) -> tuple[object, list[Secret] | None]:

@@ -2,6 +2,7 @@
 
 import re
 
+from fairlead.sanitizers.model.changes import SECRET_NOTE, Change, Original
 from fairlead.sanitizers.model.parts import Part, Reasoning, Text
 
 _OPENING = "[fairlead: "
@@ -26,6 +27,11 @@ ABOUT_PLACEHOLDERS = note(
     " template or a file that is committed. In a shell put it in single quotes, since the value may hold a $."
     " This note is not part of the text before it"
 )
+
+
+def about_placeholders_at(path: str) -> Change:
+    size, reason = len(ABOUT_PLACEHOLDERS), "the first placeholder"
+    return Original.of(None).change(SECRET_NOTE, "inserted", False, path, reason, size, ABOUT_PLACEHOLDERS)
 
 
 def is_ours(text: str) -> bool:

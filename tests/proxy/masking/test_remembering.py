@@ -8,6 +8,7 @@ from contextlib import contextmanager
 import aiohttp
 import pytest
 
+from fairlead.proxy import repair
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading.filters import Filters
@@ -22,7 +23,7 @@ from fairlead.proxy.masking import vault
 from fairlead.proxy.records.novelty import Tally
 from fairlead.proxy.running.status import facts_of
 from fairlead.proxy.running.summary import Summary
-from tests.proxy.audit.conftest import database_url  # noqa: F401
+from tests.postgres import database_url, postgres  # noqa: F401
 from tests.proxy.audit.test_sent import stored
 from tests.proxy.masking.support import ENV, NOTE, PASSWORD, all_that_is_kept, placeholders, reading_env
 from tests.proxy.sdks import clients
@@ -93,12 +94,21 @@ async def test_a_secret_outlives_a_restart_sealed_and_then_expires(provider, rep
 
 def chatgpt(subject, session, serial):
     claims = base64.urlsafe_b64encode(json.dumps({"sub": subject, "jti": serial}).encode()).decode()
-    return {"headers": {"authorization": f"Bearer eyJhIjoxfQ.{claims.rstrip('=')}.x", "session-id": session}}
+    return {
+        "headers": {
+            "x-api-key": "",
+            "authorization": f"Bearer eyJhIjoxfQ.{claims.rstrip('=')}.x",
+            "session-id": session,
+        }
+    }
 
 
 def claude(account, device, serial):
     user = json.dumps({"device_id": device * 64, "account_uuid": account * 36, "session_id": str(serial)})
-    return {"headers": {"authorization": f"Bearer sk-ant-oat01-{serial}"}, "metadata": {"user_id": user}}
+    return {
+        "headers": {"x-api-key": "", "authorization": f"Bearer sk-ant-oat01-{serial}"},
+        "metadata": {"user_id": user},
+    }
 
 
 @pytest.mark.parametrize("login", [chatgpt, claude])
@@ -165,11 +175,11 @@ async def test_the_model_is_told_once_beside_the_first_placeholder(provider, sta
     assert [change.rule for change in proxy.record().changes].count("secret-note") == 1
 
 
-async def test_the_model_is_still_told_when_the_first_placeholder_has_been_cut(provider, start_proxy, wire):
-    proxy = start_proxy(secrets="mask", budget_tokens=2000)
+def test_the_model_is_still_told_when_the_first_placeholder_has_been_cut(wire):
     turns = [wire.exchange(f"c{number}", f"{ENV} {'rope ' * 400}") for number in range(12)]
-    await post(proxy.url, wire, wire.request(wire.user("Go."), *turns))
-    assert proxy.record().ladder and provider.seen.text.count(NOTE.strip()) == 1
+    body = wire.request(wire.user("Go."), *turns)
+    result = repair(body, wire.name, budget_tokens=2000, secrets="mask", secrets_key="k")
+    assert result.ladder and result.body.decode().count(NOTE.strip()) == 1
 
 
 @pytest.mark.parametrize("at_first", ["mask", "off"])
