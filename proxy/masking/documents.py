@@ -21,6 +21,8 @@ from fairlead.sanitizers.jsonio import Edit, edited, encode
 # In `api`, keys have the API's meaning. In `data`, such as a tool's input, they have none. A `thought` is
 # masked and never restored. A `key` is an object's key, which is never changed.
 Zone = Literal["api", "data", "thought", "key"]
+# A path, or a place and a key or an index in it. Few are ever spelt out.
+_Place = str | tuple["_Place", str | int]
 
 # What is opaque: ids, signatures, sealed items, and credentials that are meant for the provider.
 _OPAQUE_STRING = re.compile(r"id|.*(?:_ids?|Ids?|[sS]ignature)|encrypted_.*|redactedContent")
@@ -67,11 +69,19 @@ class Text:
     # Its place among the document's strings, keys included.
     number: int
     data: bytes
-    path: str
+    place: _Place
     # The key that it, or the list that it is in, stands under.
     key: str
     zone: Zone
     is_file: bool = False
+
+    @cached_property
+    def path(self) -> str:
+        place, steps = self.place, list[str]()
+        while isinstance(place, tuple):
+            place, step = place
+            steps.append(step_for(step) if isinstance(step, str) else str(step))
+        return ".".join([place, *reversed(steps)])
 
     def edits(self, wanted: Sequence[Edit]) -> list[Edit]:
         """Turns edits of `data` into edits of the outermost JSON."""
@@ -118,7 +128,7 @@ class Document:
         fields = dict(self.value) if isinstance(self.value, tuple) else {}
         return fields.get("role") in ("assistant", "model") or str(fields.get("type")).endswith("_call")
 
-    def texts(self, path: str = "", key: str = "", zone: Zone = "api") -> list[Text]:
+    def texts(self, path: _Place = "", key: str = "", zone: Zone = "api") -> list[Text]:
         """Lists the strings that are not opaque, in order. `key` is the one that the JSON stands under."""
         walk = _Walk(self)
         walk.visit(self.value, path, key, _zone_under(key, isinstance(self.value, str), zone))
@@ -133,7 +143,7 @@ class _Walk:
         self.texts: list[Text] = []
 
     def visit(
-        self, value: object, path: str, key: str, zone: Zone | None, in_media: bool = False, depth: int = 0
+        self, value: object, path: _Place, key: str, zone: Zone | None, in_media: bool = False, depth: int = 0
     ) -> None:
         if depth > bounds.MAX_DEPTH:
             raise bounds.too_deep()
@@ -143,7 +153,7 @@ class _Walk:
                 self._string(value, path, key, zone, in_media)
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                self.visit(item, f"{path}.{index}" if zone == "api" else path, key, zone, in_media, depth + 1)
+                self.visit(item, (path, index) if zone == "api" else path, key, zone, in_media, depth + 1)
         elif isinstance(value, tuple):
             if zone in ("api", "thought"):
                 fields = dict(value)
@@ -154,10 +164,10 @@ class _Walk:
                     self._add(name.encode(errors="surrogatepass"), path, "", "key")
                 is_result = zone == "api" and (key, name) in _RESULT_KEYS
                 inner = "data" if is_result else _zone_under(name, isinstance(item, str), zone)
-                inner_path = f"{path}.{step_for(name)}" if zone == "api" else path
+                inner_path = (path, name) if zone == "api" else path
                 self.visit(item, inner_path, name, inner, in_media, depth + 1)
 
-    def _string(self, value: str, path: str, key: str, zone: Zone, in_media: bool) -> None:
+    def _string(self, value: str, path: _Place, key: str, zone: Zone, in_media: bool) -> None:
         may_be_a_file = zone == "api" and key in _FILE_KEYS
         is_long = len(value) > _LONGEST_TOKEN
         if (may_be_a_file or is_long or value.startswith("data:")) and (coded := _BASE64.fullmatch(value)):
@@ -180,7 +190,7 @@ class _Walk:
             with suppress(ValueError, RecursionError):
                 self.texts[-1:] = Document(text.data, text).texts(path, zone="data")
 
-    def _file(self, value: str, path: str, key: str, zone: Zone) -> None:
+    def _file(self, value: str, path: _Place, key: str, zone: Zone) -> None:
         """Adds a file if it is a text. Agents mislabel files, so its first bytes decide."""
         with suppress(ValueError):
             start = _file_in(value[: value.find(",") + 1025], whole=False)
@@ -188,7 +198,7 @@ class _Walk:
             if b"\0" not in start and not start.startswith(b"%PDF"):
                 self._add(_file_in(value), path, key, zone).is_file = True
 
-    def _add(self, data: bytes, path: str, key: str, zone: Zone) -> Text:
+    def _add(self, data: bytes, path: _Place, key: str, zone: Zone) -> Text:
         self.texts.append(Text(self._document, self._strings - 1, data, path, key, zone))
         return self.texts[-1]
 

@@ -14,6 +14,7 @@ from fairlead.proxy.policy import SHORTEST_SECRET, SecretSources
 _LONGEST_VALUE = 4096
 # No format is shorter, nor any mark together with its value.
 _SHORTEST_TEXT = 10
+_A_NAME = re.compile(rb"[\w.-]{1,18}")
 _ESCAPES = re.compile(rb'(?:\\[nrt"\\/])++')
 _NUMBERED_ESCAPES = re.compile(rb"(?:\\u[0-9a-fA-F]{4})++")
 _LITERAL = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?')
@@ -30,6 +31,10 @@ class Finder:
             for spelt in spellings(line)
         }
         self._search = Search(self._listed)
+
+    def passes_over(self, text: bytes) -> bool:
+        """Tells at a glance that a role, a type or a tool's name holds nothing to recognise."""
+        return not self._patterns and bool(_A_NAME.fullmatch(text)) and not self._search.within(text)
 
     def secrets_in(self, text: bytes, key: str, on_candidate: Callable[[], None]) -> list[Finding]:
         """Lists the findings, the surest first. `key` is the text's own key in a tool's data.

@@ -222,6 +222,8 @@ class _Masker:
         document, texts = self._read(units, index)
         findings, quoted = list[tuple[int, Finding]](), list[bytes]()
         for number, text in enumerate(texts):
+            if text.zone == "api" and self._finder.passes_over(text.data):
+                continue
             findings += [(number, finding) for finding in self._secrets_in(text)]
             if text.zone != "thought":
                 quoted += PLACEHOLDER.findall(text.data)

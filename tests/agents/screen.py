@@ -31,7 +31,8 @@ class Screen:
         """All that was ever drawn, as one line."""
         return " ".join(_ESCAPES.sub(" ", self.output.decode(errors="replace")).split())
 
-    def wait_for(self, words, pressing=""):
+    def wait_for(self, words, pressing="", again=False):
+        """With `again`, it presses anew whenever the screen is still. A fresh dialog ignores keys."""
         os.write(self.fd, pressing.encode())
         deadline = time.monotonic() + 90
         while words not in self.text:
@@ -40,6 +41,8 @@ class Screen:
                 self.output += (drawn := os.read(self.fd, 65536))
                 if b"\x1b[6n" in drawn:  # It asks where the cursor is.
                     os.write(self.fd, b"\x1b[1;1R")
+            elif again:
+                os.write(self.fd, pressing.encode())
         return self.text
 
     def __enter__(self):

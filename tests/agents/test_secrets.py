@@ -112,7 +112,7 @@ class Project:
         if self.agent.wants_summary(attempt):
             self.done.add("summary")
             return Reply(f"<summary>\nThe database opens with {self.names[1]} for now.</summary>")
-        if "Try the login" in attempt.seen.text and "Look at" not in said and "summary" not in self.done:
+        if b"Try the login" in attempt.raw and "Look at" not in said and "summary" not in self.done:
             self.done.add("subagent")
             return Reply(f"It took {self.names[1]}, as you said.")
         if "Rewrite the file" in said:
@@ -176,12 +176,14 @@ def test_claude_code_in_a_terminal_sends_its_permission_rules_masked(claude, pro
     claude.write(".claude/settings.json", {"permissions": {"allow": rules}})
 
     with Screen(claude, "run", *MASK, "claude", "Look at the settings.") as screen:
-        screen.wait_for(DONE)
+        # The stand-in does not run auto mode's check, so the user approves the subagent.
+        screen.wait_for("enter to stay in auto mode")
+        screen.wait_for(DONE, "\r", again=True)
         project.forget()
         screen.wait_for("/compact", "/compact")
-        screen.wait_for("Compacted", "\r")
+        screen.wait_for("Compacted", "\r", again=True)
     with Screen(claude, "run", *MASK, "claude", "--continue", "Rewrite the file.") as screen:
-        screen.wait_for("It is rewritten.")
+        screen.wait_for("It is rewritten.", "\r", again=True)
 
     project.check()
     assert any("FLSECRET_github-pat" in json.dumps(one.body.get("safeguards")) for one in provider.attempts)
@@ -189,16 +191,11 @@ def test_claude_code_in_a_terminal_sends_its_permission_rules_masked(claude, pro
 
 def test_codex_delegates_compacts_and_is_resumed(codex):
     def delegate(names):
+        task, more = {"task_name": "login", "fork_turns": "none"}, {"namespace": "collaboration"}
+        plain = more | {"encrypted_function_args": []}
         return [
-            lambda: Call(
-                "spawn_agent",
-                {
-                    "task_name": "login",
-                    "fork_turns": "none",
-                    "message": f"Try the login with {names[1]} now.",
-                },
-            ),
-            lambda: Call("wait_agent", {}),
+            lambda: Call("spawn_agent", task | {"message": f"Try the login with {names[1]} now."}, plain),
+            lambda: Call("wait_agent", {}, more),
         ]
 
     def write(file, text):

@@ -121,9 +121,9 @@ async def test_a_message_is_scanned_once(masking, monkeypatch):
         Finder, "secrets_in", lambda self, text, *more: scanned.append(text) or scan(self, text, *more)
     )
 
-    await post(masking.url, W, reading_env(W, W.assistant("Seen."), W.user("Go on.")))
+    await post(masking.url, W, reading_env(W, W.assistant("All seen."), W.user("Go on.")))
 
-    assert scanned == [b"Seen.", b"Go on."]
+    assert scanned == [b"All seen.", b"Go on."]
 
 
 @pytest.mark.parametrize(

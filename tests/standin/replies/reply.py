@@ -15,6 +15,8 @@ class Call:
     input: dict | str = field(default_factory=dict)
     # Only the Responses API has these.
     namespace: str | None = None
+    # Further fields of the item there.
+    more: dict = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -50,7 +50,7 @@ def _items(answer):
         item_id = f"msg_{answer.serial:04}{after}"
         yield {"type": "message", "id": item_id, "role": "assistant", "content": content, **done}
     for call_id, call in answer.calls("call_"):
-        named = {"call_id": call_id, "name": call.name, **done}
+        named = {"call_id": call_id, "name": call.name, **done, **call.more}
         named |= {"namespace": call.namespace} if call.namespace else {}
         if isinstance(call.input, str):
             yield {"type": "custom_tool_call", "id": f"ctc_{call_id}{after}", "input": call.input, **named}
