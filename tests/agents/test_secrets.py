@@ -143,6 +143,8 @@ class Project:
 
 
 MASK = ["--secrets", "mask"]
+# The down arrow, and Enter.
+YES = "\x1b[B\r"
 
 
 def claudes_project(claude):
@@ -178,12 +180,12 @@ def test_claude_code_in_a_terminal_sends_its_permission_rules_masked(claude, pro
     with Screen(claude, "run", *MASK, "claude", "Look at the settings.") as screen:
         # The stand-in does not run auto mode's check, so the user approves the subagent.
         screen.wait_for("enter to stay in auto mode")
-        screen.wait_for(DONE, "\r", again=True)
+        screen.wait_for(DONE, YES, again=True)
         project.forget()
         screen.wait_for("/compact", "/compact")
         screen.wait_for("Compacted", "\r", again=True)
     with Screen(claude, "run", *MASK, "claude", "--continue", "Rewrite the file.") as screen:
-        screen.wait_for("It is rewritten.", "\r", again=True)
+        screen.wait_for("It is rewritten.", YES, again=True)
 
     project.check()
     assert any("FLSECRET_github-pat" in json.dumps(one.body.get("safeguards")) for one in provider.attempts)
