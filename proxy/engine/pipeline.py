@@ -208,6 +208,8 @@ def repair_and_summarise(
     """Also runs the operator's plan. A worker knows no lessons, but most requests have none."""
     outcome = pipeline.run(partial(pipeline.plan_for, policy, target))
     return pipeline.summary(), outcome
+
+
 def _has_the_note(message: Message) -> bool:
     parts = message.opened_once().leaves()
     return any(isinstance(part, Text) and notes.ABOUT_PLACEHOLDERS in part.text for part in parts)

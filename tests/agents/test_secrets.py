@@ -196,8 +196,10 @@ def test_codex_delegates_compacts_and_is_resumed(codex):
         task, more = {"task_name": "login", "fork_turns": "none"}, {"namespace": "collaboration"}
         plain = more | {"encrypted_function_args": []}
         return [
-            lambda: Call("spawn_agent", task | {"message": f"Try the login with {names[1]} now."}, plain),
-            lambda: Call("wait_agent", {}, more),
+            lambda: Call(
+                "spawn_agent", task | {"message": f"Try the login with {names[1]} now."}, more=plain
+            ),
+            lambda: Call("wait_agent", more=more),
         ]
 
     def write(file, text):
