@@ -137,7 +137,8 @@ class WindowWatch(Observer):
             if not self._server.suspected:
                 self._server.suspected = [kind for kind in SERVER_KINDS if kind.cuts]
                 self._ask(is_binding=True)
-        elif self.window:
+        elif self.window and (counted >= estimate or estimate < self.window / 2):
+            # A large request may have been cut, and its low count must not make room for a larger one.
             self._ratios.append(max(counted / estimate, _LEAST_RATIO))
         return notes
 

@@ -32,6 +32,8 @@ def _first_cure(trials: Trials, code: str, alternatives: Sequence[list[Remedy]])
 
 def usual_rewrites(trials: Trials) -> Search[Cure | None]:
     """Makes the schemas valid and the names acceptable. A refusal that says which gets that one first."""
+    if trials.fault.paths:
+        return None  # It points into the history.
     tools = trials.fault.tools
     aliases = yield from _lossless(trials, _ALIASES, tools.name_chars or _USUAL_NAME_CHARS)
     valid = yield from _lossless(trials, _VALID)

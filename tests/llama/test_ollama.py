@@ -67,7 +67,7 @@ def test_a_conversation_grows_to_ten_times_the_window_and_is_never_cut(ollama, s
         turns += 1
         agent.say(f"Entry {turns}: {prose(turns, 60)}")
         # Now and then a single output is larger than the whole window.
-        agent.use_tool(f"call_{turns}", table(turns, 400 if turns % 4 == 0 else 20))
+        agent.use_tool(f"call_{turns}", table(turns, 1500 if turns % 4 == 0 else 20))
         counts.append(agent.ask(stream=turns % 2 == 0)[1])
         assert len(proxy.record(turns).attempts) == 1
 

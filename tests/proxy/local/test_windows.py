@@ -9,7 +9,7 @@ from aiohttp import web
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.doctor import examine
 from tests.llama.servers import prose
-from tests.standin import Call, Reply
+from tests.standin import Call, Refusal, Reply
 from tests.standin.client import post
 from tests.standin.wire import WIRES
 
@@ -131,6 +131,24 @@ async def test_the_servers_counts_correct_the_estimate(local):
     for turns in range(1, 7):
         await ask(turns)
     assert server.window / 2 < max(server.sizes) < server.window
+
+
+async def test_a_low_count_of_a_large_request_does_not_raise_the_budget(local):
+    server, ask = await local("ollama")
+    server.bytes_per_token = 8
+    budgets = [(await ask(turns))[1].budget for turns in (5, 6, 6)]
+    assert budgets[1] == budgets[2] < server.window
+
+
+async def test_a_prompt_that_the_server_cut_off_is_an_overflow(provider, proxy):
+    def veto(body, seen):
+        return Refusal("no user query found in messages", 500) if seen.tokens > 3000 else None
+
+    provider.set(veto=veto)
+    steps = [CHAT.exchange(f"c{n}", prose(n, 400)) for n in range(8)]
+    response = await post(proxy.url, CHAT, CHAT.request(CHAT.user("THE-TASK"), *steps))
+    assert response.status == 200 and "THE-TASK" in provider.seen.text
+    assert proxy.record().ladder and provider.seen.calls
 
 
 async def test_a_server_that_is_slow_to_say_holds_up_no_reply(local, monkeypatch):

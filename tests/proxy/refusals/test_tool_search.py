@@ -8,6 +8,8 @@ import pytest
 from fairlead.proxy.audit.writing.packer import stored_form
 from fairlead.proxy.running.status import facts_of
 from fairlead.proxy.running.summary import Summary
+from fairlead.sanitizers.alias_restorer import AliasRestorer
+from fairlead.sanitizers.framing import Framer
 from fairlead.sanitizers.rules.aliases import aliases_for
 from tests.proxy.refusals.rows import asking, past
 from tests.standin import Call, Refusal, Reply
@@ -159,6 +161,14 @@ async def test_a_providers_own_host_gets_the_alias_at_once_also_in_tool_choice(p
     (attempt,) = provider.attempts
     (alias,) = declared(attempt.seen)
     assert attempt.body["tool_choice"]["function"]["name"] == attempt.seen.calls[0].name == alias
+
+
+def test_a_name_that_is_streamed_in_pieces_is_given_back():
+    pieces = [{"name": "files_re"}, {"name": "ad_d60418c5"}, {"arguments": "{}"}]
+    chunks = [{"choices": [{"delta": {"tool_calls": [{"index": 0, "function": piece}]}}]} for piece in pieces]
+    framer = Framer("text/event-stream", [AliasRestorer({"files_read_d60418c5": "files.read"})])
+    relayed = b"".join(framer.feed(f"data: {json.dumps(chunk)}\n\n".encode()) for chunk in chunks)
+    assert b"".join(re.findall(rb'"name": ?"(.*?)"', relayed + framer.end())) == b"files.read"
 
 
 def test_an_alias_is_never_another_tools_name():
