@@ -68,12 +68,12 @@ class Windows:
 
 
 class WindowWatch(Observer):
-    """Fits one request to its model's window, and learns from the reply."""
+    """Fits one request to its model's window, and learns from the reply. It does not hold the body."""
 
     def __init__(self, windows: Windows, upstream: URL, outgoing: Outgoing, fetch: Fetch) -> None:
         record, policy = outgoing.record, outgoing.policy
         self._windows, self._upstream, self._record, self._fetch = windows, upstream, record, fetch
-        self._outgoing, self._may_shrink = outgoing, policy.mode == "enforce" and policy.on_overflow != "pass"
+        self._may_shrink = policy.mode == "enforce" and policy.on_overflow != "pass"
         self._server, self._model = windows.server(upstream), model_key(record.model or "")
         self._ratios = windows.ratios(upstream, self._model, record.caller)
         self._meanwhile = self._ask(is_binding=False)
@@ -83,20 +83,20 @@ class WindowWatch(Observer):
     def window(self) -> int | None:
         return self._window_in(self._server.windows)
 
-    async def fitted(self, version: Version) -> Version:
+    async def fitted(self, outgoing: Outgoing, version: Version) -> Version:
         """Returns the version that fits the window and leaves room for the output."""
         if self.window is None or not self._may_shrink:
             return version
         # Agents ask for more output than a small window holds, and the room also absorbs our errors.
-        wanted = max(self._outgoing.summary.max_output, self.window // 8, _LEAST_OUTPUT)
+        wanted = max(outgoing.summary.max_output, self.window // 8, _LEAST_OUTPUT)
         room = self.window - min(wanted, self.window // 4)
-        self._outgoing.window_budget = budget = on_grid(room / max(self._ratios, default=1))
+        outgoing.window_budget = budget = on_grid(room / max(self._ratios, default=1))
         if version.outcome.before.tokens <= budget and not version.outcome.ladder:
             return version
-        return await self._outgoing.version(())
+        return await outgoing.version(())
 
     async def refitted(
-        self, sent: Version, headers: Mapping[str, str], start: bytes, is_refused: bool
+        self, outgoing: Outgoing, sent: Version, headers: Mapping[str, str], start: bytes, is_refused: bool
     ) -> Version | None:
         """Takes the start of the first reply, and returns a version to send instead if it met another window.
 
@@ -106,7 +106,7 @@ class WindowWatch(Observer):
         kind, window = self._server.kind, self.window
         if not (kind and window and self._may_shrink):
             return None
-        version = sent if window == self._window_at_first else await self.fitted(sent)
+        version = sent if window == self._window_at_first else await self.fitted(outgoing, sent)
         needed = version.outcome.cost.tokens
         was_read_whole = not (kind.cuts or is_refused)
         if not was_read_whole and version.outcome.unfittable and needed * self._lowest_ratio > window:
@@ -116,7 +116,7 @@ class WindowWatch(Observer):
         lost_needlessly = needed > sent.outcome.cost.tokens
         if version.body == sent.body or not (was_cut or lost_needlessly):
             return None
-        may_have_run = not is_refused and Probes(sent.body, APIS[self._outgoing.target.dialect]).has_effects
+        may_have_run = not is_refused and Probes(sent.body, APIS[outgoing.target.dialect]).has_effects
         return None if may_have_run else version
 
     def wants(self, data: bytes) -> bool:

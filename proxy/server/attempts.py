@@ -1,10 +1,12 @@
 """Gets the reply that the agent is to see, mending and resending the request while that may help."""
 
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from fairlead.budget.report import Unfittable
 from fairlead.proxy.config.routes import provider_at
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
+from fairlead.proxy.local.servers import Fetch
 from fairlead.proxy.local.silence import OutputObserver
 from fairlead.proxy.local.windows import WindowWatch
 from fairlead.proxy.policy import Target
@@ -136,15 +138,19 @@ class _Sender:
         """Sends the request, fitted to the model's window if the upstream will say what that is."""
         route = self.to.route
         outgoing.note_sending(version)
-        if not route.upstream or route.provider or outgoing.target.counting:
+        if not route.upstream or route.provider or route.signer or outgoing.target.counting:
             return version, await self.send(version.body)
-        watch = WindowWatch(self.services.windows, route.upstream, outgoing, self._ask_upstream)
+        watch = WindowWatch(
+            self.services.windows, route.upstream, outgoing, await self._fetch_as_the_caller()
+        )
         self.exchange.observers.append(watch)
-        version = await watch.fitted(version)
+        version = await watch.fitted(outgoing, version)
         outgoing.note_sending(version)
         refusal = await self.send(version.body)
         reply = self.replies[0]
-        better = await watch.refitted(version, reply.response.headers, reply.start(), refusal is not None)
+        better = await watch.refitted(
+            outgoing, version, reply.response.headers, reply.start(), refusal is not None
+        )
         if better is None:
             return version, refusal
         self.replies.pop().close()
@@ -152,11 +158,11 @@ class _Sender:
         outgoing.note_sending(better)
         return better, await self.send(better.body)
 
-    async def _ask_upstream(self, address: str) -> bytes:
+    async def _fetch_as_the_caller(self) -> Fetch:
         _, headers = await self.services.upstream.address(self.exchange, self.to)
         of_the_request = ("content-", "accept", "expect", "user-agent")
         kept = {name: value for name, value in headers.items() if not name.lower().startswith(of_the_request)}
-        return await self.services.upstream.fetch(address, kept)
+        return partial(self.services.upstream.fetch, credentials=kept)
 
     async def send(self, plain: bytes, is_probe: bool = False) -> Refusal | None:
         exchange, record = self.exchange, self.exchange.record

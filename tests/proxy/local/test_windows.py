@@ -136,8 +136,8 @@ async def test_the_servers_counts_correct_the_estimate(local):
 async def test_a_low_count_of_a_large_request_does_not_raise_the_budget(local):
     server, ask = await local("ollama")
     server.bytes_per_token = 8
-    budgets = [(await ask(turns))[1].budget for turns in (5, 6, 6)]
-    assert budgets[1] == budgets[2] < server.window
+    budgets = [(await ask(turns))[1].budget for turns in (5, 20, 20)]
+    assert budgets[1] == budgets[2] <= server.window * 7 / 8
 
 
 async def test_a_prompt_that_the_server_cut_off_is_an_overflow(provider, proxy):
