@@ -96,6 +96,8 @@ def plain(user, provider):
     assert "codex resume" in succeed(user, "convert", session, "--to", "codex")
     (rollout,) = user.home.glob(".codex/sessions/**/*.jsonl")
     assert "Tie a bowline." in rollout.read_text()
+    replayed = json.loads(succeed(user, "replay", session, "--budget-tokens", "64000", "--json"))
+    assert [(row["budget"], row["bill"]) for row in replayed["budgets"]] == [(64_000, 1)]
 
     run = through_run(user, provider, ["Hello."], "--secrets", "mask")
     assert run.status == 2 and "[secrets]" in run.stderr, run
