@@ -120,16 +120,16 @@ def diagnose(
         and (find(rule.on_refusal, text) if rule.on_refusal else rule.name in quoted)
     ]
     is_understood = bool(overflow or paths or stated or rules)
+    states_a_limit = any(value > 1 for value in stated.values())
     numbers, images = wordings.numbers_in(message), len(suspects.images)
     fewer = [number for number in numbers if 0 < number < images]
     if fewer and not paths and (images in numbers or find("images|图片", text)):
         stated.setdefault("max_images", max(fewer))
+        states_a_limit |= images in numbers and bool(suspects.named_attachments)
 
     is_servers = status >= 500 or bool(find(wordings.SERVERS_FAULT, text))
     figures_fit = size and size.limit and not counts_unseen and not 0 < size.used < cost.tokens / _SPREAD
-    is_checked = (
-        pointers or figures_fit or suspects.named_blocks or any(value > 1 for value in stated.values())
-    )
+    is_checked = pointers or figures_fit or suspects.named_blocks or states_a_limit
     # What follows a failed download is about the link's host, and not about the provider.
     opening = "" if find(wordings.FAILED_DOWNLOAD, text) else text[:300]
     is_page_inside = status >= 500 and find("<(!doctype|html)", text[:300])
@@ -181,7 +181,7 @@ def diagnose(
         or overflow == Overflow(in_bytes=True)
         or bool(find(wordings.PASSING, text)),
         is_understood=is_understood,
-        is_explained=not is_servers and bool(is_checked or (is_understood and not profile.asks_first)),
+        is_explained=not is_servers and bool(is_checked or (overflow and not profile.asks_first)),
         size=size,
         sounds_like_size=sounds_like_size,
         may_be_too_large=may_be_too_large,

@@ -49,7 +49,9 @@ def _cure_one_fault(trials: Trials) -> Search[Cure | None]:
             # A bare history has vouched for a cut. Any other loss may only hide a fault that costs nothing.
             is_in_doubt = cure.is_unproven and not any(remedy.is_about_size for remedy in cure.remedies)
             return cure._replace(milder=[*cure.milder, *trials.ruled_out]) if is_in_doubt else cure
-    yield from trials.offer_unedited()
+    # A server's own failure says nothing of our edits.
+    if not trials.fault.is_servers:
+        yield from trials.offer_unedited()
     return None
 
 

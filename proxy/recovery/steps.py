@@ -119,8 +119,9 @@ def _what_worked_elsewhere(trials: Trials) -> Attempt:
 
 
 def _unedited(trials: Trials) -> Search[None]:
-    yield from trials.check_host()
-    yield from trials.offer_unedited()
+    if trials.base.outcome.body is not None:
+        yield from trials.check_host()
+        yield from trials.offer_unedited()
 
 
 def _lossy_table(trials: Trials) -> Attempt:

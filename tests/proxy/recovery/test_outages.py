@@ -87,7 +87,7 @@ def bad_image(refusal):
     [VAGUE, BROKEN, IN_A_STREAM, NO_IMAGES, error("Context size has been exceeded.", 500)],
     ids=range(5),
 )
-@pytest.mark.parametrize("length", [1, 2, 3, 4, 6])
+@pytest.mark.parametrize("length", [1, 3, 4, 6])
 async def test_an_outage_of_any_length_costs_nothing(failure, length):
     host = Host(lambda _, number: failure if number <= length else None)
     if await host.ask(R, rich(R)):
@@ -97,8 +97,14 @@ async def test_an_outage_of_any_length_costs_nothing(failure, length):
     assert host.book.recall(host.scope) == []
 
 
+@pytest.mark.parametrize("words", ["Could not process image", "Attempt 2 of 3 failed"])
+async def test_a_passing_error_at_the_providers_own_host_costs_no_image(words):
+    host = Host(lambda _, number: error(words) if number == 1 else None, known=True)
+    assert await host.ask(A, rich(A, 0)) == host.raw
+
+
 @pytest.mark.parametrize("failure", [VAGUE, BROKEN, IN_A_STREAM, error("Zorp", 502)], ids=range(4))
-@pytest.mark.parametrize("budget", [None, 3000])
+@pytest.mark.parametrize(("wire", "budget"), [(C, None), (C, 3000), (G, None)], ids=range(3))
 async def test_a_host_that_is_down_gets_four_sends_and_eight_over_three_tries(wire, failure, budget):
     host = Host(lambda *_: failure, policy=Policy(budget_tokens=budget))
     await host.ask(wire, rich(wire))

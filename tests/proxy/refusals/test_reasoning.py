@@ -198,7 +198,7 @@ async def test_a_tool_loop_that_began_without_thinking(w, mend, send, provider):
     assert (await mend(w.request(*loop, **on), thinking_in_tool_loops=True)).results == ["one"]
     step = w.assistant(w.thinking("Hmm."), w.call("c2")) + w.user(w.result("c2", "two"))
     await send(w.request(*loop, step, **on))
-    before, after = (json.loads(each.raw)["messages"] for each in provider.attempts)
+    before, _retest, after = (json.loads(attempt.raw)["messages"] for attempt in provider.attempts)
     assert after == before + step
 
 

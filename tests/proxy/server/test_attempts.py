@@ -126,6 +126,22 @@ async def test_refusal_inside_a_200_is_mended(proxy, upstream, path, dialect, co
     assert len(upstream.calls) == 4
 
 
+async def test_refusal_that_is_the_whole_of_a_200_is_mended(proxy, upstream):
+    upstream.answers(answer(200, overflow()), answer(200, b"ANSWER"))
+    assert (await post(proxy))[1] == b"ANSWER"
+
+
+async def test_a_discarded_reply_leaves_its_usage_in_the_record(proxy, upstream):
+    replies = (
+        answer(400, encoded({"error": TOO_LONG})),
+        answer(200, encoded({"usage": {"input_tokens": 900}})),
+    )
+    upstream.answers(*replies * 2)
+    await post(proxy)
+    attempts = (await proxy.record()).attempts
+    assert [attempt.usage and attempt.usage.input_tokens for attempt in attempts] == [None, 900, None, None]
+
+
 async def test_refusal_inside_a_compressed_stream_is_mended(proxy, upstream):
     packer = zlib.compressobj(wbits=31)
     unfinished = packer.compress(REFUSED) + packer.flush(zlib.Z_SYNC_FLUSH)
