@@ -45,6 +45,10 @@ class AgentPhrases:
     stub: str = ""
     answer: str = ""
     new_task: str = ""
+    # A command's output, from a tool that also returns subagents' reports.
+    log: str = ""
+    # What stands before a file's text.
+    file_heading: str = ""
 
     # The types of whole items.
     report_item: str = ""
@@ -77,6 +81,8 @@ AGENTS = {
         answer="User has answered your questions:|Your questions have been answered:"
         "|The user doesn't want to proceed with this tool use.{0,200} the user said:",
         new_task=r"Task #(\w{1,20}) created",
+        log=r"<retrieval_status>[\s\S]{0,200}<task_type>local_bash",
+        file_heading=r"The file .* has been updated.*\n",
     ),
     "codex": AgentPhrases(
         tools={
@@ -93,6 +99,7 @@ AGENTS = {
         summary="Another language model started to solve",
         report="<subagent_notification>",
         summary_request="You are performing a CONTEXT CHECKPOINT COMPACTION",
+        file_heading=r"(?:(?:Exit code|Wall time|Chunk ID|Output):.*\n)+",
         report_item="agent_message",
         summary_request_item="compaction_trigger",
     ),
@@ -107,6 +114,7 @@ AGENTS = {
         summary_request="Here is the conversation so far:\n\n<conversation>|Create a new anchored summary"
         "|Provide a detailed prompt for continuing our conversation",
         answer="The user rejected permission to use this specific tool call with the following feedback:",
+        file_heading=r"<path>.*</path>\n<type>file</type>\n<content>\n?",
     ),
     "gemini": AgentPhrases(
         tools={

@@ -11,6 +11,7 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
+from fairlead.budget.agents import phrases
 from fairlead.budget.draft import Draft
 from fairlead.budget.history import WHOLE, History, Leaf
 from fairlead.budget.meter import Meter
@@ -28,9 +29,7 @@ _CHOICE = 12
 # How much less a file counts if it was only read, and how much more a passage for the agent's names in it.
 _ONLY_READ, _NAMES_WEIGHT = 2, 20
 # What tools put before a file's text, and before each of its lines.
-_NOT_THE_FILE = re.compile(
-    r"\A(?:(?:Exit code|Wall time|Chunk ID|Output):.*\n)+|^ *\d{1,6}(?:→|\t|: ?|\| )", re.MULTILINE
-)
+_NOT_THE_FILE = re.compile(rf"\A(?:{phrases('file_heading').pattern})|^ *\d{{1,6}}(?:→|\t|: ?|\| )", re.M)
 
 
 class View(NamedTuple):

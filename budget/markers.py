@@ -41,7 +41,7 @@ class Notes(NamedTuple):
 
     # Each by the place of the message that it stands before.
     markers: dict[int, Marker]
-    # While nothing is dropped, the digest follows the newest placeholder. This has that message's new plan.
+    # Where there is no marker, the digest follows the newest placeholder. This has that message's new plan.
     carriers: dict[int, PlannedMessage]
 
 
@@ -82,10 +82,8 @@ def _gaps(draft: Draft, history: History) -> Iterator[Gap]:
 
 
 def write_notes(draft: Draft, history: History, timeline: Timeline, digest: Digest, meter: Meter) -> Notes:
-    if not draft.dropped:
-        return Notes({}, _after_a_placeholder(draft, history, digest, meter))
     if not draft.for_markers.messages:
-        return Notes({}, {})
+        return Notes({}, _after_a_placeholder(draft, history, digest, meter))
     markers, place = _markers(draft, history, timeline, meter), _digest_place(draft, history, timeline)
     marker = markers.get(place) or Marker("", None, Cost())
     opening = marker.text if place >= max(markers) else f"{marker.text}\n{_DIGEST_FOLLOWS}".lstrip()

@@ -32,7 +32,7 @@ from fairlead.sanitizers.model.parts import Part, Reasoning, Text, ToolCall, Too
 _WORTH_CLEARING = 80
 # With the keys that an API may put round it.
 _PLACEHOLDER_BYTES = 96
-_STUB, _NEW_TASK = phrases("stub"), phrases("new_task")
+_STUB, _LOG, _NEW_TASK = phrases("stub"), phrases("log"), phrases("new_task")
 
 
 class Output(Struct, frozen=True, gc=False, array_like=True):
@@ -41,7 +41,7 @@ class Output(Struct, frozen=True, gc=False, array_like=True):
     # The result's index among its message's leaves.
     leaf: int
     # A stub is how Claude Code answers a repeated read: it only points at the earlier result.
-    sort: Literal["content", "stub", "error"]
+    sort: Literal["content", "stub", "log", "error"]
     tokens: int
     # The id that it gives to a new task.
     task: str
@@ -101,7 +101,13 @@ def _output(result: ToolResult, leaf: int, tokens: int, meter: Meter) -> Output:
     task, quote = _NEW_TASK.match(first), quote_in(result)
     return Output(
         leaf,
-        "error" if result.is_error else "stub" if _STUB.match(first) else "content",
+        "error"
+        if result.is_error
+        else "stub"
+        if _STUB.match(first)
+        else "log"
+        if _LOG.match(first)
+        else "content",
         tokens,
         task[task.lastindex or 0] if task else "",
         meter.size(quote) if quote else 0,

@@ -197,7 +197,7 @@ class Timeline:
 
     def _note_answer(self, answer: Answer) -> None:
         at, output, use, _ = answer
-        if use.does == "subagent":
+        if use.does == "subagent" and output.sort == "content":
             self.reports.append((at.place, answer))
         elif use.does == "skill":
             if output.sort == "content":

@@ -109,6 +109,11 @@ def test_a_subagents_report_outlives_its_step(reported):
     assert f"<found 1> {prose(900)}" in section(seen.text, "a subagent's report")
 
 
+def test_a_background_commands_output_is_no_report():
+    log = f"<retrieval_status>success</retrieval_status>\n<task_type>local_bash</task_type>\n{prose(900)}"
+    assert "report" not in digest_after(A, turn(A, ("TaskOutput", {"task_id": "b1"}, log)))
+
+
 def test_an_answer_through_codexs_tool_keeps_its_question():
     asked = "request_user_input", {"questions": [{"id": "q", "question": BACKUPS}]}, '{"q": "Yes"}'
     digest = digest_after(R, turn(R, asked))

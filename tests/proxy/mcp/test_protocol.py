@@ -8,9 +8,14 @@ import sys
 import pytest
 from mcp.types import PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 
+from fairlead.proxy import repair
 from fairlead.proxy.mcp.protocol import Tool
 from fairlead.proxy.mcp.server import create_server, recall_tool, view_image_tool
+from tests.histories.long import turns
 from tests.proxy.mcp.support import call, error_of
+from tests.standin.wire import WIRES
+
+A = WIRES["anthropic"]
 
 
 def test_a_bad_line_costs_nothing_but_itself():
@@ -74,3 +79,14 @@ def test_it_lists_its_tools_before_it_loads_anything_heavy(tmp_path):
     assert [tool["name"] for tool in json.loads(done.stdout)["result"]["tools"]] == ["recall", "view_image"]
     loaded = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "argparse" in loaded and not loaded & {"mcp", "pydantic", "sqlalchemy", "aiohttp", "httpx2"}
+
+
+def test_the_digest_knows_the_tool_under_a_server_of_any_name():
+    listing = recall_tool(object).listing()
+    tool = {
+        "name": "mcp__mine__recall",
+        "description": listing["description"],
+        "input_schema": {"type": "object"},
+    }
+    request = A.request(turns(A, 6), A.user("On.")) | {"tools": [tool]}
+    assert b"call the tool mcp__mine__recall with" in repair(request, budget_tokens=3000).body
