@@ -180,7 +180,10 @@ async def test_nothing_of_a_body_is_kept_unless_asked(open_store):
 async def test_each_place_of_a_shrunk_history_leads_to_its_own_message(start_proxy, provider, wire):
     proxy = start_proxy(budget_tokens=2500)
     found = await stored(
-        proxy, await post(proxy, wire, wire.request(turns(wire, 30, 2, 1500, 200), wire.user("Go.")))
+        proxy,
+        await post(
+            proxy, wire, wire.request(turns(wire, 12, 2, 1500, 200), turns(wire, 1, 8, 1500, first=12)[:-1])
+        ),
     )
     sent = Sent(proxy.services.audit.database, typed(found), "test")
     places, got = (
