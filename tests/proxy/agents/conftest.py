@@ -10,7 +10,7 @@ from tests.agents.home import Home
 _ECHO = f"""#!{sys.executable}
 import json, os, pathlib, sys
 if sys.argv[1:] == ["--version"]:
-    print("1.0.0")
+    print(os.environ.get("VERSION", "1.0.0"))
 elif sys.argv[1:2] in (["debug"], ["models"]):
     print((pathlib.Path.home() / sys.argv[1]).read_text())
 else:

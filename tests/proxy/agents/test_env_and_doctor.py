@@ -75,8 +75,9 @@ def test_doctor_passes_a_sound_setup(fairlead, user, provider, proxy):
 
     assert status == 0 and all(line.startswith("ok") for line in output.splitlines()), output
     assert "Fairlead is running" in output and "where Fairlead answers" in findings(output, "claude")[0]
-    assert [attempt.method for attempt in provider.attempts] == ["HEAD"]
-    assert "made-up" not in str(provider.attempts[0].headers)
+    # A server on loopback is also asked for its models' windows.
+    assert [attempt.method for attempt in provider.attempts if attempt.method != "GET"] == ["HEAD"]
+    assert not any("made-up" in str(attempt.headers) for attempt in provider.attempts)
 
 
 def test_doctor_says_how_to_fix_each_fault(fairlead, user, provider, unheard):

@@ -62,13 +62,15 @@ def test_the_childs_requests_are_repaired_and_its_output_and_status_are_its_own(
     assert listing.status == 0 and "claude-opus-5-5" in listing.stdout, listing
 
 
-def test_the_summary_of_an_uneventful_run_names_the_command_that_opens_its_records(user):
+def test_the_summary_names_a_server_that_speaks_another_api_and_how_to_open_the_records(user, provider):
+    provider.respond = lambda _: Refusal("Not Found", 404, body={"detail": "Not Found"})
     config = user.write("own.toml", 'data_dir = "records"')
     body = '{"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi."}]}'
 
     run = user.fairlead("run", "--config", config, *python(f"post({body!r})"))
 
     assert "none changed" in run.stderr and f"`fairlead audit open --config {config}`" in run.stderr
+    assert "HTTP Error 404" in run.stderr and "does not translate between APIs" in run.stderr
 
 
 def test_an_upstream_that_is_down_is_named(user):
@@ -80,20 +82,12 @@ def test_an_upstream_that_is_down_is_named(user):
     assert run.status == 1 and f"no answer from {url}: connection refused" in run.stderr
 
 
-def test_a_server_that_speaks_another_api_is_named(user, provider):
-    provider.respond = lambda _: Refusal("Not Found", 404, body={"detail": "Not Found"})
-
-    run = user.fairlead("run", *python(f"post({BROKEN!r})"))
-
-    assert "HTTP Error 404" in run.stderr and "does not translate between APIs" in run.stderr
-
-
 def test_an_agents_settings_file_is_overridden_but_not_edited(user, provider):
     user.install("claude")
     file = user.write(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": provider.url}})
     before = file.read_bytes()
 
-    run = user.fairlead("run", "--no-recall", "claude", "-p")
+    run = user.fairlead("run", "--no-recall", "claude", "-p", VERSION="9.0.0")
 
     seen = json.loads(run.stdout)
     flag, ours, own = seen["arguments"]
@@ -101,13 +95,14 @@ def test_an_agents_settings_file_is_overridden_but_not_edited(user, provider):
     assert file.read_bytes() == before and not os.path.exists(ours)
     assert "no request for a model came through" in run.stderr
     assert "went round Fairlead" in run.stderr and "fairlead doctor" in run.stderr
+    assert "Claude Code 9.0.0 is newer" in run.stderr
 
 
-def test_a_command_that_cannot_run_gets_a_shells_status(user):
-    missing = user.fairlead("run", "cluade")
+def test_a_command_that_cannot_run_gets_a_shells_status(user, fairlead):
+    status, _, errors = fairlead("run", "cluade")
     plain = user.fairlead("run", "--", user.write("notes.txt", "text"))
 
-    assert missing.status == 127 and "Did you mean 'claude'?" in missing.stderr
+    assert status == 127 and "Did you mean 'claude'?" in errors
     assert plain.status == 126 and "Permission denied" in plain.stderr
 
 
@@ -201,10 +196,9 @@ while sys.stdin.readline().strip() == "suspend":
     assert terminal.screen.count("interrupted") == 1
 
 
-@pytest.mark.parametrize(("argument", "warning"), [("--version", ""), ("-p", "Claude Code 9.0.0 is newer")])
-def test_only_a_command_that_asks_a_model_is_said_to_have_gone_round(user, argument, warning):
-    user.write("bin/claude", "#!/bin/sh\necho '9.0.0 (Claude Code)'").chmod(0o755)
+def test_a_command_that_asks_no_model_is_not_said_to_have_gone_round(user):
+    user.install("claude")
 
-    run = user.fairlead("run", "claude", argument)
+    run = user.fairlead("run", "claude", "--version")
 
-    assert run.status == 0 and warning in run.stderr and ("went round" in run.stderr) == bool(warning)
+    assert (run.status, run.stdout, run.stderr) == (0, "1.0.0\n", "")
