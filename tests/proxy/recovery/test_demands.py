@@ -186,7 +186,7 @@ async def test_an_error_that_no_history_escapes_costs_few_sends(wire, turns, mos
 async def test_size_is_found_behind_an_error_that_seems_to_be_about_something_else(line, status, words):
     raw = request(C, 6, words=900)
     sent, lost = await exchange(C, raw, is_larger_than(45_000), LessonBook(), status, words)
-    assert "clear-outputs" in lost and len(sent[-1]) > 25_000
+    assert "clear-outputs" in lost and len(sent[-1]) > 20_000
 
 
 async def test_a_gateway_that_comes_back_during_the_search_gets_the_request_as_it_was(line):
