@@ -47,13 +47,11 @@ _IN_PATH = re.compile(
 )
 # Such as a tool's `model`, OpenRouter's `models` and `analysis_models`, and LiteLLM's `fallbacks`.
 _MODEL_FIELD_ENDINGS = ("model", "models", "model_id", "modelid", "fallbacks")
-# An object under one of these is the agent's own data, in which "model" is just a word.
-_DATA_FIELDS = frozenset(
-    {"input", "args", "arguments", "output", "response", "json", "structuredcontent"}  # Calls and results
-    | {"metadata", "client_metadata", "requestmetadata", "labels", "variables"}
-)
-_SCHEMA_FIELDS = frozenset(
-    {"properties", "default", "examples", "example", "input_examples", "const", "enum"}
+# These hold the agent's own data, in which "model" is just a word: calls, results, labels and schemas.
+# A tool's `parameters` may be a schema or a hosted tool's settings, so a schema's keywords are listed too.
+_DATA_FIELD = re.compile(
+    r"args|arguments|output|response|json|structuredcontent|.*metadata|labels|variables"
+    r"|.*schemas?|.*properties|\$?defs|definitions|default|.*examples?|const|enum|x-.*"
 )
 _LONGEST = 2048
 
@@ -108,7 +106,8 @@ def _models_in(value: Any, is_model: bool = False) -> Iterator[str]:
         is_table = is_model and not any(name == "model" for name, _ in value)
         for name, inner in value:
             name = name.lower()
-            is_data = name in _SCHEMA_FIELDS or (name in _DATA_FIELDS and isinstance(inner, _Fields))
+            # `input` is a call's arguments if it is an object, and the history if it is a list.
+            is_data = isinstance(inner, _Fields) if name == "input" else _DATA_FIELD.fullmatch(name)
             if is_table or not is_data:
                 yield from _models_in(inner, is_table or name.endswith(_MODEL_FIELD_ENDINGS))
     elif isinstance(value, list):

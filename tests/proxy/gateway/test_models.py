@@ -99,6 +99,8 @@ async def test_no_spelling_gets_another_model_through(start_gateway, keys, provi
 async def test_the_word_model_in_an_agents_own_data_names_no_model(start_gateway, keys, provider):
     gateway, key = start_gateway({"allowed_models": ["ok"]}), keys("create", "ci")
     schema = {"type": "object", "properties": {"model": {"enum": ["big"], "default": "big"}}}
+    # As pydantic writes a nested class.
+    schema["$defs"] = {"CarModel": {"title": "CarModel", "type": "object"}}
     call = {"type": "tool_use", "id": "toolu_1", "name": "Agent", "input": {"model": "big"}}
     result = {"type": "tool_result", "tool_use_id": "toolu_1", "content": '{"model": "big"}'}
     turns = [{"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
@@ -117,11 +119,14 @@ async def test_the_word_model_in_an_agents_own_data_names_no_model(start_gateway
                 }
             ]
         },
+        {"tools": [{"function": {"parameters": schema | {"definitions": schema["$defs"]}}}]},
+        {"response_format": {"json_schema": {"schema": {"x-model": "Car"}}}},
+        {"messages": [{"content": [{"toolResult": {"content": [{"json": [{"model": "Civic"}]}]}}]}]},
         {"metadata": {"model": "big"}, "provider": {"allow_fallbacks": True}},
         {"fallbacks": [{"model": "ok", "thinking": {"type": "disabled"}}], "tools": [{"model": "ok"}]},
     ):
         assert await post(gateway, key, "/v1/embeddings", json.dumps({"model": "ok"} | more)) == 404, more
-    assert len(provider.attempts) == 4
+    assert len(provider.attempts) == 7
 
 
 async def test_a_responses_socket_cannot_choose_its_model_later(start_gateway, keys, provider):
