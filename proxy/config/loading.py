@@ -168,7 +168,7 @@ def _explain(error: ErrorDetails, place: list[str]) -> str:
         cause += f", not {value!r}"
     if error["type"] == "literal_error":
         return f"{cause}." + did_you_mean(str(value), re.findall(r"'(.+?)'", error["msg"]))
-    return f"{cause}."
+    return cause if cause.endswith((".", "?")) else f"{cause}."
 
 
 def _nearest_key(place: list[str]) -> str:

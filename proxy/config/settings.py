@@ -1,6 +1,5 @@
 """Every setting, with its type, its marks, its default and a line on what it does."""
 
-import json
 from collections.abc import Iterator, Sequence
 from ipaddress import ip_network
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
+from fairlead.proxy.config.errors import did_you_mean
 from fairlead.proxy.config.files import POSTGRES_SCHEMES, default_data_dir
 from fairlead.proxy.config.people import AuthProxySettings, IssuerSettings, TeamSettings
 from fairlead.proxy.config.values import (
@@ -266,11 +266,18 @@ class Settings(BaseSettings, SharedSettings):
     def _readers_are_unambiguous(self) -> Self:
         for name, source in self.sources.items():
             groups = source.team_reader_groups
-            if groups and isinstance(groups, tuple) and source.teams_are_groups and len(self.teams) > 1:
-                example = f"{{ {json.dumps(next(iter(self.teams)))} = [{json.dumps(groups[0])}] }}"
+            if not (groups and source.teams_are_groups):
+                continue
+            if isinstance(groups, tuple) and len(self.teams) > 1:
                 raise ValueError(
                     f"team_reader_groups of {name!r}: a person may be in several teams, so a list does not "
-                    f"say whose records a group reads. Name each team: team_reader_groups = {example}"
+                    "say whose records a group reads. Name each team: "
+                    'team_reader_groups = { TEAM = ["GROUP"] }'
+                )
+            if isinstance(groups, dict) and (missing := min(groups.keys() - self.teams.keys(), default=None)):
+                raise ValueError(
+                    f"team_reader_groups of {name!r}: there is no table [teams.{missing}], so nobody's "
+                    f"groups put them in that team.{did_you_mean(missing, self.teams)}"
                 )
         return self
 

@@ -25,15 +25,14 @@ PEOPLE = [
     {"sub": "ada", "email": "Ada@example.com", "groups": ["search"]},
     {"sub": "lea", "email": "lea@example.com", "groups": ["search", "search-leads"]},
 ]
-CONFIG = """
+# The shipped file ends with [teams.search].
+CONFIG = """requests_per_minute = 3
+
 [issuers.corp]
 issuer = "{issuer}"
 audience = "fairlead"
 caller_claim = "email"
 team_claim = "groups"
-
-[teams.search]
-requests_per_minute = 3
 """
 
 

@@ -104,7 +104,11 @@ def test_variable_may_name_the_file(tmp_path, monkeypatch):
         ),
         (
             ISSUER + 'team_claim = "groups"\nteam_reader_groups = ["leads"]\n[teams.ads]\n[teams.search]',
-            'Name each team: team_reader_groups = { "ads" = ["leads"] }',
+            'Name each team: team_reader_groups = { TEAM = ["GROUP"] }',
+        ),
+        (
+            ISSUER + 'team_claim = "groups"\nteam_reader_groups.serach = ["leads"]\n[teams.search]',
+            "no table [teams.serach], so nobody's groups put them in that team. Did you mean 'search'?",
         ),
         (ISSUER + 'team_reader_groups.ads = "leads"', "issuers.i.team_reader_groups.ads: it must be a list"),
         ('[teams.search]\nmdoe = "report"', "Did you mean 'mode'?"),
