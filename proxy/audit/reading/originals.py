@@ -5,11 +5,11 @@ import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from sqlalchemy import ColumnElement, LargeBinary, exists, func, select
+from sqlalchemy import ColumnElement, LargeBinary, func, select
 
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import by_key
-from fairlead.proxy.audit.db.tables import IS_ORIGINAL, contents, facets, reads
+from fairlead.proxy.audit.db.tables import IS_ORIGINAL, changes, contents, facets, reads, requests
 from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.filters import EVERYTHING, Filters, group_conditions, request_conditions
 from fairlead.proxy.config.errors import UserError
@@ -43,9 +43,7 @@ def read_original(
     query = select(contents.c.hash, contents.c.caller).where(has_ref(ref)).order_by(contents.c.caller)
     if caller is not None:
         query = query.where(contents.c.caller == storable(caller))
-    if wanted := group_conditions(within, facets):
-        query = query.where(exists().where(facets.c.caller == contents.c.caller, *wanted))
-    matches = database.rows(query)
+    matches = [match for match in database.rows(query) if _is_within(database, within, *match)]
     if len({match.hash for match in matches}) > 1:
         raise UserError(f"several originals start with {ref}: give more of the hash")
     if not matches:
@@ -53,6 +51,24 @@ def read_original(
     digest, owner = matches[0]
     found = read_originals(database, [digest], caller=owner, reader=reader)
     return StoredOriginal(digest, owner, found[digest]) if found else None
+
+
+def _is_within(database: Database, within: Filters, digest: str, owner: str) -> bool:
+    """An original has no team. If its owner has been in several, the conversations that hold it decide."""
+    wanted = group_conditions(within, facets)
+    if not wanted:
+        return True
+    all_facets = select(facets.c.id).where(facets.c.caller == owner)
+    readable = all_facets.where(*wanted)
+    if database.scalar(all_facets.except_(readable).limit(1)) is None:
+        return database.scalar(readable.limit(1)) is not None
+    change = changes.c
+    has_it = (change.original_hash == digest) | (change.replacement_hash == digest)
+    conversations = select(change.conversation).where(change.caller == owner, has_it)
+    query = select(requests.c.seq).where(
+        requests.c.conversation.in_(conversations), requests.c.facet.in_(readable)
+    )
+    return database.scalar(query.limit(1)) is not None
 
 
 def read_originals(

@@ -214,3 +214,17 @@ async def test_deeds_leave_events_that_a_purge_does_not_remove(serve, keys, tmp_
     assert (await look(served.url, "api/events?action=zap", ADMIN)).status == 400
     assert main(["audit", "events", *store]) == 0
     assert "models: claude-*" in capsys.readouterr().out
+
+
+async def test_a_reader_gets_no_original_from_a_members_other_team(start_gateway, issuer):
+    corp = issuer.settings(team_claim="team", team_reader_groups={"ads": ["ads-leads"]})
+    gateway, lead = start_gateway(issuers={"corp": corp}), issuer.token(sub="lea", groups=["ads-leads"])
+    for team, status in (("search", 404), ("ads", 200)):
+        body = CLAUDE.request({"role": "user", "content": [{"type": "input_text", "text": f"For {team}"}]})
+        reply = await ask(gateway.url, issuer.token(team=team), body=body)
+        (change,) = (await stored(gateway, reply.headers["x-fairlead-request-id"]))["changes"]
+        if team == "search":
+            private = f"api/originals/{change['original_hash']}"
+        assert (await look(gateway.url, f"api/originals/{change['original_hash']}", lead)).status == status
+    assert (await look(gateway.url, private, lead)).status == 404
+    assert (await look(gateway.url, private, issuer.token(team="ads"))).status == 200
