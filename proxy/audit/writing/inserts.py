@@ -1,7 +1,7 @@
 """Writes entries to the database. Writing an entry twice is harmless, so delivery can always be retried."""
 
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -21,6 +21,7 @@ from fairlead.proxy.audit.entries import CHUNK_BYTES, Blob, Entry, Purge, stable
 from fairlead.proxy.audit.prices import add_costs
 from fairlead.proxy.audit.stored import KINDS, StoredRecord
 from fairlead.proxy.audit.writing.totals import add_to_totals, decode_counted
+from fairlead.proxy.config.people import canonical_name
 from fairlead.sanitizers.jsonio import to_text
 
 Row = dict[str, Any]
@@ -35,6 +36,7 @@ _TOUCH_CHANGE = f"""{_TOUCH},
 
 def insert_entries(connection: Connection, entries: Sequence[Entry]) -> None:
     """Call it in a write transaction. Rows go in the order of their keys, so replicas don't deadlock."""
+    _lower_addresses(entry.record for entry in entries)
     entries = _wanted(connection, entries)
     new_changes = _insert_changes(connection, entries)
     _insert_lists(connection, entries)
@@ -71,6 +73,7 @@ def count_again(connection: Connection) -> None:
     last = -1
     while rows := connection.execute(query.where(requests.c.seq > last).limit(5000)).all():
         counted = list(map(decode_counted, rows))
+        _lower_addresses(record for record, _ in counted)
         columns = _classify(
             connection, [(pair[0], row.edits) for pair, row in zip(counted, rows, strict=True)]
         )
@@ -81,6 +84,13 @@ def count_again(connection: Connection) -> None:
         add_to_totals(connection, counted)
         last = rows[-1].seq
     connection.execute(facets.delete().where(stale))
+
+
+def _lower_addresses(records: Iterable[StoredRecord]) -> None:
+    """An earlier release stored and spooled a person's e-mail address as their issuer spelt it."""
+    for record in records:
+        if ":" in record.caller:
+            record.caller = canonical_name(record.caller)
 
 
 def _classify(connection: Connection, records: Sequence[tuple[StoredRecord, str]]) -> list[Row]:

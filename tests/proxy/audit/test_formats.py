@@ -8,6 +8,7 @@ import contextlib
 import hashlib
 import json
 import math
+import shutil
 import sqlite3
 from pathlib import Path
 
@@ -131,6 +132,22 @@ def test_format_0004_keeps_its_bodies_totals_events_and_keys_and_gains_costs(tmp
     assert holds(
         totals, {"rescued_conversations": 2, "lossy_conversations": 2, "reported_lossy_conversations": 1}
     )
+
+
+def test_a_person_keeps_what_was_stored_under_their_address_in_other_letter_case(tmp_path, database_url):
+    folder, ada = shutil.copytree(FORMATS[1], tmp_path / "0004"), "Corp:ada@example.com"
+    for file in (folder / "store.sql", *folder.glob("spool/*")):
+        file.write_bytes(file.read_bytes().replace(b"bbc7c1b1a4bedd6f", b"Corp:Ada@Example.com"))
+    with (folder / "store.sql").open("a") as dump:
+        dump.write(f"INSERT INTO originals SELECT hash, '{ada}', seen, size, body FROM originals LIMIT 1;")
+    database, expected = opened(folder, tmp_path, database_url), (folder / "records.json").read_text()
+    for then in json.loads(expected):
+        now = requests.one(database, then["request_id"], ada)
+        assert (now.caller, len(now.changes)) == (ada, len(then["changes"]))
+        for old in now.changes:
+            assert read_original(database, old.original_hash, caller=ada, reader="test")
+    assert Sent(database, requests.one(database, "first"), "test").body(math.inf)
+    assert [group["caller"] for group in breakdown(database, Filters(), "caller")] == [ada]
 
 
 def test_an_older_replica_finds_the_store_down_rather_than_its_records_refused(tmp_path, database_url):

@@ -20,7 +20,8 @@ _FIGURES = """requests changed_requests shrunk_requests recovered_requests recov
 
 
 def upgrade() -> None:
-    if op.get_bind().dialect.name == "postgresql":
+    is_postgres = op.get_bind().dialect.name == "postgresql"
+    if is_postgres:
         # Every delivery reads this table first. So none is under way, to deadlock or to write what is copied.
         op.execute("LOCK TABLE requests, purges")
     op.create_table(
@@ -33,8 +34,16 @@ def upgrade() -> None:
         Column("size", BigInteger, nullable=False),
         Column("body", LargeBinary, nullable=False),
     )
-    op.execute("INSERT INTO contents SELECT hash, caller, '*', seen, TRUE, size, body FROM originals")
-    op.execute("INSERT INTO contents SELECT hash, caller, conversation, seen, edited, size, body FROM pieces")
+    # A person's e-mail address is now in lower case. Requests follow when they are counted again.
+    colon, bytewise = ("strpos(caller, ':')", 'COLLATE "C"') if is_postgres else ("instr(caller, ':')", "")
+    lowered = f"substr(caller, 1, {colon}) || lower(substr(caller, {colon} + 1) {bytewise})"
+    caller = f"CASE WHEN caller LIKE '%:%@%' THEN {lowered} ELSE caller END"
+    for table, columns in (("originals", "'*', seen, TRUE"), ("pieces", "conversation, seen, edited")):
+        rows = f"SELECT hash, {caller}, {columns}, size, body FROM {table}"
+        # SQLite needs a WHERE before ON CONFLICT.
+        op.execute(f"INSERT INTO contents {rows} WHERE TRUE ON CONFLICT DO NOTHING")
+    for table in ("changes", "change_lists", "reads", "purges"):
+        op.execute(f"UPDATE {table} SET caller = {caller} WHERE caller <> {caller}")
     op.create_index("contents_by_seen", "contents", ["seen", "size", "edited"])
     for table in ("originals", "pieces", "totals", "daily"):
         op.drop_table(table)
