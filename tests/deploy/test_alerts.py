@@ -107,6 +107,8 @@ async def test_each_harm_fires_its_alert_from_the_first_request(
     (trial,) = (record for record in gateway.records if record.route == "trial")
     await stored(gateway, trial.request_id)
     lossy = (await look(gateway.url, "api/requests?only=lossy", key)).json["requests"]
+    totals = (await look(gateway.url, "api/stats", key)).json
+    assert totals["reported_lossy_requests"] == sum(record["mode"] == "report" for record in lossy) > 0
     assert (trial.status, [record["route"] for record in lossy]) == (200, ["trial"])
     after = await scrape()
 

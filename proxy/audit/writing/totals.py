@@ -15,6 +15,7 @@ from sqlalchemy import ColumnElement, Connection, Table, select
 from fairlead.proxy.audit.db.engines import delete_rows, insert_rows, keep_greater
 from fairlead.proxy.audit.db.tables import PEAKS, SUMS, requests, totals
 from fairlead.proxy.audit.stored import DAY, HOUR, StoredRecord
+from fairlead.proxy.records.record import WOULD_NOT_FIT
 from fairlead.sanitizers.apis.api import Usage
 
 # A record, and by rule the changes that it brought to the store.
@@ -108,7 +109,7 @@ def _figures(record: StoredRecord) -> Figures:
         "rescued_requests": record.rescued,
         "lossy_requests": accepted and record.lossy_count > 0,
         "reported_requests": record.reported and record.change_count > 0,
-        "reported_lossy_requests": record.reported_lossy_count > 0,
+        "reported_lossy_requests": record.reported_lossy_count > 0 or WOULD_NOT_FIT in record.notes,
         "reported_tokens_cut": reported_cut,
         "tokens_out_of_view": record.tokens_over if accepted else reported_cut,
         "last_time": int(record.time),

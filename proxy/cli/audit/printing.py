@@ -18,7 +18,7 @@ from fairlead.proxy.audit.wording import (
 )
 from fairlead.proxy.cli.report import table
 from fairlead.proxy.records.readable import duration, printable, render_text, size
-from fairlead.proxy.records.record import was_made
+from fairlead.proxy.records.record import WOULD_NOT_FIT, was_made
 from fairlead.sanitizers.model.changes import REF_LENGTH
 
 
@@ -208,6 +208,8 @@ def _status(record: ListedRecord) -> str:
 
 
 def _change_counts(record: ListedRecord) -> str:
+    if WOULD_NOT_FIT in record.notes:
+        return "would be refused"
     counts = {"new": record.new_count, "repeated": record.change_count - record.new_count}
     text = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "-"
     return text + (
