@@ -70,7 +70,10 @@ class GeminiApi(Api):
     }
     key_header = "x-goog-api-key"
     client_headers = ("x-goog-api-key", "x-goog-api-client")
-    cache_settings = ("toolConfig", "cachedContent", "generationConfig.thinkingConfig")
+    cache_settings = (
+        *("toolConfig", "cachedContent", "generationConfig.thinkingConfig"),
+        *("tool_config", "cached_content", "generation_config.thinking_config"),
+    )
     output_keys = (("generationConfig", "maxOutputTokens"), ("generation_config", "max_output_tokens"))
     pings = ({"role": "user", "parts": [{"text": "Hi."}]},)
     overflow = "The input token count ({needed}) exceeds the maximum number of tokens allowed ({limit})"

@@ -34,8 +34,9 @@ class ResponsesApi(OpenAiApi):
     hosts: ClassVar = {"openai": profile, "azure": replace(profile, max_images=50)}
     sometimes_accepted = frozenset({"duplicate-result"})
     cache_settings = (
-        "reasoning",
-        "text",
+        "reasoning.effort",
+        "text.format",
+        "text.verbosity",
         "tool_choice",
         "parallel_tool_calls",
         "prompt_cache_key",

@@ -24,7 +24,7 @@ TOOLS = {"gemini": "tools.0.functionDeclarations", "bedrock": "toolConfig.tools"
 SETTING = {
     "anthropic": ("tool_choice", {"type": "none"}),
     "chat": ("reasoning_effort", "low"),
-    "responses": ("reasoning", {"effort": "low"}),
+    "responses": ("reasoning.effort", {"effort": "low"}),
     "gemini": ("toolConfig", {"functionCallingConfig": {"mode": "NONE"}}),
     "bedrock": ("additionalModelRequestFields", {"output_config": {"effort": "low"}}),
 }
@@ -80,8 +80,8 @@ def changed(talk, cause, dice):
     if cause == "system":
         return replace(talk, system="Be kind."), SYSTEM[wire.name]
     if cause == "settings":
-        name, value = SETTING[wire.name]
-        return replace(talk, fields={name: value}), name
+        path, value = SETTING[wire.name]
+        return replace(talk, fields={path.partition(".")[0]: value}), path
     if cause == "tools":
         index = dice.randrange(3)
         new = dice.choice([(), ("other",), ("other", talk.tools[index])])
