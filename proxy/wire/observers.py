@@ -11,11 +11,10 @@ from fairlead.sanitizers.apis.api import Usage, total
 from fairlead.sanitizers.framing import Event, Framer, Observer, event_name
 from fairlead.sanitizers.jsonio import Object, encode, object_at, text_at
 
-# Inside a string the quotes are escaped, so the model's own words never match. The last two are the
-# counts of Titan's embeddings and of Ollama's own API, which have no usage object.
-_USAGE = re.compile(
-    rb'"usage(?:Metadata)?"\s*:\s*(?=\{)|"(inputTextTokenCount|(?:prompt_)?eval_count)"\s*:\s*'
-)
+# Inside a string the quotes are escaped, so the model's own words never match.
+_USAGE = re.compile(rb'"usage(?:Metadata)?"\s*:\s*(?=\{)')
+# Titan's embeddings and Ollama's own API have counts, and no usage object.
+_USAGE_OR_COUNT = re.compile(_USAGE.pattern + rb'|"(inputTextTokenCount|(?:prompt_)?eval_count)"\s*:\s*')
 # Paths that carry no history, but are billed. A stored reply that is fetched again has figures too.
 _BILLED = re.compile(r"(?i)(/embeddings|/completions|embedContents?|/api/(embed|generate|chat))/?$")
 _MODEL = re.compile(rb'"model"\s*:\s*"([\w.:/@+-]{1,200})"')
@@ -35,7 +34,7 @@ class UsageObserver(Observer):
         self._events: list[bytes] = []
 
     def wants(self, data: bytes) -> bool:
-        return _USAGE.search(data) is not None
+        return _pattern_for(data).search(data) is not None
 
     def see(self, event: Event) -> list[Event]:
         if self.wants(event.data):
@@ -59,16 +58,21 @@ class UsageObserver(Observer):
         return named[1].decode() if named else None
 
 
+def _pattern_for(data: bytes) -> re.Pattern[bytes]:
+    """The pattern with the counts is many times slower, since it stops at every quote."""
+    return _USAGE_OR_COUNT if b"eval_count" in data or b"inputTextTokenCount" in data else _USAGE
+
+
 def _figures_in(data: bytes) -> Object:
     """Returns an event's last usage object. A tool's arguments may have an earlier key of that name."""
     figures: Object = {}
-    text, position = data.decode("latin-1"), 0
-    while key := _USAGE.search(data, position):
+    text, position, pattern = data.decode("latin-1"), 0, _pattern_for(data)
+    while key := pattern.search(data, position):
         try:
             value, position = _decode_at(text, key.end())
         except (ValueError, RecursionError):
             break
-        if key[1]:
+        if key.lastindex:
             figures[key[1].decode()] = value
         elif _read_usage(value) or not figures:
             figures = value
