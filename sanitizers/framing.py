@@ -191,23 +191,31 @@ class _ServerSentEvents(_Format):
     # llama.cpp has sent its errors in a field of their own.
     _DATA = re.compile(rb"(?<![^\r\n])(data|error): ?([^\r\n]*+(?:(?:\r\n?|\n)data:[^\r\n]*+)*+)")
     _NEXT_LINE = re.compile(rb"(?:\r\n?|\n)data:")
+    # Most streams have no CR and one line of data for each event. These read them many times as fast, which
+    # matters where events repeat all the request's tools.
+    _PLAIN_BLANK_LINE = re.compile(rb"\n\n")
+    _PLAIN_EVENT = re.compile(rb"(?:event:.*+\n)?(data): ?(.*+)\n\n")
 
     def ends_an_event(self, chunk: bytes) -> bool:
         return chunk.endswith(_BLANK_LINES)
 
     def ends(self, chunk: bytes, pending: bytearray) -> list[int]:
         overlap = bytes(pending[-3:]) if pending.endswith((b"\r", b"\n")) else b""
-        return [found.end() - len(overlap) for found in self._BLANK_LINE.finditer(overlap + chunk)]
+        text = overlap + chunk
+        blank_line = self._BLANK_LINE if b"\r" in text else self._PLAIN_BLANK_LINE
+        return [found.end() - len(overlap) for found in blank_line.finditer(text)]
 
     def read(self, raw: bytes) -> Event:
-        field = self._DATA.search(raw)
+        plain = b"\r" not in raw and self._PLAIN_EVENT.fullmatch(raw)
+        field = plain or self._DATA.search(raw)
         if not field:
             # Gemini ends a stream that fails with bare JSON.
             return Event(raw if raw.lstrip().startswith(b"{") else b"", raw=raw)
-        before, after = raw[: field.start(2)], raw[field.end() :]
+        before, after = raw[: field.start(2)], raw[field.end(2) :]
         name = event_name(before + after)
         is_error = field[1] == b"error" or name == "error"
-        return Event(self._NEXT_LINE.sub(b" ", field[2]), name, is_error, raw, before, after)
+        data = field[2] if plain else self._NEXT_LINE.sub(b" ", field[2])
+        return Event(data, name, is_error, raw, before, after)
 
     def write(self, events: list[Event]) -> bytes:
         pieces = [self._written(event) if event.is_edited else event.raw for event in events]
