@@ -304,10 +304,10 @@ def orphan_result(messages: list[Message], context: Context) -> list[Message]:
 @history_rule(errors=("messages[3]: missing field `tool_call_id`",))
 def missing_call_id(messages: list[Message], context: Context) -> list[Message]:
     """Gives a result with no call id that of the one call which is open where it stands."""
+    if context.profile.results_by_position or match(messages, context) is None:
+        return messages
     missing = {None, "", derived_id("", "", context.profile)}
-    if context.profile.results_by_position or all(
-        missing.isdisjoint(message.facts.result_ids) for message in messages
-    ):
+    if all(missing.isdisjoint(message.facts.result_ids) for message in messages):
         return messages
     answered = {id for message in messages for id in message.facts.result_ids}
     swaps: dict[Part, list[Part]] = {}
