@@ -42,7 +42,8 @@ class Pipeline:
     def __init__(self, body: bytes, dialect: DialectName, space: Workspace, media: Converter) -> None:
         self.body, self.dialect, self.space, self.media = body, dialect, space, media
         self._read: tuple[Request, list[Message], bytes] | None = None
-        self._split: Split | None = None
+        # Set once it is found, so that a worker need not find it again.
+        self.known_split: Split | None = None
 
     def run(self, plan: Plan | Callable[[str], Plan]) -> Outcome:
         """Repairs and fits the request, or raises `UnreadableRequest`. `plan` may depend on its model."""
@@ -64,17 +65,17 @@ class Pipeline:
 
     def split(self) -> Split:
         """Finds where the body's fields and messages lie. Raises as `read_request` does."""
-        if self._split is None:
+        if self.known_split is None:
             check_values(self.body, self.space)
-            self._split = split(self.body, APIS[self.dialect].dialect.history_key, self.space)
-        return self._split
+            self.known_split = split(self.body, APIS[self.dialect].dialect.history_key, self.space)
+        return self.known_split
 
     def edited(self, edits: Sequence[tuple[int, int, bytes]]) -> "Pipeline":
         """Returns the pipeline of this body with these stretches of its strings replaced."""
         if not edits:
             return self
         other = Pipeline(edited(self.body, edits), self.dialect, self.space, self.media)
-        other._split = self._split and shifted(self._split, other.body, edits, self.space)
+        other.known_split = self.known_split and shifted(self.known_split, other.body, edits, self.space)
         return other
 
     def plan_for(self, policy: Policy, target: Target, model: str) -> Plan:

@@ -115,7 +115,7 @@ class _WorkerJob:
         pipeline = self._pipeline
         try:
             self._hold(worker)
-            request = pipeline.body, pipeline.dialect, pipeline.space.seed, self._task
+            request = pipeline.body, pipeline.dialect, pipeline.space.seed, pipeline.known_split, self._task
             pickle.dump(request, worker.input, pickle.HIGHEST_PROTOCOL)
             worker.input.flush()
             load = pickle.Unpickler(worker.output).load

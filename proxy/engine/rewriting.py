@@ -67,7 +67,12 @@ class Rewriter:
 
     def all_rewritten(self, jobs: Sequence[tuple[Message, Hashable, Work]]) -> Iterator[Rewritten]:
         """Each job is a message, a name for some work on it, and that work."""
-        return (self.rewritten(*job) for job in jobs)
+        keys = [(self.key_of(message) ^ self._salt, name) for message, name, _ in jobs]
+        for (message, name, work), known in zip(jobs, self._space.peek_all(keys), strict=True):
+            if known:
+                yield Rewritten(self._messages_of(known, message, work), known.changes, known.failures)
+            else:
+                yield self.rewritten(message, name, work)
 
     def of_field(self, field: Field, name: str, work: Callable[[Json], T]) -> T:
         field.key = field.key or self._space.hash(field.raw, salt=-1)

@@ -8,7 +8,7 @@ import re
 from bisect import bisect
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 import xxhash
@@ -44,6 +44,14 @@ class Split(NamedTuple):
 
     def raw(self, index: int) -> memoryview:
         return self.array[self.starts[index] : self.ends[index]]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Lets a worker have it, though a view cannot be pickled."""
+        return _unpickled, (self.fields, self.data, self.offset, *self[4:])
+
+
+def _unpickled(fields: dict[str, Raw], data: bytes, offset: int, *rest: Any) -> Split:
+    return Split(fields, data, offset, memoryview(data)[offset:], *rest)
 
 
 class _Block(msgspec.Struct, frozen=True, gc=False):
@@ -92,6 +100,7 @@ def split(body: bytes, key: str, space: Workspace) -> Split:
         array = memoryview(fields.get(key, b""))
         if bytes(array[:1]) != b"[":
             return _empty(fields, body, len(body))._replace(has_history=False)
+        fields[key] = Raw(b"[]")
         found = _empty(fields, body, start if body.startswith(array, start) else body.find(array))
         rest = split_array(array)
         hashes = hashes if found.offset == start else _block_hashes(found.array, space.seed)

@@ -48,15 +48,17 @@ def _exit_with(proxy: int) -> None:
 
 
 def _answer(engine: Engine, jobs: IO[bytes], replies: IO[bytes]) -> None:
-    body, dialect, seed, task = pickle.load(jobs)
+    body, dialect, seed, split, task = pickle.load(jobs)
     exports: dict[Hashable, CacheEntry] = {}
+    pipeline = engine.seeded(body, dialect, seed, exports)
+    pipeline.known_split = split
     try:
-        answer = task(engine.seeded(body, dialect, seed, exports))
+        answer = task(pipeline)
     except UnreadableRequest as error:
         answer = error
     except Exception as error:
         answer = RuntimeError(type(error).__name__)  # Its own text may quote the request.
-    del body
+    del body, split, pipeline
     entries = list(exports.values()) if len(exports) <= _MOST_ENTRIES else []
     batches = range(0, len(entries), _BATCH)
     # With one pickler, a change that stands in the answer and in an entry is sent once.

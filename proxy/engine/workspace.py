@@ -51,16 +51,22 @@ class Lru:
         self._ghosts = bytearray()
         self._lock = threading.Lock()
 
-    def get(self, key: Hashable) -> Any:
-        return self.get_all([key])[0]
+    def get(self, key: Hashable, missing: object = None) -> Any:
+        with self._lock:
+            value = self._values.get(key, missing)
+            if value is not missing:
+                self._values.move_to_end(key)
+        return value
 
     def get_all(self, keys: Sequence[Hashable], missing: object = None) -> list[Any]:
-        touch = self._values.move_to_end
         with self._lock:
             values = list(map(self._values.get, keys, repeat(missing)))
-            for key, value in zip(keys, values, strict=True):
-                if value is not missing:
-                    touch(key)
+            # Until then nothing is near eviction, and keeping the order would double a look-up's time.
+            if self.used > self.limit // 2:
+                touch = self._values.move_to_end
+                for key, value in zip(keys, values, strict=True):
+                    if value is not missing:
+                        touch(key)
         return values
 
     def weight_of(self, key: Hashable) -> int:
@@ -125,7 +131,7 @@ class Workspace:
 
         A worker sends its portable results to the proxy, so those should be small and must pickle.
         """
-        value: T = self._look_up([key], portable)[0]
+        value: T = self._look_up(key, portable)
         if value is _MISSING:
             self.charge(_COMPUTE_WORK + size)
             faults = self._faults
@@ -144,7 +150,7 @@ class Workspace:
         """Does `memo` for a whole history. `salt` names the work, and `compute` and `size` get an index."""
         self.charge(len(keys) * _LOOKUP_WORK)
         salted = [key ^ salt for key in keys] if salt else keys
-        values = self._look_up(salted, True)
+        values = self._look_up_all(salted, _MISSING)
         missing = [index for index, value in enumerate(values) if value is _MISSING]
         self.charge(len(missing) * _COMPUTE_WORK + (sum(map(size, missing)) if size else 0))
         for index in missing:
@@ -156,10 +162,11 @@ class Workspace:
 
     def peek(self, key: Hashable) -> Any:
         """Returns what `keep` was given under this key, or None."""
-        return self.peek_all([key])[0]
+        value = self._look_up(key, portable=True)
+        return None if value is _MISSING else value
 
     def peek_all(self, keys: Sequence[Hashable]) -> list[Any]:
-        return [None if value is _MISSING else value for value in self._look_up(keys, True)]
+        return self._look_up_all(keys, None)
 
     def keep(self, key: Hashable, value: object, *, portable: bool = True) -> None:
         """Caches a by-product of other work."""
@@ -183,15 +190,21 @@ class Workspace:
         """Stops the results now being computed from being kept, because they rest on a passing failure."""
         self._faults += 1
 
-    def _look_up(self, keys: Sequence[Hashable], portable: bool) -> list[Any]:
-        values = self._lru.get_all(keys, _MISSING)
-        if portable and self._exports is not None:
-            for index, key in enumerate(keys):
-                if key in self._exports:
-                    values[index] = self._exports[key][1]
-                elif values[index] is not _MISSING:
-                    self._exports[key] = key, values[index], self._lru.weight_of(key)
-        return values
+    def _look_up(self, key: Hashable, portable: bool) -> Any:
+        if not portable or self._exports is None:
+            return self._lru.get(key, _MISSING)
+        if exported := self._exports.get(key):
+            return exported[1]
+        value = self._lru.get(key, _MISSING)
+        if value is not _MISSING:
+            self._exports[key] = key, value, self._lru.weight_of(key)
+        return value
+
+    def _look_up_all(self, keys: Sequence[Hashable], missing: object) -> list[Any]:
+        if self._exports is None:
+            return self._lru.get_all(keys, missing)
+        values = [self._look_up(key, portable=True) for key in keys]
+        return [missing if value is _MISSING else value for value in values]
 
 
 def _weigh_as_json(value: object) -> int:
