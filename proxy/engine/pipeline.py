@@ -125,7 +125,7 @@ class _Run:
     def on_new(self, messages: list[Message]) -> None:
         """Caches all that `whole` needs of these, so that a large body is never open all at once."""
         with contextlib.suppress(Exception):  # It will fail again in `whole`, which says so.
-            self._shrinker.prices(self._rewriter.each(messages, self._repair).messages)
+            self._shrinker.measure(self._rewriter.each(messages, self._repair).messages)
 
     def whole(self, messages: list[Message]) -> Outcome:
         request, plan, rules = self._request, self._plan, self._rules

@@ -38,6 +38,7 @@ class Setup:
     rules: RuleSet
     settings: ShrinkSettings
     rules_salt: int
+    costs_salt: int
     prices_salt: int
     cuts_salt: int
 
@@ -53,6 +54,7 @@ def set_up(dialect: DialectName, plan: Plan) -> Setup:
         rules,
         settings,
         _salt("rules", plan.profile, rules.lossless),
+        _salt("costs", family),
         _salt("prices", family),
         _salt("cuts", cuts),
     )

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 from msgspec.structs import replace
 
-from fairlead.budget.cost import Cost
+from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Draft, Dropped
 from fairlead.budget.fit import Fit, fit
 from fairlead.budget.fold import Checkpoint, Folded, fold
@@ -34,6 +34,8 @@ T = TypeVar("T")
 
 # Planning for one message takes about as long as reading this many bytes.
 _PLANNING_BYTES = 500
+# Text seldom takes more bytes than this for a token.
+_BYTES_A_TOKEN = 4
 
 
 class Shrunk(NamedTuple):
@@ -50,12 +52,36 @@ class Shrinker:
         self._request, self._space, self._rewriter, self._setup = request, space, rewriter, setup
 
     def shrink(self, messages: list[Message], fields: dict[str, Field], void_before: int) -> Shrunk:
-        prices, preamble, settings = self.prices(messages), self.preamble(fields), self._setup.settings
+        preamble, settings = self.preamble(fields), self._setup.settings
+        if self._is_likely_to_fit() and not void_before:
+            whole = total(self._costs(messages)).plus(preamble)
+            if not whole.exceeds(settings.limits):
+                return Shrunk(Fit(whole, whole))
+        prices = self.prices(messages)
         plan = fit(messages, prices, preamble, settings, void_before, partial(self._fold, fields), self)
         if plan.draft is None:
             return Shrunk(plan)
         kept, changes = self._carry_out(plan.draft, plan.markers, messages[plan.lead :])
         return Shrunk(plan, messages[: plan.lead] + kept, changes) if changes else Shrunk(plan)
+
+    def measure(self, messages: Sequence[Message]) -> None:
+        """Caches what `shrink` is likely to ask about these messages."""
+        (self._costs if self._is_likely_to_fit() else self.prices)(messages)
+
+    def _is_likely_to_fit(self) -> bool:
+        """Most requests fit, and need no prices for their cuts. A wrong guess only costs time."""
+        limits = self._setup.settings.limits
+        return len(self._request.source.data) <= min(limits.bytes, limits.tokens * _BYTES_A_TOKEN)
+
+    def _costs(self, messages: Sequence[Message]) -> list[Cost]:
+        meter, key_of = self._setup.settings.meter, self._rewriter.key_of
+
+        def cost_of(index: int) -> Cost:
+            message = messages[index].opened_once()
+            return meter.message(message, map(meter.part, message.parts))
+
+        keys = [message.key or key_of(message) for message in messages]
+        return self._space.memo_all(self._setup.costs_salt, keys, cost_of)
 
     def prices(self, messages: Sequence[Message]) -> list[Price]:
         meter, key_of = self._setup.settings.meter, self._rewriter.key_of
