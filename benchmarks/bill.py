@@ -59,12 +59,12 @@ def draw(results: dict[str, dict[int, Tally]], file: Path) -> None:
             for budget, point in zip(tallies, points, strict=True):
                 style = {"textcoords": "offset points", "fontsize": 8, "color": line.get_color()}
                 axes.annotate(f"{budget // 1000}k", point, (3, 5), **style)
-        axes.set_title(f"Missing: {NEEDS[need]}", fontsize=8.5)
+        axes.set_title(f"Out of view:\n{NEEDS[need]}", fontsize=8.5)
         axes.margins(0.15)
         axes.set_ylim(bottom=0)
         axes.spines[["top", "right"]].set_visible(False)
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_formatter(PercentFormatter(1, decimals=0))
+            axis.set_major_formatter(PercentFormatter(1))
     figure.supxlabel(
         "Input bill at cache prices, against the uncut conversation. Each point is a budget.", size=9
     )
@@ -75,7 +75,7 @@ def draw(results: dict[str, dict[int, Tally]], file: Path) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--budgets", type=int, nargs="+", default=[40_000, 64_000, 96_000])
+    parser.add_argument("--budgets", type=int, nargs="+", default=[40_000, 64_000])
     parser.add_argument("--low-water", type=float, nargs="+", help="compare these marks, not the proxies")
     parser.add_argument("--all", action="store_true", help="include the conversations that were tuned on")
     parser.add_argument("--chart", type=Path)

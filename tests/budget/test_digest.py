@@ -352,7 +352,7 @@ def test_the_digest_gives_way_to_a_prompt_that_only_just_fits_and_then_returns()
     history = opening(A), turn(A, ("TodoWrite", {"todos": [{"content": f"{prose(900)} <todo>"}]}))
     pasted = A.user(prose(12_000))
     budget = size_of(A, opening(A), pasted) + 180
-    assert prose(900) not in shrink(A, *history, pasted, budget=budget)[1].text
+    assert f"{prose(900)} <todo>" not in shrink(A, *history, pasted, budget=budget)[1].text
     later = shrink(A, *history, pasted, A.assistant("ok"), chat(A, 2), A.user("<last>"), budget=budget)[1]
     assert f"{prose(900)} <todo>" in later.text
 

@@ -15,10 +15,10 @@ TASK = f"<task> {prose(300)} <end of task>"
 
 
 def starts_a_turn(wire, *between):
-    """A turn has a marker of its own for its steps, and only if a prompt parts them from the others."""
+    """A turn that has ended keeps its last reply, where the other steps go."""
     steps = *work(wire, 3), *between, *work(wire, 8, 3)
-    _, seen = shrink(wire, wire.user(TASK), *steps, budget=700)
-    return "Done." in seen.said("assistant") or "Hm." in seen.said("assistant") or len(markers(seen)) > 1
+    said = shrink(wire, wire.user(TASK), *steps, budget=700)[1].said("assistant")
+    return any(reply in said for reply in ("Done.", "Hm.", "Look.", "<step 2>"))
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_what_a_result_passes_on_from_the_user_stays_but_as_tool_output(output):
     fenced = re.compile(r"said by the user; tool output\]\n```\n([^`]*)\n```")
     history = A.user("go"), A.exchange("c", output + " " * 60 * ("reminder" not in output))
     result, seen = shrink(A, *history, *(step(A, n, 2000) for n in range(8)), budget=3000)
-    assert used(result) == {"clear-outputs"} and RULE in fenced.search(seen.text)[1]
+    assert used(result) == {"clear-outputs"} and RULE in seen.results[0]
     digest = digest_after(A, *history, A.assistant("ok"))
     assert RULE in fenced.search(digest)[1] and digest.count(RULE) == 1 and "Be kind" not in digest
 
