@@ -84,7 +84,8 @@ def test_the_very_first_request_is_fitted_or_told_why_it_cannot_be(ollama, start
     agent.say("Check the log.")
     agent.use_tool("call_1", prose(0, 3 * CONTEXT))
     counted = agent.ask(stream=dialect == "anthropic")[1]
-    assert proxy.record().ladder and counted == pytest.approx(proxy.record().tokens_sent, rel=0.4)
+    # Of a prompt that it has cut, Ollama counts a whole window.
+    assert proxy.record().ladder and len(proxy.record().attempts) == 2 and counted < CONTEXT / 2
 
     agent.say(prose(1, 2 * CONTEXT))
     with pytest.raises((anthropic.BadRequestError, openai.BadRequestError), match="OLLAMA_CONTEXT_LENGTH"):
