@@ -44,7 +44,7 @@ _DESCRIBES = re.compile(
 _VAGUE_NAME = re.compile(rb"_(?:KEY|PAT|AUTH|SALT)$|(?:^|_)auth$")
 _NOT_A_CREDENTIAL = re.compile(
     rb"(?i)(?:page|next|starting|lock|change|client.request|continuation|cancel|cancellation|sync|resume"
-    rb"|idempotency|cache|public|publishable|partition|sort|primary|foreign|storage|gpg)[_.-]?(?:token|key)$"
+    rb"|idempotency|cache|csrf\w*|public|publishable|partition|sort|primary|foreign|storage|gpg)[_.-]?(?:token|key)$"
     rb"|(?:existing|tls|pull)[_.-]?secret$|hashed"
 )
 # The name of a label, a message or a route.

@@ -19,7 +19,6 @@ from fairlead.proxy.engine.splitting import FIELD_OPENING, Split, split
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.proxy.masking.documents import Document, Text, step_for
 from fairlead.proxy.masking.known import MAX_SECRETS, PLACEHOLDER, Known, Secret
-from fairlead.proxy.masking.looks import Finding
 from fairlead.proxy.policy import SecretSources
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
@@ -30,6 +29,7 @@ from fairlead.sanitizers.model.notes import ABOUT_PLACEHOLDERS, about_placeholde
 
 if TYPE_CHECKING:
     from fairlead.proxy.masking.finder import Finder
+    from fairlead.proxy.masking.looks import Finding
 
 # These come before the history for the model, wherever they stand in the body.
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
@@ -69,7 +69,7 @@ class _Found(msgspec.Struct, frozen=True):
     """What the first pass makes of a unit."""
 
     # Each comes with the index of its text.
-    findings: list[tuple[int, Finding]]
+    findings: "list[tuple[int, Finding]]"
     quoted: list[bytes]
     is_the_models: bool
 
@@ -220,7 +220,7 @@ class _Masker:
 
     def _find(self, units: _Units, index: int) -> _Found:
         document, texts = self._read(units, index)
-        findings, quoted = list[tuple[int, Finding]](), list[bytes]()
+        findings, quoted = list[tuple[int, "Finding"]](), list[bytes]()
         for number, text in enumerate(texts):
             if text.zone == "api" and self._finder.passes_over(text.data):
                 continue
@@ -229,7 +229,7 @@ class _Masker:
                 quoted += PLACEHOLDER.findall(text.data)
         return _Found(findings, quoted, document.is_the_models)
 
-    def _secrets_in(self, text: Text) -> list[Finding]:
+    def _secrets_in(self, text: Text) -> "list[Finding]":
         """Remembers by text, since a message whose cache mark has moved has no new one."""
         key = text.key if text.zone == "data" else ""
         scan = partial(self._finder.secrets_in, text.data, key, partial(self._space.charge, _CLOSE_LOOK))

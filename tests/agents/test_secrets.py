@@ -112,7 +112,8 @@ class Project:
         if self.agent.wants_summary(attempt):
             self.done.add("summary")
             return Reply(f"<summary>\nThe database opens with {self.names[1]} for now.</summary>")
-        if b"Try the login" in attempt.raw and "Look at" not in said and "summary" not in self.done:
+        is_a_new_thread = "Look at" not in said and "summary" not in self.done
+        if "Try the login" in said or (is_a_new_thread and b"Try the login" in attempt.raw):
             self.done.add("subagent")
             return Reply(f"It took {self.names[1]}, as you said.")
         if "Rewrite the file" in said:
@@ -203,7 +204,8 @@ def test_codex_delegates_compacts_and_is_resumed(codex):
         ]
 
     def write(file, text):
-        command = json.dumps(f"cat > {file} <<'END'\n{text}END")
+        # The password has a quote and a backslash, which only a raw string keeps.
+        command = f"String.raw`cat > {file} <<'END'\n{text}END`"
         return Call("exec", f"text((await tools.exec_command({{cmd: {command}, login: false}})).output)")
 
     project = Project(codex, delegate, write)
