@@ -25,7 +25,8 @@ _READS_CONTEXT = re.compile(r"""\\[sS]|\.[|*{]|://|["' ]|\(\?P""")
 _BOUNDARIES = re.compile(r"\\b|\(\?:(?:\\\\\?)?\[[^]]*\]\|[^()]*\)$")
 _ESCAPE_ENDS = re.compile(rb"(?:%[0-9A-Fa-f]{2}|\\[nrt]|\\[ux][0-9A-Fa-f]{2,4}|\[[\d;]*m|\s-\w)\Z")
 _HAS_A_PREFIX = re.compile(rb"[A-Za-z0-9]{2,8}[_-]")
-_A_PATH_FOLLOWS = re.compile(rb"(?:/[a-z]{3,30}){1,5}\Z")
+# The rule for a JWT takes slashes, and so runs on into a path or an escaped line.
+_AFTER_A_JWT = re.compile(rb"(?:/[a-z]{3,30}){1,5}\Z|\\[nrt].*")
 
 _ARMOUR = re.compile(rb"-----BEGIN[ A-Z0-9_-]{0,100}PRIVATE KEY(?: BLOCK)?-----")
 _LINE_BREAK = re.compile(rb"\n|\\++n")
@@ -66,7 +67,9 @@ class Formats:
         shown = b"\n\n".join([text, *dict.fromkeys(alone)]).replace(b"\0", b" ")
         for found in self._scanner.scan(shown):
             kind = re.sub(r"^(betterleaks\.|.*/)|\.\d+$", "", found.rule_id)
-            value = _A_PATH_FOLLOWS.sub(b"", found.secret.encode().strip(b"\"'"))
+            value = found.secret.encode().strip(b"\"'")
+            if kind == "jwt":
+                value = _AFTER_A_JWT.sub(b"", value)
             if _counts(kind, found.visible, value, text):
                 yield Finding(value, kind)
 

@@ -181,7 +181,7 @@ async def test_no_secret_reaches_the_log_or_the_store(provider, tmp_path, secret
             W.user("More."),
         ]
     body = json.dumps(W.request(*turns[:-1])).encode()
-    provider.script(Reply("Fine."), Reply("Fine."), *[Refusal(f"No access for {PASSWORD} here", 403)] * 3)
+    provider.script(Reply("Fine."), Reply("Fine."), *[Refusal(f"No access for {PASSWORD} here", 403)] * 30)
 
     with in_process(
         upstream=provider.url, data_dir=tmp_path, secrets=secrets, budget_tokens=3000, sent_bodies_days=1
