@@ -309,7 +309,7 @@ def _guessed_size(trials: Trials, if_hinted: bool = False) -> Attempt:
     if fault.is_understood or not fault.may_be_too_large or (if_hinted and not fault.sounds_like_size):
         return None
     bare = yield from _probe(trials, _BARE)
-    cure = None if bare.worked else (yield from shrink(trials))
+    cure = None if bare.worked or not trials.may_probe else (yield from shrink(trials))
     return cure and cure._replace(milder=[*cure.milder, bare])
 
 

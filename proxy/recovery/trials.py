@@ -92,6 +92,7 @@ class Trials:
         self.fault, self.base = fault, first
         self.cures: list[Cure] = []
         self.step = ""
+        self._controlled: Diagnosis | None = None
         # The sends in all, and the refusals since this fault came up.
         self.sends, self.refusals = 1, 0
         # The guesses that lose nothing, and that this fault has outlasted.
@@ -116,6 +117,9 @@ class Trials:
         version = yield from self.build(remedies)
         is_explained = code != "guess" and self.fault.is_explained
         is_unproven = not (proven or is_explained or _losses(version) <= _losses(self.base))
+        if is_unproven and not (self.may_probe or probe):
+            yield from self._control_beforehand()
+            is_unproven = False
         cure = Cure(self.step, self.fault, self.base.outcome.cost.tokens, remedies, is_explained, is_unproven)
         cures, answers, digest = [*self.cures, cure], self.progress.answers, _digest(version)
         probe = probe or any(earlier.is_unproven for earlier in cures)
@@ -172,14 +176,22 @@ class Trials:
         is_telling = self.progress.is_steady or fault.is_understood or answer.is_understood
         return is_telling and (answer.wording != fault.wording or has_moved_on)
 
-    def check_host(self) -> Search[None]:
+    def _control_beforehand(self) -> Search[None]:
+        """Where no guess can go as a probe, the request must be refused again once the host is up."""
+        if self.fault is not self._controlled:
+            self._controlled = self.fault
+            yield from self.check_host(always=True)
+            for _ in range(controls_for(self.fault)):
+                yield from self.retry("control", self.cures)
+
+    def check_host(self, always: bool = False) -> Search[None]:
         """Before any guess, sends the same bytes again, and then asks whether the host is up at all."""
         fault, progress = self.fault, self.progress
         if fault.may_pass and fault.wording not in progress.repeated:
             progress.repeated.add(fault.wording)
             yield from self.retry("resend", self.cures)
         is_vague = fault.topics == EVERY_TOPIC and not fault.is_understood
-        if progress.is_up or not (fault.is_servers or is_vague):
+        if progress.is_up or not (always or fault.is_servers or is_vague):
             return
         # A host that is down gets four sends, and two on each retry. Some take only one spelling of a ping.
         is_first_try, is_edited = not progress.pings, self.base.outcome.body is not None

@@ -198,6 +198,15 @@ async def test_where_no_probe_can_be_inert_none_is_sent():
     assert not [body for body in host.accepted if "conversation" in body]
 
 
+@pytest.mark.parametrize("outage", [1, 2, 3])
+async def test_where_no_probe_can_be_inert_the_controls_come_first(outage):
+    host = Host(lambda _, number: NO_IMAGES if number <= outage else None)
+    assert await host.ask(R, rich(R, 0), conversation="conv_1") in (None, host.raw)
+    host = Host(bad_image(NO_IMAGES))
+    assert await host.ask(R, rich(R, 0), conversation="conv_1")
+    assert len([body for body in host.accepted if "conversation" in body]) == 1
+
+
 async def test_a_job_that_the_server_failed_is_not_sent_again():
     host = Host(lambda *_: BROKEN)
     await host.ask(R, rich(R), background=True)
