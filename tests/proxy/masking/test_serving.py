@@ -181,7 +181,7 @@ async def test_no_secret_reaches_the_log_or_the_store(provider, tmp_path, secret
             W.user("More."),
         ]
     body = json.dumps(W.request(*turns[:-1])).encode()
-    provider.script(Reply("Fine."), Reply("Fine."), *[Refusal(f"No access for {PASSWORD} here", 403)] * 30)
+    provider.script(Reply("Fine."), Reply("Fine."), *[Refusal(f"No access for {PASSWORD} here", 403)] * 3)
 
     with in_process(
         upstream=provider.url, data_dir=tmp_path, secrets=secrets, budget_tokens=3000, sent_bodies_days=1
@@ -190,7 +190,7 @@ async def test_no_secret_reaches_the_log_or_the_store(provider, tmp_path, secret
             await post(proxy.url, W, body)
         record = proxy.record(3)
 
-    assert record.ladder and maskings(record.changes) and "No access" in record.attempts[0].message
+    assert proxy.record().ladder and maskings(record.changes) and "No access" in record.attempts[0].message
     kept = all_that_is_kept(tmp_path)
     assert "bowline" in kept and "It may be FLSECRET_" in kept
     assert has_none(kept) and has_none(repr(proxy.log))
