@@ -33,8 +33,12 @@ _ADDED_BUCKETS = (0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1,
 _REPLY_BUCKETS = (0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600, 1800)
 _HARMS = ("edit_refused", "budget_too_small", "would_not_fit", "credential_refused", "internal_error")
 _TOKEN_KINDS = ("input", "output", "cache_read", "cache_write")
-# Gemini refuses a key with a 400, and Anthropic and OpenAI a spent account with a 400 or a 429.
-_DEAD_KEY = re.compile(r"API key (not valid|expired)|credit balance is too low|exceeded your current quota")
+# Gemini refuses a key with a 400, and Anthropic and OpenAI a spent or closed account with a 400 or a 429.
+_DEAD_KEY = re.compile(
+    r"API key (not valid|expired)|credit balance is too low|exceeded your current quota"
+    r"|reached your specified (workspace )?API usage limits|organization has been disabled"
+    r"|account is not active"
+)
 
 Metric = TypeVar("Metric", Counter, Histogram)
 

@@ -3,7 +3,8 @@ from fairlead.proxy.gateway.metrics import MAX_SERIES, Metrics
 from fairlead.proxy.records.record import Attempt, RequestRecord
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import Original
-from tests.proxy.gateway.support import CLAUDE, HELLO, answers, ask, samples, total
+from tests.proxy.gateway.support import CLAUDE, HELLO, answers, ask, metric, samples, total
+from tests.standin.refusal import Refusal
 
 CLEARED = Original.of("output").change("clear-tool-outputs", "cleared", True, "messages.1", "over budget")
 
@@ -42,6 +43,21 @@ def test_a_record_becomes_figures():
     assert total(text, "fairlead_tokens_cut_total") == 420
     assert total(text, "fairlead_added_latency_seconds_bucket", le="0.005") == 1
     assert total(text, "fairlead_added_latency_seconds_count") == 2
+
+
+async def test_a_closed_or_capped_account_is_a_dead_credential(gateway, keys, provider):
+    key = keys("create", "ci")
+    provider.script(
+        Refusal("This organization has been disabled."),
+        Refusal("You have reached your specified API usage limits."),
+        Refusal("You have reached your specified workspace API usage limits."),
+        Refusal("Your account is not active, please check your billing details on our website.", 429),
+        Refusal("This request would exceed your organization's rate limit.", 429),
+    )
+    for _ in range(5):
+        await ask(gateway.url, key)
+    gateway.record(5)
+    assert await metric(gateway.url, "fairlead_harm_total", cause="credential_refused") == 4
 
 
 def test_what_is_only_reported_is_no_edit():
