@@ -23,9 +23,10 @@ from fairlead.proxy.audit.secrets import sealed_rows
 from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.audit.stored import DAY
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.config.routes import Routes, build_routes, is_loopback
+from fairlead.proxy.config.routes import Routes, build_routes
 from fairlead.proxy.config.secrets import looks_for_secrets
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.config.values import is_loopback
 from fairlead.proxy.engine.library import default_engine
 from fairlead.proxy.local.servers import ANY_MODEL, SERVER_KINDS, ask_windows, is_local
 from fairlead.proxy.masking.vault import Owner, Seal, sealing_key

@@ -1,6 +1,5 @@
 """Routes, ready for use: the settings resolved into an upstream, a policy and a credential."""
 
-import ipaddress
 import os
 import re
 import socket
@@ -124,13 +123,6 @@ def provider_at(host: str) -> Provider | None:
 def provider_of(settings: Settings | RouteSettings) -> Provider | None:
     """Returns the provider that a route names, or else the one at its upstream's host."""
     return settings.provider or provider_at(urlsplit(settings.upstream or "").hostname or "")
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host.lower() == "localhost"
 
 
 def _route(name: str, own: Settings | RouteSettings, top: Settings, sources: SecretSources) -> Route:

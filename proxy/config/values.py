@@ -152,11 +152,18 @@ def _header_pattern(pattern: str) -> str:
     return pattern.lower()
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 def is_safe_to_fetch(address: str) -> bool:
     """Tells whether nobody on the network can change what is read from this URL."""
     url = urlsplit(address)
-    local = re.fullmatch(r"localhost|127(\.\d{1,3}){3}|::1", url.hostname or "")
-    return bool(url.hostname) and (url.scheme == "https" or (url.scheme == "http" and bool(local)))
+    host = url.hostname or ""
+    return bool(host) and (url.scheme == "https" or (url.scheme == "http" and is_loopback(host)))
 
 
 def _trusted_url(value: str) -> str:

@@ -8,8 +8,9 @@ from multidict import CIMultiDict
 from fairlead.proxy.audit.db.database import StoreError
 from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.config.routes import Route, Routes, is_loopback, provider_at
+from fairlead.proxy.config.routes import Route, Routes, provider_at
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.config.values import is_loopback
 from fairlead.proxy.gateway.callers import Caller, IncomingRequest, Person, caller_of, unauthenticated
 from fairlead.proxy.gateway.keyring import SNAPSHOT, Keyring, KeysUnavailable, read_snapshot
 from fairlead.proxy.gateway.keys import HEADER, SHAPE, take_key

@@ -10,8 +10,9 @@ import aiohttp
 from multidict import CIMultiDict
 from yarl import URL
 
-from fairlead.proxy.config.routes import AwsSigner, is_loopback
+from fairlead.proxy.config.routes import AwsSigner
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.config.values import is_loopback
 from fairlead.proxy.records.record import Attempt
 from fairlead.proxy.server.body import hashed_on_its_way
 from fairlead.proxy.server.exchange import Exchange
