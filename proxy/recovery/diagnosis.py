@@ -119,7 +119,7 @@ def diagnose(
         and not rule.taught
         and (find(rule.on_refusal, text) if rule.on_refusal else rule.name in quoted)
     ]
-    is_understood = bool(overflow or paths or stated or rules)
+    is_understood = bool(overflow or paths or stated or rules or suspects.named_seals)
     states_a_limit = any(value > 1 for value in stated.values())
     numbers, images = wordings.numbers_in(message), len(suspects.images)
     fewer = [number for number in numbers if 0 < number < images]
