@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import ClassVar
 
 from fairlead.proxy.config.errors import UserError
+from fairlead.sanitizers.jsonio import Json
 
 _PATIENCE_SECONDS = 120
 _PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
@@ -34,6 +35,10 @@ class Program:
         if status:
             raise self.error(f"{shown} failed: {errors.strip()[-500:] or f'exit status {status}'}")
         return output
+
+    def setting(self, *keys: str) -> Json:
+        """Returns the value that the program's own files give a setting, or None."""
+        return None
 
     def error(self, cause: str) -> UserError:
         return UserError(f"{cause}\n{self.upgrade_advice()}".strip())

@@ -110,6 +110,7 @@ def _ladder(report: LadderReport) -> str:
     rows = [
         (rung.rung, f"{rung.count:,}", f"{rung.tokens_saved:,}", f"{rung.bytes_saved:,}")
         for rung in report.rungs
+        if rung.count
     ]
     line = f"Shrunk from about {report.tokens_before:,} tokens to {report.tokens_after:,}"
     line += f", for a budget of {report.budget:,}." if report.budget else "."

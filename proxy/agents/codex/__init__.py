@@ -39,8 +39,7 @@ class Codex(Agent):
     flags = ("-h", "--help", "-V", "--version")
 
     def survey(self) -> list[Outlet]:
-        self._layers = list(self._read_layers())
-        provider = str(self._find("model_provider")[0] or "openai")
+        provider = str(self.setting("model_provider") or "openai")
         if (
             has_flag(self.arguments, "--oss")
             or provider in _BUILT_IN
@@ -87,8 +86,11 @@ class Codex(Agent):
         where = f"under [{table}]" if table else "at the top, before any [heading]"
         return f"{comment(f'In {outlet.source or file}, {where}:')}\n{key} = {json.dumps(f'{origin}/v1')}"
 
+    def setting(self, *keys: str) -> Json:
+        return self._find(*keys)[0]
+
     def _find(self, *keys: str) -> tuple[Json, str]:
-        for source, layer in reversed(self._layers):
+        for source, layer in reversed(list(self._read_layers())):
             if value := dig(layer, *keys):
                 return value, source
         return None, ""

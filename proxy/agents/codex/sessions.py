@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cached_property
 from pathlib import Path
 
 from fairlead.proxy.agents.files import Row, as_lines, listed, objects_at, opening_rows, read_rows, read_saved
@@ -24,7 +23,7 @@ from fairlead.proxy.agents.turns import (
     text_of,
 )
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.config.foreign import dig, parse_json, read_toml
+from fairlead.proxy.config.foreign import dig, parse_json
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import Object, object_at, text_at, without
@@ -147,10 +146,10 @@ class CodexSessions(SavedSessions):
         return sorted(files, key=lambda file: file.name.partition(".")[0].partition("_")[2])
 
     def usual_model(self, earlier: str) -> str:
-        return text_at(self._config, "model") or "codex"
+        return str(self.agent.setting("model") or "codex")
 
     def window(self, model: str) -> int:
-        windows = [self._config.get("model_context_window")]
+        windows = [self.agent.setting("model_context_window")]
         with suppress(UserError):
             # Its usual model is the first.
             catalog = objects_at(parse_json(self.agent.ask("debug models --bundled")), "models")
@@ -158,7 +157,9 @@ class CodexSessions(SavedSessions):
                 known.get("context_window") for known in catalog if model in ("codex", known.get("slug"))
             ]
         stated = next((window for window in windows if isinstance(window, int)), None)
-        return stated or min(super().window(model), self.usual_window)
+        window = stated or min(super().window(model), self.usual_window)
+        compacts_at = self.agent.setting("model_auto_compact_token_limit")
+        return min(window, compacts_at) if isinstance(compacts_at, int) else window
 
     def dialect(self, model: str) -> Dialect:
         return Rollout.dialect
@@ -172,7 +173,7 @@ class CodexSessions(SavedSessions):
             "cli_version": "0.0.0",
             "source": "cli",
             # Codex lists only the sessions of its current provider.
-            "model_provider": text_at(self._config, "model_provider") or "openai",
+            "model_provider": self.agent.setting("model_provider") or "openai",
         }
         rows = [("session_meta", meta)]
         for message in messages:
@@ -201,10 +202,6 @@ class CodexSessions(SavedSessions):
     @property
     def _home(self) -> Path:
         return self.agent.folder("CODEX_HOME", ".codex")
-
-    @cached_property
-    def _config(self) -> Object:
-        return read_toml(self._home / "config.toml")
 
 
 def _is_early_header(fields: Object) -> bool:

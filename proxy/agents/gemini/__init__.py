@@ -120,6 +120,9 @@ class GeminiCli(Agent):
             text += f"\n{comment(need)}\n{comment(login)}"
         return text
 
+    def setting(self, *keys: str) -> Json:
+        return dig(self.surveyed()._settings, *keys)
+
     def _login(self) -> Json:
         switches = {"GOOGLE_GENAI_USE_GCA": "oauth-personal", "GOOGLE_GENAI_USE_VERTEXAI": "vertex-ai"}
         return (

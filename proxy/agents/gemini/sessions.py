@@ -154,9 +154,15 @@ class GeminiSessions(SavedSessions):
         named = (file for file in chats if file.stem.endswith(id[:8]))
         return next((file for file in named if _header(file).get("sessionId") == id), None)
 
+    def usual_model(self, earlier: str) -> str:
+        # Reading the settings also loads its `.env` file.
+        configured = self.agent.setting("model", "name")
+        return str(self.agent.env.get("GEMINI_MODEL") or configured or "gemini")
+
     def window(self, model: str) -> int:
-        """It summarises at half of the model's window."""
-        return super().window(model) // 2
+        """It summarises at a share of the model's window, which by default is half."""
+        share = self.agent.setting("model", "compressionThreshold")
+        return int(super().window(model) * (share if isinstance(share, float) and 0 < share < 1 else 0.5))
 
     def dialect(self, model: str) -> Dialect:
         return ChatLog.dialect

@@ -18,13 +18,14 @@ from fairlead.proxy.agents.agent import (
     Redirect,
 )
 from fairlead.proxy.agents.opencode.catalog import (
+    INLINE_CONFIG,
     Model,
-    config_in_files,
     data_folder,
     is_version_2,
     models,
     provider_in,
     query,
+    read_config,
 )
 from fairlead.proxy.agents.opencode.sessions import OpenCodeSessions
 from fairlead.proxy.agents.shell import has_flag, json_to_merge, last_option
@@ -32,7 +33,6 @@ from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
 from fairlead.sanitizers.jsonio import Object, object_at, text_at
 
-_INLINE = "OPENCODE_CONFIG_CONTENT"
 # Version 1's SDKs for the APIs that Fairlead reads, with the variable and the default for their base URL.
 _PACKAGES = {
     "@ai-sdk/anthropic": ("ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1"),
@@ -89,7 +89,8 @@ class OpenCode(Agent):
         for model in models(self, *flags, cwd=project):
             offered[model.provider].append(model)
         if is_version_2(self):
-            self._config, logins = config_in_files(self), [name for (name,) in query(self, _LOGINS)]
+            self._config = read_config(self, project.resolve())
+            logins = [name for (name,) in query(self, _LOGINS)]
         else:
             printed = self.ask("debug config", *flags, cwd=project)
             self._config = parse_json(printed[printed.find("{") :])
@@ -109,16 +110,16 @@ class OpenCode(Agent):
         return outlets
 
     def launch(self, to: Redirect) -> Launch:
-        text = self.env.get(_INLINE) or "{}"
+        text = self.env.get(INLINE_CONFIG) or "{}"
         inline = parse_json(text)
         if not inline and text.strip() != "{}":
-            raise UserError(f"{_INLINE} must hold a JSON object, so that Fairlead can add to it")
+            raise UserError(f"{INLINE_CONFIG} must hold a JSON object, so that Fairlead can add to it")
         arguments = self.arguments
         # The shared server has read its config already, so it would go round us.
         if is_version_2(self) and not (has_flag(arguments, "--standalone") or self.starts_with(*_SERVERS)):
             arguments = ["--standalone", *arguments]
         return Launch(
-            arguments, {_INLINE: json.dumps(merged(inline, self._pointing(to.urls))), **self.no_proxy()}
+            arguments, {INLINE_CONFIG: json.dumps(merged(inline, self._pointing(to.urls))), **self.no_proxy()}
         )
 
     def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
@@ -127,8 +128,8 @@ class OpenCode(Agent):
         # A headless run rejects what it would ask about. A rule that denies every tool still holds.
         if dig(self._config, "permission", "*") == "ask":
             ours["permission"] = {"*": "ask", f"{RECALL_SERVER}_recall": "allow"}
-        inline = merged(parse_json(launch.variables[_INLINE]), ours)
-        return Launch(launch.arguments, {**launch.variables, _INLINE: json.dumps(inline)})
+        inline = merged(parse_json(launch.variables[INLINE_CONFIG]), ours)
+        return Launch(launch.arguments, {**launch.variables, INLINE_CONFIG: json.dumps(inline)})
 
     def session_bound_to_its_tools(self) -> str | None:
         # Version 2 announces a new MCP tool in a new message, and nothing before that changes.

@@ -19,6 +19,7 @@ from fairlead.sanitizers.jsonio import Json, Object, text_at
 
 _LISTED_MODEL = re.compile(r"^\{\n.*?^\}$", re.MULTILINE | re.DOTALL)
 _RETRIES = 5
+INLINE_CONFIG = "OPENCODE_CONFIG_CONTENT"
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,11 +71,20 @@ def _ask_own_server(opencode: Program, cwd: Path | None) -> str:
             server.terminate()
 
 
-def config_in_files(opencode: Program) -> Object:
-    """The nearer a file is to the working folder, the more it counts."""
-    folders = (opencode.folder("XDG_CONFIG_HOME", ".config") / "opencode", *reversed(opencode.upwards))
-    files = (folder / name for folder in folders for name in ("opencode.json", "opencode.jsonc"))
-    return reduce(merged, map(read_json, files))
+def read_config(opencode: Program, project: Path) -> Object:
+    """Merges its files, the weakest first, and then the variable that overrides them all."""
+
+    def files_in(*folders: Path) -> list[Path]:
+        return [folder / name for folder in folders for name in ("opencode.json", "opencode.jsonc")]
+
+    files = files_in(opencode.folder("XDG_CONFIG_HOME", ".config") / "opencode")
+    if file := opencode.env.get("OPENCODE_CONFIG"):
+        files.append(opencode.cwd / file)
+    folders = [*reversed(project.parents), project]
+    files += files_in(*folders, *(folder / ".opencode" for folder in (opencode.home, *folders)))
+    if folder := opencode.env.get("OPENCODE_CONFIG_DIR"):
+        files += files_in(opencode.cwd / folder)
+    return reduce(merged, [*map(read_json, files), parse_json(opencode.env.get(INLINE_CONFIG, ""))])
 
 
 def provider_in(config: Object, name: str) -> Json:

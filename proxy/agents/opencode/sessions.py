@@ -113,7 +113,7 @@ class OpenCodeSessions(SavedSessions):
 
     @cached_property
     def _config(self) -> Object:
-        return catalog.config_in_files(self.agent)
+        return catalog.read_config(self.agent, self.agent.cwd)
 
     @cached_property
     def _models(self) -> dict[str, catalog.Model]:

@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from fairlead.proxy.agents.agent import Redirect
+from fairlead.proxy.agents.opencode.catalog import Model
 from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli, OpenCode, SdkProgram, kind_of
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
@@ -321,3 +322,24 @@ class TestGeminiCli:
         plan = Plan(user.survey(GeminiCli, GEMINI_SANDBOX="docker"))
 
         assert not plan.paths and "sandbox" in plan.notes
+
+
+@pytest.mark.parametrize(
+    "place", ["app/opencode.json", "app/.opencode/opencode.jsonc", "named", "dir/opencode.json"]
+)
+def test_opencode_2_is_pointed_past_a_models_own_url_in_any_of_its_files(user, monkeypatch, place):
+    url = "https://gateway.example/v1"
+    model = Model("own", "small", "@opencode/ai/providers/anthropic", url, None)
+    monkeypatch.setattr("fairlead.proxy.agents.opencode.models", lambda *_, **__: [model])
+    user.install("opencode")
+    (user.project / "app").mkdir()
+    user.write(
+        user.project / place, {"providers": {"own": {"models": {"small": {"settings": {"baseURL": url}}}}}}
+    )
+
+    plan = Plan(
+        user.survey(OpenCode, "app", VERSION="2.2.5", OPENCODE_CONFIG="named", OPENCODE_CONFIG_DIR="dir")
+    )
+
+    ours = json.loads(plan.variables["OPENCODE_CONFIG_CONTENT"])["providers"]["own"]
+    assert ours["models"]["small"]["settings"]["baseURL"].startswith(ORIGIN)

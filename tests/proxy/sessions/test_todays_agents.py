@@ -288,3 +288,34 @@ def test_a_pdf_is_not_decoded_in_our_own_process(user, monkeypatch):
     source = {"type": "base64", "media_type": "application/pdf", "data": media.b64(media.pdf(text="Shoals"))}
     file = user.save(transcript(("user", [text("Read."), {"type": "document", "source": source}])))
     assert "Shoals" in user.seen(user.convert(file, "codex")["output"]).text
+
+
+@pytest.mark.parametrize(
+    ("target", "place", "setting", "field", "expected"),
+    [
+        (
+            "gemini",
+            "~/.gemini/settings.json",
+            '{"model": {"name": "gemini-2.5-pro"}}',
+            "model",
+            "gemini-2.5-pro",
+        ),
+        ("gemini", "~/.gemini/settings.json", '{"model": {"compressionThreshold": 0.125}}', "budget", 68_304),
+        ("gemini", "GEMINI_MODEL", "gemini-2.5-pro", "model", "gemini-2.5-pro"),
+        ("codex", "~/.codex/config.toml", 'profile = "p"\nprofiles.p.model = "own"', "model", "own"),
+        ("codex", "~/.codex/config.toml", "model_auto_compact_token_limit = 100000", "budget", 45_000),
+        ("opencode", ".opencode/opencode.jsonc", '{"model": "own/small"}', "model", "own/small"),
+        ("opencode", "OPENCODE_CONFIG_CONTENT", '{"model": "own/small"}', "model", "own/small"),
+    ],
+)
+def test_a_conversion_goes_by_the_targets_own_settings(
+    user, monkeypatch, target, place, setting, field, expected
+):
+    if place.isupper():
+        monkeypatch.setenv(place, setting)
+    else:
+        file = Path(place).expanduser()
+        file.parent.mkdir()
+        file.write_text(setting)
+
+    assert user.convert(user.save(samples.claude()), target)[field] == expected
