@@ -99,4 +99,4 @@ def _check_session(saved: Saved, options: RepairOptions, args: argparse.Namespac
     copy = repaired(saved, options, args.output)
     file = save(copy, saved, args.output) if args.output else None
     resume = copy.store.resume(copy.id, file) if file not in (None, "-") else None
-    print_copy(args, saved, copy, copy.result.model, _summary(copy.result, "session", file), file, resume)
+    print_copy(args, saved, copy, _summary(copy.result, "session", file), file, resume)

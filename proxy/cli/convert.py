@@ -54,7 +54,5 @@ def run(args: argparse.Namespace) -> int:
     )
     if not file:
         summary += f" Imported it as {copy.id}."
-    # With no model named, the agent's name stands for its usual one.
-    model = "" if result.model == args.to else result.model
-    print_copy(args, saved, copy, f"for {target.agent.title}, {model}", summary, file, resume)
+    print_copy(args, saved, copy, summary, file, resume, f"for {target.agent.title}")
     return 0

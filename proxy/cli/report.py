@@ -48,7 +48,7 @@ def print_report(
 
 
 def print_copy(
-    args: Namespace, saved: Saved, copy: Copy, facts: str, summary: str, file: str | None, resume: str | None
+    args: Namespace, saved: Saved, copy: Copy, summary: str, file: str | None, resume: str | None, *facts: str
 ) -> None:
     if copy.pruning:
         summary += f"\nOn resuming, {copy.store.agent.title} itself will {copy.pruning}."
@@ -66,7 +66,9 @@ def print_copy(
         "left_out": [{"what": what, "count": len(places), "places": places} for what, places in left_out],
         "agent_will": copy.pruning or None,
     }
-    title = f"{saved.name}: {saved.agent.title} session, {facts}".removesuffix(", ")
+    # With no model named, the agent's name stands for its usual one.
+    model = "" if copy.result.model == copy.store.agent.name else copy.result.model
+    title = ", ".join(filter(None, [f"{saved.name}: {saved.agent.title} session", *facts, model]))
     print_report(args, title, copy.result, summary, copy.omissions, **fields)
 
 

@@ -71,8 +71,11 @@ def newest_first(agent: str | None, prefix: str = "") -> Iterator[tuple[SavedSes
         except (UserError, OSError) as error:
             warning = f"fairlead: some of {store.agent.name}'s sessions are not listed: {error}"
             print(*map(printable, warning.splitlines()), sep="\n", file=sys.stderr)
+    # An agent may go on with a session in a new file, and then resumes the newest.
+    seen = set()
     for store, session in sorted(found, key=lambda pair: pair[1].updated, reverse=True):
-        if (prompt := store.first_prompt(session)) is not None:
+        if (store, session.id) not in seen and (prompt := store.first_prompt(session)) is not None:
+            seen.add((store, session.id))
             yield store, replace(session, prompt=prompt)
 
 

@@ -319,3 +319,14 @@ def test_a_conversion_goes_by_the_targets_own_settings(
         file.write_text(setting)
 
     assert user.convert(user.save(samples.claude()), target)[field] == expected
+
+
+def test_a_session_that_goes_on_in_a_second_file_is_one_session(user):
+    made = user.report("convert", user.save(samples.claude()), "--to", "gemini")
+    first = Path(made["output"])
+    second = first.with_name(first.name.replace("session-2", "session-3"))
+    second.write_text(first.read_text().replace("Done.", "Done again."))
+    os.utime(first, (0, 0))
+
+    assert [session["file"] for session in user.report("sessions")] == [str(second)]
+    assert "Done again." in user.seen(made["id"]).text
