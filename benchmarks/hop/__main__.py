@@ -55,7 +55,7 @@ async def compared(provider: Hop, args: argparse.Namespace) -> AsyncIterator[Tar
         if "litellm" not in args.without:
             program = args.litellm or stack.enter_context(hops.installed(hops.LITELLM, "litellm"))
             starting.append(hops.litellm(provider, program.absolute()))
-        proxies = [stack.enter_context(each) for each in starting]
+        proxies = [stack.enter_context(hop) for hop in starting]
         clients = [await stack.enter_async_context(Client(hop)) for hop in (provider, *proxies)]
         await clients[-1].settle()
         memory, panels = {"idle, MB": {hop.name: hop.megabytes() for hop in proxies}}, []
@@ -99,7 +99,7 @@ async def alone(provider: Hop, args: argparse.Namespace) -> AsyncIterator[Target
         yield targets.of_crowd(measured)
     if "small-cache" in args.only:
         cpu_ms = await crowd.by_share_of_room(provider)
-        column = {f"{share:.0%}": each for share, each in cpu_ms.items()}
+        column = {f"{share:.0%}": ms for share, ms in cpu_ms.items()}
         tables.by_row("a cache that is too small", "room, of what it needs", {"CPU a request, ms": column})
         yield targets.of_small_cache(cpu_ms)
     if "abandoned" in args.only:
@@ -130,10 +130,12 @@ async def main(args: argparse.Namespace) -> int:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     with hops.provider() as provider:
-        judged = [each async for each in compared(provider, args)] if set(COMPARED) & set(args.only) else []
-        judged += [each async for each in alone(provider, args)]
+        judged = (
+            [target async for target in compared(provider, args)] if set(COMPARED) & set(args.only) else []
+        )
+        judged += [target async for target in alone(provider, args)]
     tables.targets(judged)
-    return 0 if all(each.is_met for each in judged) else 1
+    return 0 if all(target.is_met for target in judged) else 1
 
 
 if __name__ == "__main__":

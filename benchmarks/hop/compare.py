@@ -54,8 +54,8 @@ class Streams:
 
 
 def conversations(work: Workload, seed: int) -> list[Conversation]:
-    seeds = (f"{work.title} {seed} {each}" for each in range(work.conversations))
-    return [Conversation(each, work.size, work.output_chars) for each in seeds]
+    seeds = (f"{work.title} {seed} {number}" for number in range(work.conversations))
+    return [Conversation(name, work.size, work.output_chars) for name in seeds]
 
 
 async def requests(clients: Sequence[Client], work: Workload, rounds: int) -> Requests:
@@ -73,7 +73,7 @@ async def requests(clients: Sequence[Client], work: Workload, rounds: int) -> Re
                 await client.in_turn(openings)
                 await client.settle()
             spent, answers = await client.cpu_ms(client.in_turn(share))
-            if name in _OURS and any(bool(each.changes) != work.is_shrunk for each in answers):
+            if name in _OURS and any(bool(answer.changes) != work.is_shrunk for answer in answers):
                 raise Broken(f"{name} did not do the work that is meant by {work.title!r}")
             cpu[name].append(spent / len(share))
             waits[name] += [answer.ms for answer in answers]
@@ -95,16 +95,16 @@ async def streams(clients: Sequence[Client], rounds: int) -> Streams:
     for _ in range(rounds):
         for client in clients:
             name = client.hop.name
-            paced = [small_request(each, 200, gap_ms=10) for each in range(20)]
+            paced = [small_request(seed, 200, gap_ms=10) for seed in range(20)]
             spent, _ = await client.cpu_ms(client.at_once(paced, 200))
-            empty, _ = await client.cpu_ms(client.at_once([small_request(each, 0) for each in range(20)], 0))
+            empty, _ = await client.cpu_ms(client.at_once([small_request(seed, 0) for seed in range(20)], 0))
             cpu[name].append((spent - empty) * 1000 / (20 * 200))
             events = 2000 // _LITELLM_SHARE if name == "LiteLLM" else 2000
-            answers = await client.at_once([small_request(each, events) for each in range(20)], events)
+            answers = await client.at_once([small_request(seed, events) for seed in range(20)], events)
             rates[name].append(20 * events / max(answer.ms for answer in answers) * 1000)
             await client.settle()
     del cpu["direct"]
-    return Streams(*({name: median(each) for name, each in figures.items()} for figures in (cpu, rates)))
+    return Streams(*({name: median(values) for name, values in figures.items()} for figures in (cpu, rates)))
 
 
 def _json_loads_ms(body: bytes) -> float:

@@ -22,7 +22,7 @@ def _talk(rng: random.Random, messages: int, output_chars: int) -> list[Json]:
 
 def _step(rng: random.Random, count: int, answered: bool = True) -> list[Json]:
     calls = [call(rng) for _ in range(count)]
-    results = [result(rng, each, 400) for each in reversed(calls) if answered]
+    results = [result(rng, made, 400) for made in reversed(calls) if answered]
     return [prompt("Go."), {"role": "assistant", "content": calls}, prompt("And then?", *results)]
 
 
@@ -66,8 +66,8 @@ SHAPES: dict[str, Shape] = {
 def ratios(rounds: int) -> dict[str, float]:
     """A busy machine only ever adds time, so each size counts by its quickest trial."""
     return {
-        name: min(_seconds(shape, 10, each) for each in range(rounds))
-        / min(_seconds(shape, 1, each) for each in range(rounds))
+        name: min(_seconds(shape, 10, seed) for seed in range(rounds))
+        / min(_seconds(shape, 1, seed) for seed in range(rounds))
         for name, shape in SHAPES.items()
     }
 

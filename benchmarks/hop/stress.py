@@ -85,8 +85,8 @@ async def after_abandoned_images(provider: Hop) -> float:
             _, usual = await client.in_turn([first, alone])
             leaving = [asyncio.create_task(client.send(body)) for body in abandoned]
             await asyncio.sleep(usual.ms / 2000)
-            for each in leaving:
-                each.cancel()
+            for task in leaving:
+                task.cancel()
             return (await client.send(last)).ms / usual.ms
 
 

@@ -90,7 +90,7 @@ def steps(rng: random.Random, output_chars: int) -> Iterator[Json]:
             calls = [call(rng) for _ in range(1 if rng.random() < 0.85 else 2)]
             yield {"role": "assistant", "content": blocks + calls}
             lengths = (min(int(rng.expovariate(1 / output_chars)), 8 * output_chars) for _ in calls)
-            yield {"role": "user", "content": [result(rng, each, next(lengths)) for each in calls]}
+            yield {"role": "user", "content": [result(rng, made, next(lengths)) for made in calls]}
         yield {"role": "assistant", "content": [{"type": "text", "text": text(rng, 600)}]}
 
 

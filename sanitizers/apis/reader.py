@@ -89,7 +89,7 @@ def _as_foreign(part: Part) -> Part:
     """A tool's JSON is no block of any dialect, so it is foreign whenever its result is."""
     if isinstance(part, ToolResult):
         inner = (
-            _as_foreign(each) if isinstance(each, Text) and each.is_data else each for each in part.parts
+            _as_foreign(leaf) if isinstance(leaf, Text) and leaf.is_data else leaf for leaf in part.parts
         )
         part = replace(part, parts=tuple(inner))
     return replace(part, foreign=True)
