@@ -40,7 +40,8 @@ class MessageOffsets:
     def _joined(self, change: Change) -> tuple[Piece, ...]:
         """Makes one span of dropped messages that lie side by side, with a bare comma between each two."""
         spans = [piece for piece in change.pieces if type(piece) is Span]
-        if len(spans) > 1 and spans == sorted(spans):
+        order = [span.message for span in spans]
+        if len(spans) > 1 and order == sorted(order):
             first, last = spans[0], spans[-1]
             length = self.starts[last.message] + last.end - self.starts[first.message]
             if length + len(b"[]") == change.bytes_before:

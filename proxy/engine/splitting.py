@@ -69,8 +69,12 @@ def check_values(body: bytes, space: Workspace) -> None:
         return
     space.charge(len(body) * _HASHED_BYTE)
     slices = [memoryview(body)[at : at + _COUNTED_SLICE] for at in range(0, len(body), _COUNTED_SLICE)]
+    salt = space.hash(b"marks")
+    if space.peek(space.hash(slices[0]) ^ salt) is None:
+        # The body is new, and the loop should give it up before it has hashed all of it in vain.
+        space.charge(len(body) * _SKIPPED_BYTE)
     counts = space.memo_all(
-        space.hash(b"marks"),
+        salt,
         [space.hash(piece) for piece in slices],
         lambda index: bounds.marks_in(bytes(slices[index])),
         lambda index: _COUNTED_SLICE * _SKIPPED_BYTE,

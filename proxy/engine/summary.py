@@ -55,9 +55,9 @@ class PromptHashes(Struct, frozen=True):
 
 
 def prompt_of(
-    request: Request, messages: list[Message], hashes: "array[int]", space: Workspace
+    request: Request, messages: list[Message], roles: list[Role], hashes: "array[int]", space: Workspace
 ) -> PromptHashes:
-    """Hashes the fields that a cache depends on. `hashes` are those of the messages."""
+    """Hashes the fields that a cache depends on. `roles` and `hashes` are those of the messages."""
     dialect, values, api = request.dialect, request.values, APIS[request.dialect.name]
 
     def places_in(*names: str) -> list[Place]:
@@ -78,7 +78,6 @@ def prompt_of(
         if value is not None:
             settings[path] = _hash(value)
 
-    roles = [message.role for message in messages]
     first = roles.index("user") if "user" in roles else 0
     reply_start = _newest_reply(roles)
     openings = list(hashes[first : first + 1])
@@ -172,11 +171,13 @@ class RequestSummary:
 
 def summarise(request: Request, messages: list[Message], gists: bytes, space: Workspace) -> RequestSummary:
     values, hashes = request.values, array("Q", gists)
-    prompt = prompt_of(request, messages, hashes[:], space)
-    for index in [index for index, message in enumerate(messages) if message.role == "system"]:
-        hashes[index] = 0
-    gists = hashes.tobytes()
-    first = next((at for at, message in enumerate(messages) if message.role != "system"), len(messages))
+    roles = [message.role for message in messages]
+    prompt = prompt_of(request, messages, roles, hashes[:], space)
+    if "system" in roles:
+        for index in [index for index, role in enumerate(roles) if role == "system"]:
+            hashes[index] = 0
+        gists = hashes.tobytes()
+    first = next((index for index, role in enumerate(roles) if role != "system"), len(roles))
     extra = values.get("additionalModelRequestFields")
     betas = (extra if isinstance(extra, dict) else values).get("anthropic_beta")
     return RequestSummary(

@@ -12,7 +12,8 @@ import sys
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import repeat
+from itertools import compress, count, repeat
+from operator import is_, xor
 from typing import Any, TypeVar
 
 import msgspec
@@ -149,9 +150,9 @@ class Workspace:
     ) -> list[T]:
         """Does `memo` for a whole history. `salt` names the work, and `compute` and `size` get an index."""
         self.charge(len(keys) * _LOOKUP_WORK)
-        salted = [key ^ salt for key in keys] if salt else keys
+        salted = list(map(xor, keys, repeat(salt))) if salt else keys
         values = self._look_up_all(salted, _MISSING)
-        missing = [index for index, value in enumerate(values) if value is _MISSING]
+        missing = list(compress(count(), map(is_, values, repeat(_MISSING))))
         self.charge(len(missing) * _COMPUTE_WORK + (sum(map(size, missing)) if size else 0))
         for index in missing:
             faults = self._faults

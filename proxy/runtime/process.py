@@ -139,7 +139,8 @@ async def _until_stopped(
 def _tune_interpreter() -> None:
     gc.freeze()  # What exists by now lives for good, and need not be walked again.
     # A full collection walks the whole cache with the loop stopped, and finds no cycle there.
-    gc.set_threshold(4000, 5, 60)
+    # The middle generation is kept small, since collecting it stops the loop too.
+    gc.set_threshold(4000, 1, 140)
     # After each system call the loop waits this long for a busy thread, such as the audit store's.
     sys.setswitchinterval(0.0002)
 

@@ -20,7 +20,7 @@ REF_LENGTH = 12
 SHOWN_CHARS = 4000
 
 
-class Span(msgspec.Struct, frozen=True, gc=False, order=True, array_like=True):
+class Span(msgspec.Struct, frozen=True, gc=False, array_like=True):
     """Some bytes of one of the request's messages, counted from that message's start."""
 
     message: int

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import json
+import operator
 import subprocess
 import sys
 import weakref
@@ -13,12 +14,15 @@ from pathlib import Path
 import pytest
 
 from fairlead.budget.ladder import Ladder
+from fairlead.budget.prices import price_of
 from fairlead.proxy import UnreadableRequest
 from fairlead.proxy.engine import placement as placing
+from fairlead.proxy.engine import shrinking
 from fairlead.proxy.engine.engine import Engine
 from fairlead.proxy.engine.library import result_of
 from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.plan import Plan
+from fairlead.proxy.engine.workspace import OverAllowance
 from fairlead.sanitizers.apis import profile_for
 from tests.histories.long import step, turns
 from tests.proxy.audit.support import eventually
@@ -73,6 +77,32 @@ async def test_only_a_request_with_much_that_is_new_goes_to_a_worker(placement, 
     assert trips == [1] * 25
     await result_for(placement, raw, tenant="another")
     assert workers_used == [workers_used[0]] * 2
+
+
+async def test_a_worker_is_given_the_split_that_the_loop_found(placement, workers_used):
+    pipeline = placement.engine.pipeline(body_of(LONG), "anthropic")
+    found = pipeline.split()
+    given = await placement.run(pipeline, Pipeline.summary, operator.attrgetter("known_split.digests"))
+    assert workers_used and given == found.digests
+
+
+def test_the_loop_gives_up_a_huge_new_body_before_it_hashes_it(monkeypatch):
+    pipeline, hashed = Engine().pipeline(body_of(A.user("words " * 2_000_000)), "anthropic"), []
+    monkeypatch.setattr(pipeline.space, "hash", lambda data: hashed.append(len(data)) or len(hashed))
+    pipeline.space.allowance = placing.LOOP_ALLOWANCE
+    with pytest.raises(OverAllowance):
+        pipeline.split()
+    assert sum(hashed) < len(pipeline.body) / 10
+
+
+@pytest.mark.parametrize(("budget", "is_priced"), [(None, False), (60_000, False), (1000, True)])
+def test_cuts_are_priced_only_in_a_request_that_is_over_a_limit(monkeypatch, budget, is_priced):
+    priced = []
+    monkeypatch.setattr(shrinking, "price_of", lambda *what: priced.append(what) or price_of(*what))
+    plan = Plan(profile_for("anthropic"), budget=budget)
+    outcome = Engine().pipeline(body_of(turns(A, 5), A.user("on")), "anthropic").run(plan)
+    assert outcome.before.tokens > 1000 and not outcome.failures
+    assert bool(priced) == bool(outcome.changes) == is_priced
 
 
 FAULTS = {
