@@ -10,6 +10,7 @@ from typing import NamedTuple
 from fairlead.proxy.engine.summary import Place, PromptHashes
 from fairlead.proxy.engine.workspace import Lru
 from fairlead.proxy.records.record import CacheMiss, MissCause, RequestRecord, was_made
+from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import SECRET
 
@@ -47,8 +48,13 @@ class _Answered(NamedTuple):
         return _REQUEST_BYTES + _MESSAGE_BYTES * len(self.prompt.messages) + _EDIT_BYTES * edits
 
 
-def find_cache_miss(record: RequestRecord, prompt: PromptHashes, cache: Lru) -> CacheMiss | None:
-    """Call it once for each finished request, since it also remembers the request for the next."""
+def find_cache_miss(
+    record: RequestRecord, prompt: PromptHashes, cache: Lru, is_counted: bool
+) -> CacheMiss | None:
+    """Call it once for each finished request, since it also remembers the request for the next.
+
+    `is_counted` says whether the reply's usage has a figure for cached tokens.
+    """
     if not prompt.openings:
         return None
     usage = record.usage or Usage()
@@ -63,6 +69,10 @@ def find_cache_miss(record: RequestRecord, prompt: PromptHashes, cache: Lru) -> 
         for key in keys:
             cache.put(key, kept, sum([request.weight for request in kept]) // len(keys))
     if not usage.input_tokens or not prompt.reply_start:
+        return None
+    # Some hosts leave the figure out on a miss. Others, such as local servers, never give it.
+    has_hit = any(request.usage.cache_read_tokens for request in recent)
+    if not (is_counted or has_hit or (record.dialect and APIS[record.dialect].omits_zero_counts)):
         return None
     if previous is None:
         return _unexplained(now, recent)

@@ -50,6 +50,8 @@ class Exchange:
         self.observers: list[Observer] = []
         # The request in hashes, once it has been read.
         self.prompt: PromptHashes | None = None
+        # Whether the reply's usage has a figure for cached tokens.
+        self.usage_counts_cache = False
         # Whether the record gets the SHA-256 of the body.
         self.hashes_bodies = False
         # None unless traces are exported.

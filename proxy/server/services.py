@@ -75,7 +75,7 @@ class Services:
             exchange.record.outcome = "upstream_broke"
         if exchange.prompt:
             exchange.record.cache_miss = find_cache_miss(
-                exchange.record, exchange.prompt, self.placement.engine.cache
+                exchange.record, exchange.prompt, self.placement.engine.cache, exchange.usage_counts_cache
             )
         exchange.record.duration_ms = exchange.elapsed_ms
         self.recorder.submit(exchange.record)

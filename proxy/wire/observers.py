@@ -32,6 +32,8 @@ class UsageObserver(Observer):
 
     def __init__(self) -> None:
         self._events: list[bytes] = []
+        # Whether the figures count cached tokens at all, if only as none. `usage` sets it.
+        self.counts_cache = False
 
     def wants(self, data: bytes) -> bool:
         return _pattern_for(data).search(data) is not None
@@ -50,6 +52,7 @@ class UsageObserver(Observer):
                 # A stream that compacts opens with the compaction's figures, which this list repeats.
                 figures = {}
             figures |= {name: value for name, value in found.items() if value or name not in figures}
+        self.counts_cache = "cache" in str(figures).lower()
         return _read_usage(figures)
 
     def model(self) -> str | None:

@@ -81,6 +81,8 @@ class Api(ABC):
     sometimes_accepted: ClassVar[frozenset[str]] = frozenset()
     # Whether its prompt cache reaches only as far as a request's cache marks.
     caches_at_marks: ClassVar[bool] = False
+    # Whether its usage leaves out the figure for cached tokens when there were none.
+    omits_zero_counts: ClassVar[bool] = False
     # The settings whose change forfeits the prompt cache. One dot leads into an object.
     cache_settings: ClassVar[tuple[str, ...]] = ()
     # The header that takes an API key.

@@ -51,6 +51,7 @@ class BedrockApi(Api):
     sometimes_accepted = frozenset({"blank-text"})
     client_headers = ("x-amz-date",)
     caches_at_marks = True
+    omits_zero_counts = True
     cache_settings = ("toolConfig.toolChoice", "additionalModelRequestFields", "outputConfig")
     output_keys = (("inferenceConfig", "maxTokens"),)
     pings = ({"role": "user", "content": [{"text": "Hi."}]},)

@@ -70,6 +70,7 @@ class GeminiApi(Api):
     }
     key_header = "x-goog-api-key"
     client_headers = ("x-goog-api-key", "x-goog-api-client")
+    omits_zero_counts = True
     cache_settings = (
         *("toolConfig", "cachedContent", "generationConfig.thinkingConfig"),
         *("tool_config", "cached_content", "generation_config.thinking_config"),

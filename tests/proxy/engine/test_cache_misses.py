@@ -15,6 +15,7 @@ from tests.histories.long import prose
 from tests.histories.oddities import with_mark
 from tests.made_up import MadeUp
 from tests.standin import Refusal
+from tests.standin.replies import chat
 from tests.standin.wire import WIRES
 
 A = WIRES["anthropic"]
@@ -130,6 +131,20 @@ def test_a_request_that_this_process_did_not_see_is_not_guessed_at(start_proxy):
     talk.send(one)
     assert talk.grown(1).send(other) is None
     assert replace(talk.grown(2), system="Be kind.").send(one) == ("unknown", None)
+
+
+def test_a_host_that_never_counts_cached_tokens_has_no_misses(proxy, monkeypatch):
+    def without_the_count(answer):
+        completion = whole(answer)
+        del completion["usage"]["prompt_tokens_details"]
+        return completion
+
+    whole, local, other = chat.whole, *(Talk.of(WIRES["chat"], seed) for seed in ("local", "counts its hits"))
+    other.send(proxy)
+    other.grown().send(proxy)
+    monkeypatch.setattr(chat, "whole", without_the_count)
+    assert [local.grown(turns).send(proxy) for turns in range(3)] == [None] * 3
+    assert replace(other.grown(2), model="other").send(proxy) == ("model", "model")
 
 
 def test_two_new_replies_in_one_request_are_no_miss(proxy):
