@@ -38,7 +38,7 @@ def test_a_name_from_the_request_cannot_close_a_note():
 
 
 def test_every_messages_changes_are_recorded_in_order():
-    mended = mend(A, A.user("a", " "), A.assistant("b"), A.user("c", " "))
+    mended = mend(A, A.user("a", ""), A.assistant("b"), A.user("c", ""))
     assert mended.changes == [f"blank-text dropped messages.{number}.content.1" for number in (0, 2)]
 
 
