@@ -17,11 +17,15 @@ _EXTRA = ("kingfisher_sdk", "re2", "ahocorasick_rs")
 # This file in the data directory changes whenever the sealed secrets do.
 CHANGED_FILE = "secrets-changed"
 
-# A value in base64 may end in "=", so only capitals make a name that is given nothing.
-_SETTING = re.compile(r"(export\s+)?([A-Za-z_][\w.-]*\s*=\s*[^\s=]|[A-Z][A-Z0-9]*(_[A-Z0-9_]*)?\s*=\s*$)")
+# A value in base64 may end in "=", so only capitals or snake case make a name that is given nothing.
+_SETTING = re.compile(
+    r"(export\s+)?([A-Za-z_][\w.-]*\s*=\s*[^\s=]|([A-Z][A-Z0-9]*(_[A-Z0-9_]*)?|[a-z]+(_[a-z]+)+)\s*=\s*$)"
+)
 # Without quotes: other kinds of quote, a reference, and the punctuation of another format.
-_UNCLEAR_VALUE = re.compile(r"""^[`“”„‘’«»]|["'`“”‘’«»,;]$|\$\{|\s(//|;)""")
-_UNCLEAR_LINE = re.compile(_UNCLEAR_VALUE.pattern + r"|\s|^[A-Za-z_][\w.-]*:(?!//)")
+_UNCLEAR_VALUE = re.compile(r"""^[`“”„‘’«»]|["'`“”‘’«»,;\\]$|\$[{(]|^\$[A-Z_]+$|^>\s|\s(//|;|\w+=)""")
+_UNCLEAR_LINE = re.compile(_UNCLEAR_VALUE.pattern + r"|\s|^[A-Za-z_][\w.-]*[:,](?!//)|^[\[{].*[\]}]$")
+# In double quotes, shells and env libraries differ on these escapes.
+_UNCLEAR_ESCAPE = re.compile(r'"(?:[^"\\]|\\[nr"\\])*+\\.')
 _MOST_LINES_A_VALUE = 500
 
 
@@ -106,7 +110,8 @@ def _in_file(file: Path) -> Iterator[tuple[str, str, str]]:
                 raise UserError(f"{source} has a quote that is not closed, or text after one.")
             written = line.partition("=")[2].lstrip() if is_named else line
             doubt = _UNCLEAR_VALUE if is_named else _UNCLEAR_LINE
-            if not written.startswith(("'", '"')) and doubt.search(setting.value or ""):
+            is_quoted = written.startswith(("'", '"'))
+            if _UNCLEAR_ESCAPE.match(written) if is_quoted else doubt.search(setting.value or ""):
                 raise UserError(f"{source} could be read in more than one way. Write it as NAME='value'.")
             if setting.value:
                 yield source, (is_named and setting.key) or "", setting.value

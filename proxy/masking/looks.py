@@ -45,7 +45,8 @@ _VAGUE_NAME = re.compile(rb"_(?:KEY|PAT|AUTH|SALT)$|(?:^|_)auth$")
 _NOT_A_CREDENTIAL = re.compile(
     rb"(?i)(?:page|next|starting|lock|change|client.request|continuation|cancel|cancellation|sync|resume"
     rb"|idempotency|cache|csrf\w*|public|publishable|partition|sort|primary|foreign|storage|gpg)[_.-]?(?:token|key)$"
-    rb"|(?:existing|tls|pull)[_.-]?secret$|hashed"
+    rb"|(?:existing|tls|pull)[_.-]?secret$|hashed|public_?key_?token$|(?:max|min|num)[_.-]?token$"
+    rb"|(?:render|compute|shadow|first|second|multi|low|high)[_.-]?pass$"
 )
 # The name of a label, a message or a route.
 _OF_A_LABEL = re.compile(
@@ -60,24 +61,37 @@ _EXAMPLE = re.compile(
 )
 # What tests and manuals use. In an env file it is somebody's password all the same.
 _DUMMY = re.compile(
-    rb"(?i:abc123|abcdef|123456|qwerty|foobar|^(?:test|fake|mock|foo)[\d_-])"
+    rb"(?i:abc123|abcdef|123456|qwerty|foobar|^(?:test|fake|mock|foo)[\d_-])|^Test[A-Z]{1,5}[a-z]{2}"
     rb"|^[a-z_-]*(?:pass(?:w[o0]r?d)?|secret|token|key|test|admin)[a-z_-]*\d+!?$"
 )
 _DEFAULTS = frozenset(
     b"password passwd secret postgres postgresql mariadb mongodb rabbitmq minioadmin default required"
     b" optional string boolean undefined disabled enabled database development production localhost"
-    b" username 123456 12345678 encrypted external internal inherit include generated anonymous".split()
+    b" username 123456 12345678 encrypted external internal inherit include generated anonymous"
+    b" nullable sensitive readonly writeonly".split()
 )
 # "Password" in the languages that write it in ASCII.
 _TRANSLATED = re.compile(
     rb"(?i)passw[ou]r|passord|paswoord|pasvort|pasfhocal|wachtwoord|wagwoord|kennwort|contrase[ng]|contrasinal"
     rb"|senha|senhal|^parol|palavra|^clave|^chiave|mot.?de.?passe|salasana|adgangskode|kodeord|losenord|haslo"
     rb"|heslo|geslo|lozink|zaporka|jelszo|sifre|sandi$|laluan|pasahitz|cyfrinair|ger-tremen|nenosiri|nywila"
+    rb"|slaptazod|phasiwedi|lykilor|fjalekalim|matkhau"
 )
 _REFERENCE = re.compile(
     rb"\$(?:[A-Z0-9]+|[A-Za-z]+\d*|\w*_\w*)$|\$[{(]|.*\$\{|.*\{\{|%[(\w]\w*[%)]"
     rb"|<.*>$|\{.*\}$|\[.*\]$|\w+://|arn:|!\w+ |[A-Z]:\\"
 )
+# A version, a call or an index, a command's output, a variable's field, or Swift's interpolation.
+_PLAINLY_CODE = re.compile(
+    rb"[~^v]?\d{1,3}\.\d{1,3}\.\d+(?:$|[(+-])|[a-z_]+(?:\.[a-z_]{3,})+[(\[]"
+    rb"|`[a-z]+$|\$[a-z]{3,}\.[A-Za-z]+$|\\\(\w+\)$"
+)
+# The terms that put digits into the names of types and functions.
+_TERM_WITH_DIGITS = re.compile(
+    rb"(?i)oauth[12]|(?:u?int|float|utf-?|base|sha-?|aes-?|pkcs|crc|ecdsa|rsa)\d{1,4}|md5|pbkdf2|argon2"
+    rb"|(?:ed|x|curve)25519|x509|x26[45]|secp\d{3}[kr]1|ipv[46]|i18n"
+)
+_NUMBERED_ESCAPE = re.compile(rb"\\u(?!00[0-7])[0-9a-fA-F]{4}")
 _PATH = re.compile(rb"[~.]{0,2}/[\w.-]+/[a-z.]")
 _CONSTANT = re.compile(rb"[A-Z]+(?:\d[A-Z]?)?(?:_[A-Z0-9]+)+|[A-Za-z_]{1,24}\d?(?:\.[a-z_]\w*)*\.[A-Za-z_]+")
 # An interpolation, a call, an index, a rule such as "min:8", a rate such as "5/m", a class or a tag.
@@ -137,7 +151,9 @@ def kind_of_setting(name: bytes, value: bytes, written: Written) -> str | None:
     name, value = name[-80:], value[:JUDGED]
     if not could_be_secret(value) or _NOT_A_CREDENTIAL.search(name) or _CONSTANT.fullmatch(value):
         return None
-    if written != "variable" and len(value) < 40 and _DUMMY.search(value):
+    if value.lower() == name.lower():
+        return None
+    if written != "variable" and len(value) < 40 and (_DUMMY.search(value) or _is_an_identifier(value)):
         return None
     kind = next((kind for kind, ending in _NAMES if ending.search(name)), None)
     if not kind:
@@ -178,6 +194,13 @@ def _was_chosen(name: bytes, value: bytes, kind: str, written: Written) -> bool:
     return value.islower()
 
 
+def _is_an_identifier(value: bytes) -> bool:
+    """Tells a name such as Uint8Array, whose digits would make it look generated."""
+    rest, terms = _TERM_WITH_DIGITS.subn(b"_", value)
+    words = re.split(rb"[_-]+", rest.rstrip(b"0123456789"))
+    return bool(terms) and all(map(_CAMEL_CASE.fullmatch, filter(None, words)))
+
+
 def _is_a_label(value: bytes) -> bool:
     return bool(_TRANSLATED.search(value)) and not (value.islower() and len(value) >= 16)
 
@@ -194,10 +217,13 @@ def _kind_by_a_hint(name: bytes, value: bytes, written: Written) -> str | None:
 
 def could_be_secret(value: bytes) -> bool:
     """Rules out examples, well-known defaults, references, and text in another script."""
+    # Java's translations, and many in JSON, write each such letter by its number.
+    value = _NUMBERED_ESCAPE.sub("é".encode(), value) if b"\\u" in value else value
     foreign = len(_NOT_ASCII.findall(value))
     return (
         len(value) >= SHORTEST_SECRET
         and len(set(value)) > 3
+        and not _PLAINLY_CODE.match(value)
         and value.lower() not in _DEFAULTS
         and not (foreign and (foreign * 6 > len(value) or b" " in value or not _DIGIT.search(value)))
         and not (len(value) < 48 and _EXAMPLE.search(value))

@@ -23,14 +23,14 @@ _GUTTER = rb"(?:[^\n]{0,200}\d(?:\x1b\[\d*m)? ?(?:\xe2\x86\x92|\xe2\x94\x82|[|:\
 # A match is the last word of a name, and what gives that name a value.
 _ASSIGNMENT = (
     rb"(?i)(?:pass|pw|psk|secret|credential|key|token|_pat|auth|salt)(?:\w{0,12}|\w{0,4}_\w{0,24})"
-    rb"""(?:["']?\]?[ \t]*[=:>]|["']?,?\r?\s[^\n]{0,60}\bvalue["']?[=:]|","value":|["'], ?["'])"""
+    rb"""(?:["']?\]?[ \t]*\??[=:>]|["']?,?\r?\s[^\n]{0,60}\bvalue["']?[=:]|","value":|["'], ?["'])"""
 )
 _NAME_BEFORE = re.compile(rb"[\w.-]{0,80}\Z")
 _NAME_REST = re.compile(rb"\w*+")
 _SIGN = re.compile(
     rb"""(?P<typed>: ?&?(?:str|[Ss]tring|Final\S{0,20}) = )"""
     rb"""|(?P<default>:-)"""
-    rb"""|["']?\]?[ \t]*+(?::=|=>|[=:])[ \t]*+(?P<block>[|>][+-]?\r?\n%s[ \t+]++)?"""
+    rb"""|["']?\]?[ \t]*+(?:[:?]=|=>|[=:])[ \t]*+(?P<block>[|>][+-]?\r?\n%s[ \t+]++)?"""
     rb"""|(?P<element>"?>(?:<!\[CDATA\[)?)"""
     rb"""|(?P<pair>["']?,?\s*+%s[\s+]*+["']?(?i:value)["']?[=:][ \t]*+)"""
     rb"""|(?P<argument>["'], ?)""" % (_GUTTER, _GUTTER)

@@ -1,7 +1,7 @@
 """Gives a reply its secrets back, or stops it if it names one that is not known."""
 
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 
 from fairlead.proxy.masking.documents import Document, escaped
@@ -23,7 +23,9 @@ _REST = rf"[\w-]{{0,{KIND_CHARS + 1 + HASH_DIGITS}}}(?<!_[0-9a-f]{{{HASH_DIGITS}
 _UNFINISHED = re.compile(rf"(?:{_OPENING}|{_PREFIX}{_REST})\Z")
 # The prefix, or a string that ends with some of it.
 _MAY_MATTER = re.compile(f'{_OPENING}(?:"|(?<={_PREFIX}))'.encode())
-_TOOL_NAME = re.compile(rb'"name"\s*:\s*"([\w.:-]{1,128})"')
+_TOOL_NAME = re.compile(rb'"name"\s*:\s*"([^"\\]+)')
+# Too little of a placeholder for `PLACEHOLDER` to match.
+_CUT_SHORT = re.compile(rb"%s[a-z0-9-]+_[0-9a-f]{1,7}\b" % PREFIX)
 _MOST_NOTES = 20
 
 
@@ -43,7 +45,7 @@ class UnknownPlaceholder(Rejection, ValueError):
 class Restorer(DeltaRewriter):
     """Restores one reply. Reasoning, ids and media stay as they are."""
 
-    def __init__(self, known: Known, quoted: Container[bytes], api: DialectName) -> None:
+    def __init__(self, known: Known, quoted: Collection[bytes], api: DialectName) -> None:
         """`quoted` are texts that the agent itself sent. They pass although they stand for nothing."""
         super().__init__()
         self._known, self._quoted, self._api = known, quoted, APIS[api]
@@ -60,7 +62,7 @@ class Restorer(DeltaRewriter):
         if self._is_stopped:
             return [] if event.data else [event]
         if named := _TOOL_NAME.search(event.data):
-            self._tool = named[1].decode()
+            self._tool = notes.name(named[1].decode(errors="replace"))
         try:
             return super().see(event)
         except UnknownPlaceholder as error:
@@ -85,7 +87,7 @@ class Restorer(DeltaRewriter):
         data = text.encode()
         edits = self._edits(data, delta.is_json)
         if delta.is_json or not {"call", "argument"}.isdisjoint(delta.channel):
-            self._note_call(self._tool, data)
+            self._check_call(self._tool, data)
         return edited(data, edits).decode(errors="replace")
 
     def in_json(self, raw: bytes) -> bytes:
@@ -100,9 +102,11 @@ class Restorer(DeltaRewriter):
             return raw
         restorable = [text for text in texts if text.zone != "thought" and not text.is_file]
         edits = [edit for text in restorable for edit in text.edits(self._edits(text.data))]
+        calls = []
         with suppress(ValueError):
-            for tool, arguments in _calls_in(decode(raw)):
-                self._note_call(tool, encode(arguments))
+            calls = [(tool, encode(arguments)) for tool, arguments in _calls_in(decode(raw))]
+        for tool, arguments in calls:
+            self._check_call(tool, arguments)
         return edited(raw, edits)
 
     def _edits(self, text: bytes, is_json: bool = False) -> list[Edit]:
@@ -110,11 +114,16 @@ class Restorer(DeltaRewriter):
         for found in PLACEHOLDER.finditer(text):
             if known := self._known.by_placeholder.get(found[0]):
                 edits.append((found.start(), found.end(), escaped(known[0]) if is_json else known[0]))
-            elif found[0] not in self._quoted:
+            # One event of a stream may hold only the start of what the agent sent.
+            elif found[0] not in self._quoted and not any(sent.startswith(found[0]) for sent in self._quoted):
                 raise UnknownPlaceholder(found[0])
         return edits
 
-    def _note_call(self, tool: str, arguments: bytes) -> None:
+    def _check_call(self, tool: str, arguments: bytes) -> None:
+        """Notes the secrets that a call is given. Prose may shorten a placeholder, but a call may not."""
+        for start in _CUT_SHORT.findall(arguments):
+            if any(placeholder.startswith(start) for placeholder in self._known.by_placeholder):
+                raise UnknownPlaceholder(start)
         for placeholder in PLACEHOLDER.findall(arguments):
             if (known := self._known.by_placeholder.get(placeholder)) and len(self._notes) < _MOST_NOTES:
                 self._notes[f"{SECRET_GIVEN}: {known[1].label} to {tool}"] = None

@@ -56,6 +56,7 @@ def test_a_word_is_masked_only_where_it_is_marked():
 LAYOUTS = [
     "A=1\nDB_PASSWORD=@@ # prod\n",
     "DB_PW = @@",
+    "DB_PASSWORD ?= @@",
     "db:\n  password: @@\n  port: 1",
     "password: >-\n  @@\nport: 1",
     'environment:\n  - "POSTGRES_PASSWORD=@@"',
@@ -180,6 +181,14 @@ def test_a_value_that_resembles_something_else_is_masked_whole(layout, value):
         "2001:4860:4860:abcd:ef01:2345/64\nbuild.gradle:1204:org.slf4j:slf4j-api:1.7.36",
         '"arn:aws:secretsmanager:*:*:secret:shop-prod-*"\n<string name="password">Kennwort</string>',
         "password: ${DB_PW:-${PW2}}\nsecret: '^[a-zA-Z0-9]{8,32}$'\nTOKEN=identifierName",
+        json.dumps({"password": "パスワード", "apiKey": "APIキー"}, indent=1),
+        "login.password=\\u041f\\u0430\\u0440\\u043e\\u043b\\u044c\nadmin.password=Has\\u0142o",
+        "token: Uint8Array\nprivate_key: Ed25519PrivateKey\ncredentials: OAuth2Credentials\npassword: sha256",
+        '<assemblyIdentity name="Shop.Web" publicKeyToken="31bf3856ad364e35" />',
+        '"jsonwebtoken": "9.0.2-beta.1",\nrpassword = "7.3.10"\nregistry-auth-token: 5.0.2(react@18.2.0)',
+        "--- PASS: TestBase32URL2 (0.00s)\nrender_pass: RenderPass2D\nmax_token: 12800000",
+        'PASSWORD=os.environ["X"]\nPASSWORD=`pwgen 12 1`\nACCESS_TOKEN=access_token',
+        "password: z.string().min(8),\nhttps://oauth2:\\(token)@git.corp.test",
         "def load():\n    SECRET_KEY = b64(k1)[0:32]",
         "def is_key(text):\n    return text.startswith('-----BEGIN PRIV"
         + "ATE KEY-----')\n"

@@ -118,6 +118,27 @@ def test_deltas_may_be_cut_at_every_character(name):
 
 
 @pytest.mark.parametrize("name", STREAMS)
+def test_what_the_agent_sent_passes_wherever_it_is_cut(name):
+    raw = on_the_wire(name, saying(UNKNOWN, lambda text: [text[:-5], text[-5:]]))
+    assert restored(name, raw) == raw
+
+
+@pytest.mark.parametrize("name", SHAPES)
+def test_a_shortened_placeholder_may_stand_in_prose_and_not_in_a_call(name):
+    short = FIRST[:-12]
+    raw = on_the_wire(name, Reply(f"It is {short}…", [Call("run", {"command": "ls"})]))
+    assert restored(name, raw) == raw
+    raw = restored(name, on_the_wire(name, Reply(calls=[Call("run", {"command": f"A={short}"})], cut=list)))
+    assert b"Fairlead stopped this reply" in raw and short.encode() not in raw
+
+
+def test_a_streamed_call_is_noted_whatever_its_tool_is_called():
+    body, restorer = restoring()
+    body.feed(on_the_wire("anthropic", Reply(calls=[Call("files/write", {"text": FIRST})])))
+    assert restorer.notes() == ["secret_given: GITHUB-PAT to files/write"]
+
+
+@pytest.mark.parametrize("name", STREAMS)
 def test_the_bytes_may_be_cut_anywhere(name):
     raw = on_the_wire(name, saying(f"é {' '.join(NAMES)} F", lambda text: [text[:20], text[20:]]))
     whole, dice = restored(name, raw), random.Random(name)

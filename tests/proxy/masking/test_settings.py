@@ -20,7 +20,7 @@ from tests.standin.wire import WIRES
 
 W, LINES = WIRES["anthropic"], MadeUp(4).key_lines(96)
 VALUES = (
-    f'# Ours.\n\n  bowline  \nYm93bGluZQ==\nexport PIN = "open sesame" # Old.\nUNSET=\n'
+    f'# Ours.\n\n  bowline  \nYm93bGluZQ==\nexport PIN = "open sesame" # Old.\nUNSET=\nnot_set=\n'
     f'sheet-bend  # Staging.\n"clove hitch"\nreef#knot\n{private_key(LINES)}\n'
 )
 
@@ -67,6 +67,15 @@ def test_a_file_of_values_may_be_saved_in_any_way(tmp_path, saved):
                 "A=bowline;",
                 "A=${bowline}",
                 "`bowline`",
+                '{"A":"bowline"}',
+                "[bowline]",
+                "A,bowline",
+                "A => bowline",
+                "A=bowline B=knot",
+                "A=bowline\\",
+                "A=$BOWLINE",
+                r'A="bowline\$1"',
+                r'A="bowline\two"',
             )
         ),
     ],
