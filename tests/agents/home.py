@@ -59,7 +59,7 @@ class Home:
             line for log in set(self.logs.glob("*.log")) - before for line in log.read_text().splitlines()
         ]
         events = [json.loads(line) for line in lines]
-        records = [each for each in events if each.get("method") == "POST" and each.get("dialect")]
+        records = [event for event in events if event.get("method") == "POST" and event.get("dialect")]
         return Outcome(done.returncode, done.stdout, done.stderr, records)
 
     def fairlead(self, *words, **variables):

@@ -23,7 +23,7 @@ def unheard():
 
 
 def findings(output, subject):
-    return [each for each in output.replace("\n ", " ").splitlines() if each.split()[1] == subject]
+    return [line for line in output.replace("\n ", " ").splitlines() if line.split()[1] == subject]
 
 
 def test_env_is_safe_for_a_shell_to_evaluate(fairlead, user):

@@ -56,7 +56,7 @@ def test_check_as_a_filter(fairlead, monkeypatch):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_check_reads_files_as_people_save_them(fairlead, saved, encoding):
     file = saved(EXAMPLE.read_text().replace("\n", "\r\n").encode(encoding))
-    changes = [json.loads(fairlead("check", each, "--json")[1])["changes"] for each in (file, EXAMPLE)]
+    changes = [json.loads(fairlead("check", path, "--json")[1])["changes"] for path in (file, EXAMPLE)]
     assert changes[0] == changes[1] != []
 
 

@@ -25,7 +25,7 @@ def own(tmp_path, monkeypatch):
 def shown(fairlead):
     def shown(*flags):
         report = json.loads(fairlead("config", "show", "--json", *flags)[1])
-        return {each["key"]: (each["value"], each["source"]) for each in report["settings"]}
+        return {setting["key"]: (setting["value"], setting["source"]) for setting in report["settings"]}
 
     return shown
 

@@ -58,7 +58,7 @@ def item(payload):
 
 def said(role, *content):
     kind = "output_text" if role == "assistant" else "input_text"
-    content = [text(each, kind) if isinstance(each, str) else each for each in content]
+    content = [text(part, kind) if isinstance(part, str) else part for part in content]
     return {"type": "message", "role": role, "content": content}
 
 

@@ -35,8 +35,8 @@ def test_a_long_session_fits_with_its_newest_screenshot(user, target, steps):
         yield "user", [{"type": "tool_result", "tool_use_id": id, "content": prose(500, id)}]
 
     shot = media.png(size=(1400, 900))
-    past = [each for n in range(20) for each in (("user", f"Prompt {n}."), *step(f"old{n}"))]
-    since = [each for n in range(steps) for each in step(f"new{n}")]
+    past = [row for n in range(20) for row in (("user", f"Prompt {n}."), *step(f"old{n}"))]
+    since = [row for n in range(steps) for row in step(f"new{n}")]
     rows = transcript(*past, ("assistant", "Ready."), ("user", [image(shot)]), *since)
 
     report = user.convert(user.save(rows), target, "--budget-tokens", 4000)
@@ -104,7 +104,7 @@ def test_a_foreign_image_arrives_and_the_unknown_is_counted(user):
     report = user.convert(user.save(rows), "gemini")
 
     assert user.seen(report["output"]).images == [PICTURE]
-    assert {each["what"]: each["places"] for each in report["left_out"]} == {
+    assert {omission["what"]: omission["places"] for omission in report["left_out"]} == {
         "rows of unknown type novelty": ["line 2"],
         "parts of unknown type hologram": ["line 1"],
     }
@@ -133,14 +133,17 @@ def test_a_rollout_that_was_rewound_twice_is_one_session_without_the_rewound_tur
         meta = {"id": samples.ID, "cwd": os.getcwd()}
         meta |= {"history_base": {"thread_id": base, "end_ordinal_exclusive": 2}} if base else {}
         prompts = [f"Kept {number}.", *["Rewound."] * (number < 2)]
-        rows = [{"type": "session_meta", "payload": meta}, *(item(said("user", each)) for each in prompts)]
+        rows = [
+            {"type": "session_meta", "payload": meta},
+            *(item(said("user", prompt)) for prompt in prompts),
+        ]
         file = folder / f"rollout-2026-01-01T00-00-00-{samples.ID}{f'_rewind{number}' * bool(base)}.jsonl"
         file.write_text(samples.lines([row | {"ordinal": n} for n, row in enumerate(rows)]))
 
     def carried(choice):
         return user.seen(user.convert(choice, "gemini", "--from", "codex")["output"]).said("user")
 
-    assert [each["file"] for each in user.report("sessions")] == [str(file)]
+    assert [session["file"] for session in user.report("sessions")] == [str(file)]
     assert carried("--last") == carried(samples.ID[:8]) == "Kept 0.\nKept 1.\nKept 2.\nGo on."
     with monkeypatch.context() as elsewhere:
         elsewhere.chdir(Path.home())
@@ -170,7 +173,7 @@ def test_a_command_is_a_prompt_only_if_it_asks_something_of_the_model(user):
     installed.write_text(samples.lines(rows))
     installed.with_stem("cleared").write_text(samples.lines(transcript(own("clear"))))
 
-    assert [each["prompt"] for each in user.report("sessions")] == ["/plan a mast"]
+    assert [session["prompt"] for session in user.report("sessions")] == ["/plan a mast"]
     assert user.seen(installed).said("user").split("\n") == [
         *(
             "/plan a mast",
@@ -247,7 +250,9 @@ def test_installed_sessions_are_listed_newest_first_and_found_by_id(user, monkey
 
     listed = user.report("sessions")
 
-    assert [(each["id"], each["prompt"]) for each in listed] == [(each["id"], PROMPTS[0]) for each in made]
+    assert [(session["id"], session["prompt"]) for session in listed] == [
+        (session["id"], PROMPTS[0]) for session in made
+    ]
     assert listed[0]["bytes"] == os.path.getsize(made[0]["output"]) and PROMPTS[0] in user.run("sessions")[1]
     for report in made:
         for choice in ("--last", report["id"][:8]):
@@ -265,7 +270,7 @@ def test_a_compacted_session_is_listed_by_its_first_prompt(user, padding):
     installed = user.report("convert", user.save(samples.codex()), "--to", "claude")["output"]
     Path(installed).write_text(samples.lines([{"type": "mode"}] * padding + rows))
 
-    assert [each["prompt"] for each in user.report("sessions")] == ["First."]
+    assert [session["prompt"] for session in user.report("sessions")] == ["First."]
 
 
 @pytest.mark.parametrize(
@@ -297,9 +302,9 @@ def test_a_session_past_a_requests_limits_keeps_its_opening_and_its_end(user, mo
     monkeypatch.setattr("fairlead.sanitizers.bounds.MAX_MESSAGES", 20)
     monkeypatch.setattr("fairlead.proxy.sessions.copying._NEWEST_TURNS", newest)
 
-    report = user.convert(user.save(transcript(*(each for n in range(10) for each in step(n)))), "codex")
+    report = user.convert(user.save(transcript(*(row for n in range(10) for row in step(n)))), "codex")
 
     seen = user.seen(report["output"])
     assert "Prompt 0." in seen.text and "older turns were left out" in seen.text
     assert seen.results[-1] == "Output 9." and not report["changes"]
-    assert [each["count"] for each in report["left_out"]] == [{6: 23, 7: 23, 8: 21}[newest]]
+    assert [omission["count"] for omission in report["left_out"]] == [{6: 23, 7: 23, 8: 21}[newest]]

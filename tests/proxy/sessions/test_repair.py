@@ -37,7 +37,7 @@ def test_a_pdf_in_a_rollout_becomes_text_and_that_is_reported(user):
 
     copy = Path(report["output"]).read_text()
     assert "Depths" in copy and "input_file" not in copy
-    assert [each["places"] for each in report["left_out"]] == [["line 14: payload"]]
+    assert [omission["places"] for omission in report["left_out"]] == [["line 14: payload"]]
 
 
 def test_an_export_stays_an_export_with_ids_of_its_own(user):
@@ -55,7 +55,7 @@ def test_an_export_stays_an_export_with_ids_of_its_own(user):
     mended = copy["messages"][1]["parts"]
     assert [part["type"] for part in mended] == [part["type"] for part in parts]
     assert mended[-1]["state"]["attachments"][0]["mime"] == "image/jpeg" and mended[1]["since"] == "tomorrow"
-    ids = [each["info"]["id"] for each in copy["messages"]]
+    ids = [message["info"]["id"] for message in copy["messages"]]
     assert (
         ids == sorted(set(ids)) and "m1" not in ids and f"--session {copy['info']['id']}" in report["resume"]
     )
@@ -166,8 +166,8 @@ def test_a_lost_row_does_not_take_the_older_turns_with_it(user, remains):
         ("broken-chain", "parentUuid")
     ]
     assert user.report("check", report["output"])["changes"] == []
-    for each in (file, report["output"]):
-        assert user.seen(each).said("user") == "First.\nSecond.\nGo on."
+    for path in (file, report["output"]):
+        assert user.seen(path).said("user") == "First.\nSecond.\nGo on."
 
 
 def test_lines_may_end_in_a_bare_carriage_return(user):
