@@ -22,13 +22,17 @@ _PAYS, _NEARLY_AS_LOW = 0.9, 0.05
 def configure(parser: argparse.ArgumentParser) -> None:
     add_session_arguments(parser, "a saved session, a request's JSON body")
     parser.add_argument(
-        "--budget-tokens", type=int, nargs="+", action="extend", metavar="N", help="the budgets to try"
+        "--budget-tokens", nargs="+", action="extend", default=[], metavar="N", help="the budgets to try"
     )
     parser.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def run(args: argparse.Namespace) -> int:
-    if min(args.budget_tokens or [1]) < 1:
+    given = list(args.budget_tokens)
+    # The flag also takes a session that follows it.
+    if len(given) > 1 and not (args.session or args.last):
+        args.session = given.pop()
+    if not all(word.isdecimal() and int(word) for word in given):
         raise UserError("--budget-tokens takes numbers of at least 1")
     saved = chosen(args)
     body = json.dumps(saved.session.request()) if isinstance(saved, Saved) else saved
@@ -42,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
         raise UserError(f"{args.session}: this request has no list of messages to replay")
     replay = Replay(request, dialect, whole.model)
     usual = [budget for budget in _USUAL_BUDGETS if budget < whole.tokens_in] or _USUAL_BUDGETS[:1]
-    budgets = sorted(set(args.budget_tokens or usual))
+    budgets = sorted(set(map(int, given)) or usual)
 
     def shrunk(budget: int, raw: bytes) -> bytes:
         return repair(raw, whole.dialect, budget_tokens=budget).body

@@ -330,3 +330,8 @@ def test_a_session_that_goes_on_in_a_second_file_is_one_session(user):
 
     assert [session["file"] for session in user.report("sessions")] == [str(second)]
     assert "Done again." in user.seen(made["id"]).text
+
+
+@pytest.mark.parametrize("command", [["check"], ["replay"], ["convert", "--to", "codex"]])
+def test_the_session_may_follow_a_budget(user, command):
+    assert user.run(*command, "--budget-tokens", 9000, user.save(samples.claude()))[0] == 0
