@@ -85,6 +85,8 @@ class LessonBook:
         self.largest_accepted: OrderedDict[Scope, int] = OrderedDict()
         # Recovery keeps its unfinished searches here, for the client's next try.
         self.searches: OrderedDict[object, Any] = OrderedDict()
+        # When a request that was refused in these words last passed as it was.
+        self.erratic: OrderedDict[tuple[Scope, str], float] = OrderedDict()
 
     def note_accepted(self, scope: Scope, tokens: int) -> None:
         sizes = self.largest_accepted

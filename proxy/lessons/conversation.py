@@ -1,6 +1,7 @@
 """The lessons that bear on one request: which apply, which are due for a retest, and which it leaves."""
 
 import hashlib
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ _SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id", "x-se
 _OVERFLOW_SHOWN, _CURE = "overflow-shown", "cure"
 # After its first retest, a lesson waits for this many new messages, and each later wait is longer.
 _FIRST_WAIT, _GROWTH = 24, 6
+_ERRATIC_SECONDS, _MAX_ERRATIC = 3600, 1000
 
 
 def session_of(headers: Mapping[str, str]) -> str:
@@ -84,6 +86,17 @@ class RequestLessons:
         """Returns the step of the search that last cured a refusal in these words, for this caller."""
         hints = {lesson.key: lesson.value for lesson in self.book.recall(self._caller)}
         return hints.get((_CURE, wording, ""))
+
+    def note_erratic(self, wording: str) -> None:
+        """Notes that a request which was refused in these words has passed with no remedy."""
+        erratic = self.book.erratic
+        erratic[self._caller, wording] = time.time()
+        erratic.move_to_end((self._caller, wording))
+        if len(erratic) > _MAX_ERRATIC:
+            erratic.popitem(last=False)
+
+    def is_erratic(self, wording: str) -> bool:
+        return time.time() - self.book.erratic.get((self._caller, wording), 0) < _ERRATIC_SECONDS
 
     def show_overflow(self) -> bool:
         """Returns True, and notes it, unless the last request overflowed too or this history is shrunk."""

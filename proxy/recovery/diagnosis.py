@@ -52,6 +52,8 @@ class Diagnosis(NamedTuple):
     is_passing: bool
     # It calls itself the server's fault.
     is_servers: bool
+    # The provider may have started on the request before it failed.
+    may_have_begun: bool
     # The same bytes are worth sending again.
     may_pass: bool
     # It says what is wrong with the history in words that we know.
@@ -125,11 +127,15 @@ def diagnose(
     fewer = [number for number in numbers if 0 < number < images]
     if fewer and not paths and (images in numbers or find("images|图片", text)):
         stated.setdefault("max_images", max(fewer))
-        states_a_limit |= images in numbers and bool(suspects.named_attachments)
 
     is_servers = status >= 500 or bool(find(wordings.SERVERS_FAULT, text))
     figures_fit = size and size.limit and not counts_unseen and not 0 < size.used < cost.tokens / _SPREAD
-    is_checked = pointers or figures_fit or suspects.named_blocks or states_a_limit
+    sounds_passing = bool(find(wordings.PASSING, text))
+    points_at_a_fault = (pointers or suspects.named_blocks) and not sounds_passing
+    is_checked = points_at_a_fault or figures_fit or states_a_limit
+    # Any front end on the way may answer 413.
+    is_bare_413 = overflow == Overflow(in_bytes=True)
+    is_checked = is_checked or (overflow and not is_bare_413 and not profile.asks_first)
     # What follows a failed download is about the link's host, and not about the provider.
     opening = "" if find(wordings.FAILED_DOWNLOAD, text) else text[:300]
     is_page_inside = status >= 500 and find("<(!doctype|html)", text[:300])
@@ -176,12 +182,10 @@ def diagnose(
         topics=topics,
         is_passing=is_passing,
         is_servers=is_servers,
-        may_pass=is_servers
-        or not is_understood
-        or overflow == Overflow(in_bytes=True)
-        or bool(find(wordings.PASSING, text)),
+        may_have_begun=(is_servers or refusal.status < 400) and not is_understood,
+        may_pass=is_servers or not is_understood or is_bare_413 or sounds_passing,
         is_understood=is_understood,
-        is_explained=not is_servers and bool(is_checked or (overflow and not profile.asks_first)),
+        is_explained=not is_servers and bool(is_checked),
         size=size,
         sounds_like_size=sounds_like_size,
         may_be_too_large=may_be_too_large,

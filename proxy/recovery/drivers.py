@@ -50,9 +50,9 @@ async def recover(
         # Another replica may know the limit by now, and the prompt cache holds only if all agree.
         await outgoing.lessons.refresh()
     probes = Probes(sent.body, APIS[outgoing.target.dialect])
-    if probes.has_effects and fault.is_servers and not fault.is_understood:
+    if probes.has_effects and fault.may_have_begun:
         return False
-    return await sender.run(sent, fault, probes.are_possible)
+    return await sender.run(sent, fault, probes)
 
 
 class _Sender:
@@ -77,12 +77,12 @@ class _Sender:
         outgoing.record.attempts[-1].message = fault.message
         return fault
 
-    async def run(self, first: Version, fault: Diagnosis, may_probe: bool) -> bool:
+    async def run(self, first: Version, fault: Diagnosis, probes: Probes) -> bool:
         outgoing, searches = self._outgoing, self._outgoing.lessons.book.searches
         key = outgoing.lessons.scope, xxhash.xxh3_128_intdigest(first.body), fault.status
         sent_at, progress = searches.pop(key, (0, None))
         progress = progress if time.time() - sent_at < RETRY_SECONDS else Progress()
-        trials = _trials(outgoing, first, fault, progress, may_probe)
+        trials = _trials(outgoing, first, fault, progress, probes.are_possible)
         steps, answer = search(trials), None
         searches[key] = sent_at, progress
         if len(searches) > _MAX_SEARCHES:
@@ -94,7 +94,11 @@ class _Sender:
                 searches[key] = time.time(), progress
             if answer is None and not send.is_probe:
                 del searches[key]
+                if send.version.body == first.body:
+                    outgoing.lessons.note_erratic(fault.wording)
                 _learn(outgoing, send)
+                return True
+            if answer and answer.may_have_begun and probes.has_effects and not send.is_probe:
                 return True
         return trials.is_in_trouble
 

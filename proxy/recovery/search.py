@@ -5,7 +5,7 @@ answered. So a guess that loses goes as a probe, and then the version without it
 """
 
 from fairlead.proxy.recovery.steps import in_order, shrink
-from fairlead.proxy.recovery.trials import MAX_SENDS, Cure, Search, Trials, controls_for
+from fairlead.proxy.recovery.trials import MAX_SENDS, Cure, Search, Trials
 
 
 def search(trials: Trials) -> Search[None]:
@@ -64,7 +64,7 @@ def _prove(trials: Trials) -> Search[bool]:
         others = [other for other in trials.cures if other is not cure]
         if cure.milder and trials.newest and (yield from trials.retry("control", trials.cures, probe=True)):
             return False  # A control shows nothing in an outage that began before it.
-        controls = max(1, controls_for(cure.fault) - len(cure.milder)) if cure.is_unproven else 0
+        controls = max(1, trials.controls_for(cure.fault) - len(cure.milder)) if cure.is_unproven else 0
         for _ in range(controls):
             if not (yield from trials.retry("control", others)):
                 trials.cures = others

@@ -73,7 +73,8 @@ def _lessons(trials: Trials) -> Attempt:
     """A lesson whose retest is refused alike applies at once. After another refusal it is only a guess."""
     proofs = {lesson.remedy: lesson.proof for lesson in trials.lessons.due if lesson.proof}
     waiting = [remedy for remedy in proofs if remedy not in trials.base.remedies]
-    if alike := [remedy for remedy in waiting if proofs[remedy].wording == trials.fault.wording]:
+    alike = [remedy for remedy in waiting if proofs[remedy].wording == trials.fault.wording]
+    if alike and not trials.lessons.is_erratic(trials.fault.wording):
         return (yield from trials.attempt("lesson", alike, proven=True))._replace(worked=True)
     return (yield from trials.attempt("guess", waiting))
 

@@ -21,6 +21,7 @@ from fairlead.sanitizers.rules import RULES
 from fairlead.sanitizers.rules.selection import is_in_force
 
 MAX_SENDS = 24
+_CONTROLS_IF_ERRATIC = 5
 T = TypeVar("T")
 
 
@@ -129,7 +130,7 @@ class Trials:
             if not proven:
                 yield from self.check_host()
             # The last sends are kept for the controls, and for the version that is relayed.
-            reserved = sum(controls_for(earlier.fault) for earlier in cures if earlier.is_unproven) + probe
+            reserved = probe + sum(self.controls_for(guess.fault) for guess in cures if guess.is_unproven)
             is_spent = self.sends + reserved >= MAX_SENDS
             # A search that runs out settles for what it has, unless the host has misled it before.
             self.is_over |= is_spent and self.was_misled
@@ -176,31 +177,45 @@ class Trials:
         is_telling = self.progress.is_steady or fault.is_understood or answer.is_understood
         return is_telling and (answer.wording != fault.wording or has_moved_on)
 
+    def controls_for(self, fault: Diagnosis) -> int:
+        """Returns how many controls in a row must be refused before a guess may lose something."""
+        if self.lessons.is_erratic(fault.wording):
+            return _CONTROLS_IF_ERRATIC
+        # Behind a balancer that takes two backends in turn, one control always meets the one that refused.
+        is_plain = fault.is_understood and not (fault.is_servers or self.base.plan.profile.asks_first)
+        return 1 if is_plain else 2
+
     def _control_beforehand(self) -> Search[None]:
         """Where no guess can go as a probe, the request must be refused again once the host is up."""
         if self.fault is not self._controlled:
             self._controlled = self.fault
             yield from self.check_host(always=True)
-            for _ in range(controls_for(self.fault)):
+            for _ in range(self.controls_for(self.fault)):
                 yield from self.retry("control", self.cures)
 
     def check_host(self, always: bool = False) -> Search[None]:
         """Before any guess, sends the same bytes again, and then asks whether the host is up at all."""
         fault, progress = self.fault, self.progress
-        if fault.may_pass and fault.wording not in progress.repeated:
+        was_down = progress.pings > 0 and not progress.is_up
+        if fault.may_pass and fault.wording not in progress.repeated and not was_down:
             progress.repeated.add(fault.wording)
             yield from self.retry("resend", self.cures)
         is_vague = fault.topics == EVERY_TOPIC and not fault.is_understood
-        if progress.is_up or not (always or fault.is_servers or is_vague):
+        # Words that we know earn their remedy a try or two before the host is doubted.
+        is_in_doubt = always or was_down or fault.is_servers or is_vague or self.refusals >= 2
+        if progress.is_up or not is_in_doubt:
             return
         # A host that is down gets four sends, and two on each retry. Some take only one spelling of a ping.
         is_first_try, is_edited = not progress.pings, self.base.outcome.body is not None
-        for _ in range(2 if is_first_try and not is_edited else 1):
+        for _ in range(2 if is_first_try and not is_edited and self.sends < 3 else 1):
             if not progress.is_up:
                 progress.pings += 1
-                progress.is_up = self.is_gone((yield from self.retry("ping", [], probe=True)), "ping")
+                answer = yield from self.retry("ping", [], probe=True)
+                # A host may refuse a ping for reasons of its own, but not in words that a history got.
+                heard = {refused.wording for refused in progress.answers.values() if refused}
+                progress.is_up = self.is_gone(answer, "ping") and not (answer and answer.wording in heard)
         if not progress.is_up:
-            if is_first_try:
+            if is_first_try and self.sends < 4:
                 yield from self.offer_unedited()
             self.is_over = True
         elif fault.is_servers:
@@ -221,11 +236,6 @@ class Trials:
         is_larger = "overflow" in self.fault.topics and len(version.body) >= len(self.base.body)
         if version.body != self.base.body and _digest(version) not in self.progress.answers and not is_larger:
             yield from self.retry("unedited", [Cure("unedited", self.fault, 0, remedies)])
-
-
-def controls_for(fault: Diagnosis) -> int:
-    """Returns how many controls must be refused before a guess may lose something."""
-    return 1 if fault.is_understood and not fault.is_servers else 2
 
 
 def rules_with_work(

@@ -79,7 +79,7 @@ SETTINGS = (
 LIKELY_SETTINGS = r"max.?\w{0,20}tokens|schema|\bheader|\bbeta\b|\bversion|_version|\bregion|\bdeployment|^model\b|^param: (?!messages|input|contents)"
 SIZE_HINTS = r"token|length|size|\blong\b|large|exceed|context|\blimit|过长|超[过出]|上下文|長"
 # The same bytes may be accepted a moment later.
-PASSING = r"download|timed? ?out|fetch|cannot make GET"
+PASSING = r"download|timed? ?out|fetch|cannot make GET|temporar|transient|again later"
 SERVERS_FAULT = r"server.?error|internal.?(server.?)?error"
 
 # {L} is the limit, {N} the input that was counted, and {O} the output that shares the limit with it.

@@ -15,7 +15,8 @@ from fairlead.proxy.recovery.drivers import recover
 from fairlead.proxy.recovery.refusal import Refusal
 from fairlead.proxy.server.body import arriving, read_body, sha256_of
 from fairlead.proxy.server.exchange import Body, Exchange
-from fairlead.proxy.server.reply import Reply
+from fairlead.proxy.server.network import unreachable
+from fairlead.proxy.server.reply import BROKEN, Reply
 from fairlead.proxy.server.routing import Destination
 from fairlead.proxy.server.secrets import is_scanned, mask_secrets
 from fairlead.proxy.server.services import Services
@@ -107,9 +108,9 @@ async def _send_repaired(
             services.audit.writer.bodies.keep(record, outgoing.sent.body, outgoing.sent.edits)
         _observe_reply(exchange, outgoing)
         services.recorder.novelty.hold_originals(record, outgoing.with_originals)
-        for each in sender.replies:
-            if each is not chosen:
-                each.close()
+        for reply in sender.replies:
+            if reply is not chosen:
+                reply.close()
 
 
 def _observe_reply(exchange: Exchange, outgoing: Outgoing) -> None:
@@ -173,7 +174,14 @@ class _Sender:
             exchange, self.to, plain if edited else self.body.raw, edited
         )
         self.replies.append(reply)
-        if (error := await reply.error(self.dialect, self.services.settings.hold_seconds)) is None:
+        try:
+            hold_seconds = self.services.settings.hold_seconds
+            error = await (
+                reply.probe_error(self.dialect) if is_probe else reply.error(self.dialect, hold_seconds)
+            )
+        except BROKEN as failure:
+            raise unreachable(failure, reply.response.url) from None
+        if error is None:
             if is_probe:
                 record.attempts[-1].usage = await reply.discard()
             return None

@@ -71,6 +71,22 @@ class Reply:
                 await self._read_opening(opening, Decompressor(encoding))
         return opening.error if not is_whole or b'"error' in (opening.error or b"") else None
 
+    async def probe_error(self, dialect: DialectName) -> bytes | None:
+        """Waits for a probe's error or its first output. Raises one of `BROKEN` if it has neither."""
+        status, headers = self.response.status, self.response.headers
+        if status >= 400:
+            return await self.error(dialect, 0)
+        if status >= 300 or self.response.content_type == "text/html":
+            raise aiohttp.ClientResponseError(self.response.request_info, ())
+        # Nobody sees this reply, so it may be held on every API.
+        opening = Opening(APIS[dialect].prelude or ("message_start", "ping"), headers.get("content-type", ""))
+        with contextlib.suppress(Undecodable, Unframed):
+            await self._read_opening(opening, Decompressor(headers.get("content-encoding", "")))
+        is_stream = self.response.content_type == "text/event-stream"
+        if not self.held or (is_stream and not opening.feed(b"")):
+            raise aiohttp.ServerDisconnectedError
+        return opening.error
+
     def start(self) -> bytes:
         """Returns what has come of the body so far, without waiting."""
         with contextlib.suppress(*BROKEN):

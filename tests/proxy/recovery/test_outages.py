@@ -97,9 +97,19 @@ async def test_an_outage_of_any_length_costs_nothing(failure, length):
     assert host.book.recall(host.scope) == []
 
 
-@pytest.mark.parametrize("words", ["Could not process image", "Attempt 2 of 3 failed"])
-async def test_a_passing_error_at_the_providers_own_host_costs_no_image(words):
-    host = Host(lambda _, number: error(words) if number == 1 else None, known=True)
+@pytest.mark.parametrize(
+    "failure",
+    [
+        error("Could not process image"),
+        error("Attempt 2 of 3 failed"),
+        error("Could not process image 2 of 3"),
+        error("messages.0.content.1: temporary failure"),
+        error("Too large", 413),
+    ],
+    ids=range(5),
+)
+async def test_a_passing_error_at_the_providers_own_host_costs_no_image(failure):
+    host = Host(lambda _, number: failure if number <= 2 else None, known=True)
     assert await host.ask(A, rich(A, 0)) == host.raw
 
 
@@ -115,6 +125,35 @@ async def test_a_host_that_is_down_gets_four_sends_and_eight_over_three_tries(wi
     # Once it is back, a real fault is still found.
     host.refuses = bad_image(failure)
     assert IS_BAD not in await host.ask(wire, rich(wire))
+
+
+@pytest.mark.parametrize(
+    "failure",
+    [
+        NO_IMAGES,
+        error("Context size has been exceeded."),
+        error("Too large", 413),
+        error("messages.0.content.1: no"),
+    ],
+    ids=range(4),
+)
+async def test_a_host_that_is_down_in_words_that_we_know_gets_no_more_sends(failure):
+    host, sends = Host(lambda *_: failure), []
+    for _ in range(3):
+        await host.ask(C, rich(C, 3))
+        sends.append(host.sends)
+    assert sends[0] <= 4 and sends[-1] <= 8
+
+
+async def test_a_text_only_backend_that_has_every_other_turn_costs_no_image():
+    host = Host(lambda body, number: NO_IMAGES if number % 2 and b"data:image" in body else None)
+    assert await host.ask(C, C.user("Look.", C.image(BAD))) == host.raw
+
+
+async def test_words_that_have_passed_by_themselves_need_more_controls():
+    host = Host(lambda body, number: NO_IMAGES if number not in (3, 9) and b"data:image" in body else None)
+    for _ in range(2):
+        assert await host.ask(C, C.user("Look.", C.image(BAD))) == host.raw
 
 
 async def test_a_search_that_was_cut_short_goes_on_at_the_next_try():
@@ -207,10 +246,12 @@ async def test_where_no_probe_can_be_inert_the_controls_come_first(outage):
     assert len([body for body in host.accepted if "conversation" in body]) == 1
 
 
-async def test_a_job_that_the_server_failed_is_not_sent_again():
-    host = Host(lambda *_: BROKEN)
+@pytest.mark.parametrize("failure", [BROKEN, error("Provider returned error", 200)], ids=range(2))
+@pytest.mark.parametrize("refusals", [0, 1])
+async def test_a_job_that_the_server_failed_is_not_sent_again(failure, refusals):
+    host = Host(lambda _, number: VAGUE if number <= refusals else failure)
     await host.ask(R, rich(R), background=True)
-    assert host.sends == 1
+    assert host.sends == refusals + 1
 
 
 async def test_a_host_that_takes_no_limit_on_output_is_probed_without_one():

@@ -142,6 +142,25 @@ async def test_a_discarded_reply_leaves_its_usage_in_the_record(proxy, upstream)
     assert [attempt.usage and attempt.usage.input_tokens for attempt in attempts] == [None, 900, None, None]
 
 
+@pytest.mark.parametrize(
+    "failure",
+    [
+        stream(event("message_start"), hang_up),
+        stream(event("message_start"), event("ping")),
+        stream(event("message_start"), event("error", error={"type": "overloaded_error"})),
+        answer(200, b"<html>Back soon</html>", content_type="text/html"),
+        answer(200, b""),
+        answer(302, b"Moved"),
+    ],
+    ids=["dropped", "ended", "error event", "page", "empty", "redirect"],
+)
+async def test_a_probe_that_fails_after_its_status_has_not_passed(proxy, upstream, failure):
+    refusal = answer(400, encoded({"error": TOO_LONG}))
+    upstream.answers(refusal, failure, refusal, refusal, answer(200, b"ANSWER"))
+    assert (await post(proxy))[1] != b"ANSWER"
+    assert len(upstream.calls) == 2
+
+
 async def test_refusal_inside_a_compressed_stream_is_mended(proxy, upstream):
     packer = zlib.compressobj(wbits=31)
     unfinished = packer.compress(REFUSED) + packer.flush(zlib.Z_SYNC_FLUSH)
