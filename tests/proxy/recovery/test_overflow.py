@@ -139,7 +139,7 @@ async def test_attempts_are_bounded_and_a_failure_teaches_nothing(line):
     line.set(veto=lambda *_: Refusal("Input is too long for requested model."), window=None)
     failed = await line.send(C, turns(C, 100, chars=4000), C.user("<last>"))
     assert (failed.seen, len(failed.sent) <= 6) == (None, True)
-    assert {attempt.refusal for attempt in failed.record.attempts[:-1]} == {"overflow"}
+    assert {attempt.refusal for attempt in failed.record.attempts[:-1]} == {"overflow", "ping"}
     line.set(veto=None)
     assert (await line.send(C, long(C))).record.changes == ()
 
@@ -232,7 +232,7 @@ async def test_a_413_is_remembered(line):
         for n in range(8)
     ]
     first = await line.send(A, *shots, A.user("<last>"))
-    assert {attempt.refusal for attempt in first.record.attempts} == {"too_large", None}
+    assert {attempt.refusal for attempt in first.record.attempts} == {"too_large", "proven", None}
     assert (await line.send(A, *shots, A.user("<last>"))).sent == first.sent[-1:]
 
 

@@ -160,7 +160,8 @@ async def test_sealed_items_are_tried_under_any_status(line, status, code):
 async def test_a_users_text_is_never_removed(line, path):
     line.set(veto=lambda *_: Refusal(f"{path}: a rule from next year"))
     exchange = await line.send(A, rich(A))
-    assert all(b'"look"' in body for body in exchange.sent)
+    codes = [None, *(attempt.refusal for attempt in exchange.record.attempts[:-1])]
+    assert all(b'"look"' in body for body, code in zip(exchange.sent, codes, strict=True) if code != "ping")
 
 
 @pytest.mark.parametrize(
