@@ -1,5 +1,6 @@
 """Estimates costs at list prices, from the table in `genai-prices`, which is never updated online."""
 
+from collections.abc import Container
 from datetime import UTC, datetime
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -26,8 +27,11 @@ class Rates(NamedTuple):
         )
 
 
-def add_costs(record: StoredRecord) -> None:
-    """Fills in the record's costs, if it has usage and its model has a price."""
+def add_costs(record: StoredRecord, new_rules: Container[str] = ()) -> None:
+    """Fills in the record's costs, if it has usage and its model has a price.
+
+    `new_rules` are those of the changes that no earlier request of its conversation had.
+    """
     usages = record.usages
     model = _priced_model(record.model or "") if usages else None
     if model is None:
@@ -48,7 +52,9 @@ def add_costs(record: StoredRecord) -> None:
     saving = record.tokens_cut * (paid if spoiled else rates.cache_read)
     if miss:
         record.cache_miss_usd = round(miss.tokens * (paid - rates.cache_read), 9)
-        if miss.cause == "fairlead":
+        # A new cut spoils the cache, even if this process had not seen the previous request.
+        was_cut = record.tokens_cut and any(rung in new_rules for rung in record.rungs)
+        if miss.cause == "fairlead" or (miss.cause == "unknown" and was_cut):
             saving -= record.cache_miss_usd
     record.shrink_saving_usd = round(saving, 9)
 

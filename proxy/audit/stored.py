@@ -59,10 +59,13 @@ class StoredRecord(RecordFields):
         return self.was_retried and not self.failed
 
     @property
+    def rungs(self) -> list[str]:
+        return [report.rung for report in self.ladder.rungs] if self.ladder else []
+
+    @property
     def rescued(self) -> bool:
         """Whether it was accepted after a refusal, or with a repair. Masking and shrinking are no repairs."""
-        rungs = [report.rung for report in self.ladder.rungs] if self.ladder else []
-        repaired = not self.reported and bool(self.rules.keys() - {SECRET, SECRET_NOTE, *rungs})
+        repaired = not self.reported and bool(self.rules.keys() - {SECRET, SECRET_NOTE, *self.rungs})
         return self.accepted and (repaired or self.was_retried) and EDIT_REFUSED not in self.notes
 
     @property

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import groupby, pairwise
 from typing import NamedTuple
 
 from fairlead.proxy.audit.stored import FullRecord, StoredRecord
@@ -32,12 +33,17 @@ def story_of(record: FullRecord) -> list[Line]:
     attempts = record.attempts
     if len(attempts) < 2 and not any(map(_was_refused, attempts)) and not record.stream_error:
         return []
-    lines: list[Line] = []
-    for number, attempt in enumerate(attempts):
-        is_last = number == len(attempts) - 1
-        lines.append(_answer(attempt, attempts[number - 1] if number else None, is_last))
-        if not is_last:
-            lines.append(_tried(record, attempt, attempts[number + 1]))
+    lines = [_answer(attempts[0], None, len(attempts) == 1)]
+    retries = [
+        (_tried(record, before, attempt), _answer(attempt, before, attempt is attempts[-1]))
+        for before, attempt in pairwise(attempts)
+    ]
+    for (tried, answer), alike in groupby(retries):
+        times = len(list(alike))
+        lines += [
+            tried,
+            answer if times == 1 else answer._replace(text=f"{answer.text[:-1]}, {times} times."),
+        ]
     return [*lines, *_losses(record), _ending(record)]
 
 
@@ -154,8 +160,10 @@ def _ending(record: StoredRecord) -> Line:
     if OVERFLOW_PASSED in record.notes:
         return Line("Fairlead passed that on, so that the agent would write a summary.")
     if len(record.attempts) > 1:
-        return Line(
-            f"Nothing helped, and the agent got an error with status {record.status}. "
-            "The changes are those of the last send."
-        )
+        # A search goes past its greeting only if that is accepted.
+        was_greeted = any(attempt.refusal == "ping" for attempt in record.attempts)
+        is_down = was_greeted and all(map(_was_refused, record.attempts))
+        why = "Even a greeting was refused, so the history was not the cause" if is_down else "Nothing helped"
+        changes = " The changes are those of the last send." if record.change_count else ""
+        return Line(f"{why}. The agent got an error with status {record.status}.{changes}")
     return Line("The agent got that error as it came.")

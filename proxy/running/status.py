@@ -10,7 +10,7 @@ from typing import Any
 from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.audit.wording import counted, masking_in_words, note_in_words, short
 from fairlead.proxy.config.foreign import dig
-from fairlead.proxy.records.record import WARNINGS
+from fairlead.proxy.records.record import TOOLS_LEFT_OUT, WARNINGS
 
 # What a rule edits, by a word in its name.
 _NOUNS = {
@@ -22,6 +22,7 @@ _NOUNS = {
     "reasoning|thinking|signature": "reasoning block",
     "drop-steps": "tool sequence",
     "refused-tool|tool-count": "tool",
+    "refused-block": "refused part",
     "schema|keyword|tool-options": "tool list",
     "drop-turns": "turn",
 }
@@ -94,5 +95,7 @@ def _losses(record: StoredRecord) -> list[str]:
         if action == "repaired":
             action = {"image": "scaled down or converted", "PDF": "reduced"}.get(noun or "", "rewritten")
         losses[(noun, action) if noun else ("part", f"{action} by {rule}")] += count
+    if any(note.startswith(TOOLS_LEFT_OUT) for note in record.notes):
+        del losses["tool", "dropped"]  # The note names them.
     facts += [f"{counted(count, noun)} {verb}" for (noun, verb), count in losses.most_common()]
-    return facts or [counted(record.lossy_count, "lossy change")]
+    return facts if record.losses else [*facts, counted(record.lossy_count, "lossy change")]

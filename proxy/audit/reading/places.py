@@ -11,7 +11,7 @@ from fairlead.proxy.audit.bodies import Hunk
 from fairlead.proxy.audit.reading.sent import Differences
 from fairlead.proxy.audit.stored import ListedChange
 from fairlead.sanitizers.apis import APIS
-from fairlead.sanitizers.model.changes import SECRET
+from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
 _HISTORY_KEYS = frozenset(api.dialect.history_key for api in APIS.values())
 _IN_PLACE = frozenset({"repaired", "cleared", "trimmed"})
@@ -76,11 +76,11 @@ def places_of(changes: Sequence[ListedChange], differences: Differences | None) 
     """The places come in the order of the conversation, with the request's other fields first."""
     by_place: dict[tuple[str, object], Place] = {}
     for number, change in enumerate(changes):
-        # These only name a neighbour, or the first of many messages.
-        is_apart = change.action == "inserted" or change.rule in DROPS
-        by_place.setdefault((change.path, is_apart and number + 1), Place(change.path, [])).steps.append(
-            change
-        )
+        place = Place(change.path, [])
+        # These only name a neighbour, the first of many messages, or the list that a tool was in.
+        left_a_field = change.action == "dropped" and place.message is None
+        is_apart = change.action == "inserted" or change.rule in DROPS or left_a_field
+        by_place.setdefault((change.path, number if is_apart else None), place).steps.append(change)
     places = sorted(by_place.values(), key=_position)
     if differences:
         _find_results(places, differences)
@@ -121,7 +121,8 @@ def _find_results(places: list[Place], differences: Differences) -> None:
         place.went_with_its_turn = index in dropped and place.steps[0].rule not in DROPS
         at = bisect_right(starts, index) - 1
         near = [at] if at >= 0 and index < hunks[at].end else []
-        if not near and place.steps[0].action == "inserted":
+        # Masking comes before the patch, so no hunk nearby holds its note.
+        if not near and place.steps[0].action == "inserted" and place.steps[0].rule != SECRET_NOTE:
             around = range(max(at, 0), min(at + 2, len(hunks)))
             near = [
                 n for n in reversed(around) if hunks[n].start - 1 <= index <= hunks[n].end and hunks[n].sent

@@ -21,6 +21,7 @@ _TYPE_KEYS = ("media_type", "mediaType", "mime_type", "mimeType", "mime")
 # A string in JSON, which may be cut off, and the key before it.
 _STRING = re.compile(rb'(?:"(\w+)":\s*)?"((?:[^"\\]++|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+)"?')
 _TEXT_KEYS = frozenset({b"text", b"content", b"output", b"thinking", b"arguments", b"result"})
+_MIME = re.compile(rb'"(?:data:)?((?:image|audio|video|application)/[\w.+-]{1,80})[";]')
 _EXCERPT_CHARS = 140
 # A shorter start of a text may be in what was sent by chance.
 _CHANCE_CHARS = 40
@@ -63,7 +64,8 @@ def all_words(body: bytes) -> str:
 
 
 def excerpt_of(start: bytes, sent: str) -> str:
-    """Returns the first words in the start of an original that are not in `sent`, or "" if there are none."""
+    """Returns the first words in the start of an original that are not in `sent`, or else its file's type."""
+    otherwise = ""
     for found in _STRING.finditer(start):
         words = _plain(found[2])
         # The rest are ids, types and encoded files.
@@ -74,7 +76,10 @@ def excerpt_of(start: bytes, sent: str) -> str:
         if kept < len(words):
             gone = words if kept < _CHANCE_CHARS else "…" + words[kept:]
             return gone if len(gone) <= _EXCERPT_CHARS else gone[:_EXCERPT_CHARS] + "…"
-    return ""
+        if words:
+            otherwise = "None: the model still gets them elsewhere."
+    mime = _MIME.search(start)
+    return f"‹{mime[1].decode()}›" if mime else otherwise
 
 
 def _plain(escaped: bytes) -> str:

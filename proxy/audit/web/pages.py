@@ -16,8 +16,9 @@ from fairlead.proxy.audit.web import api, charts
 from fairlead.proxy.audit.web.render import render
 from fairlead.proxy.audit.web.request_page import out_of_view
 from fairlead.proxy.audit.web.visit import Visit
-from fairlead.proxy.audit.wording import rule_meanings
+from fairlead.proxy.audit.wording import note_in_words, rule_meanings
 from fairlead.proxy.config.routes import provider_of
+from fairlead.proxy.records.record import OVER_WINDOW, USAGE_BELOW_ESTIMATE
 
 # How many days ago each span starts, at midnight.
 _SPANS = {"today": 0, "yesterday": 1, "24h": None, "7d": 6, "30d": 29, "90d": 89}
@@ -138,6 +139,8 @@ def original(visit: Visit, ref: str) -> web.Response:
 def conversation(visit: Visit, name: str) -> web.Response:
     page = api.find_conversation(visit, name)
     answered = [record for record in page.records if record.answered]
+    last = answered[0] if answered else None
+    notes = last.notes if last else []
     timeline = [
         (record, kind, line)
         for record in reversed(page.records)
@@ -148,8 +151,11 @@ def conversation(visit: Visit, name: str) -> web.Response:
         "conversation",
         name=page.records[0].conversation,
         page=page,
-        last=answered[0] if answered else None,
+        last=last,
+        warnings=[
+            note_in_words(note) for note in notes if note.startswith((OVER_WINDOW, USAGE_BELOW_ESTIMATE))
+        ],
         timeline=timeline,
         chart=charts.growth(answered[::-1], page.cuts),
-        unseen=out_of_view(visit, answered[0]) if answered and not visit.query.get("before") else None,
+        unseen=out_of_view(visit, last) if last and not visit.query.get("before") else None,
     )

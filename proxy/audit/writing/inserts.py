@@ -20,7 +20,7 @@ from fairlead.proxy.audit.db.tables import (
 from fairlead.proxy.audit.entries import CHUNK_BYTES, Blob, Entry, Purge, stable_id
 from fairlead.proxy.audit.prices import add_costs
 from fairlead.proxy.audit.stored import KINDS, StoredRecord
-from fairlead.proxy.audit.writing.totals import add_to_totals, decode_counted
+from fairlead.proxy.audit.writing.totals import Counted, add_to_totals, decode_counted
 from fairlead.proxy.config.people import canonical_name
 from fairlead.sanitizers.jsonio import to_text
 
@@ -42,12 +42,10 @@ def insert_entries(connection: Connection, entries: Sequence[Entry]) -> None:
     _insert_lists(connection, entries)
     _insert_contents(connection, entries)
     entries = [entry for entry in entries if entry.is_a_request]
-    columns = _classify(connection, [(entry.record, entry.edits) for entry in entries])
-    rows, counted = [], []
-    for entry, row in zip(entries, columns, strict=True):
-        record = entry.record
-        new = new_changes.get(record.request_id, {})
-        counted.append((record, new))
+    counted = [(entry.record, new_changes.get(entry.record.request_id, {})) for entry in entries]
+    columns = _classify(connection, counted, [entry.edits for entry in entries])
+    rows = []
+    for entry, (record, new), row in zip(entries, counted, columns, strict=True):
         rows.append(
             row
             | {
@@ -74,9 +72,7 @@ def count_again(connection: Connection) -> None:
     while rows := connection.execute(query.where(requests.c.seq > last).limit(5000)).all():
         counted = list(map(decode_counted, rows))
         _lower_addresses(record for record, _ in counted)
-        columns = _classify(
-            connection, [(pair[0], row.edits) for pair, row in zip(counted, rows, strict=True)]
-        )
+        columns = _classify(connection, counted, [row.edits for row in rows])
         connection.execute(
             requests.update().where(requests.c.seq == bindparam("old")),
             [values | {"old": row.seq} for values, row in zip(columns, rows, strict=True)],
@@ -93,16 +89,16 @@ def _lower_addresses(records: Iterable[StoredRecord]) -> None:
             record.caller = canonical_name(record.caller)
 
 
-def _classify(connection: Connection, records: Sequence[tuple[StoredRecord, str]]) -> list[Row]:
-    """Completes each record, which comes with its edits, and returns its `record` and `facet` columns."""
+def _classify(connection: Connection, records: Sequence[Counted], edits_of_each: Sequence[str]) -> list[Row]:
+    """Completes each record, and returns its `record` and `facet` columns."""
     facet_rows: dict[int, Row] = {}
     columns = []
-    for record, edits in records:
+    for (record, new), edits in zip(records, edits_of_each, strict=True):
         if record.reported:
             record.reported_lossy_count += record.lossy_count
             record.lossy_count = 0
             record.tokens_sent = record.tokens_sent and record.tokens_in
-        add_costs(record)
+        add_costs(record, new)
         kinds = [name for name, holds in KINDS.items() if holds(record)]
         if record.cache_miss:
             kinds.append(f"miss:{record.cache_miss.cause}")

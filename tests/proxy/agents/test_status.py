@@ -108,12 +108,14 @@ def test_the_line_counts_every_loss_and_none_that_was_only_reported():
     ladder = LadderReport(150_000, 1_212_000, 148_400, 0, 0, False, ())
     losses = {"drop-turns:dropped": 2, "refused-block:cleared": 1, "clear-outputs:cleared": 31}
     assert line(losses, ladder=ladder) == (
-        "fairlead: 1.21M → 148k tokens, 31 outputs cleared, 2 turns dropped, 1 part cleared by refused-block"
+        "fairlead: 1.21M → 148k tokens, 31 outputs cleared, 2 turns dropped, 1 refused part cleared"
     )
     assert (
         line({"convert-image:repaired": 1, "many-images:repaired": 1})
         == "fairlead: 2 images scaled down or converted"
     )
+    assert line({"long-text:trimmed": 1}) == "fairlead: 1 part trimmed by long-text"
+    assert line({"tool-count:dropped": 2}, notes=["tools_left_out: a, b"]) == "fairlead: Tools left out: a, b"
     assert line(losses, ladder=ladder, mode="report") == ""
 
 

@@ -99,6 +99,13 @@ async def test_misses_come_by_cause_and_our_own_are_taken_off_the_saving(store):
     assert store.ids(cause="fairlead") == [ours] and len(store.ids(only="cache_miss")) == 2
 
 
+async def test_an_unknown_miss_is_taken_off_the_saving_only_at_a_new_cut(store):
+    fields = {"model": HAIKU, "usage": REWRITTEN, "cache_miss": CacheMiss("unknown", None, 80_000)}
+    for _ in range(2):
+        await store.add(record(change(), ladder=cut(50_000), **fields))
+    assert stats(store.database, Filters())["shrink_saving_usd"] == pytest.approx(2 * 0.005 - 0.092)
+
+
 async def test_a_conversation_counts_once_in_any_span(store):
     now, repair = time.time(), change(9, rule="orphan-result", action="repaired", lossy=False)
     retried = [Attempt(status=400, refusal="overflow"), Attempt(status=200)]

@@ -57,6 +57,13 @@ async def test_the_checks_on_a_guess_are_told_in_words_and_paid_for(proxy, provi
     assert len(usages) > 1
 
 
+async def test_an_outage_is_told_as_one_and_like_sends_are_told_once(proxy, provider):
+    provider.respond = lambda _: Refusal("Something went wrong.", status=500)
+    story = told(await stored(proxy, await post(proxy, A, LONG)))
+    assert "the history was not the cause" in story and "The changes" not in story
+    assert story.count("greeting in its place") == 1 and "2 times" in story
+
+
 async def test_report_mode_says_what_recovery_would_have_tried_and_sends_nothing_more(start_proxy, provider):
     routes = {"own": {"upstream": provider.url, "provider": "anthropic"}}
     proxy, orphan = start_proxy(mode="report", routes=routes), A.request(A.user(A.result("gone", "lost")))

@@ -199,6 +199,15 @@ async def test_each_place_of_a_shrunk_history_leads_to_its_own_message(start_pro
             assert len(bodies) == 1 and place.original_hash[:12].encode() in bodies[0]
 
 
+async def test_the_note_on_a_placeholder_is_not_shown_as_the_steps_dropped_beside_it(start_proxy, provider):
+    proxy = start_proxy(budget_tokens=2500, secrets="mask")
+    history = A.user("Use ghp_" + "aB3dE5fG7hJ9kL1mN3pQ5rS7tU9vW1xY3zA5") + turns(A, 12, 2, 1500, 200)[1:]
+    found = typed(await stored(proxy, await post(proxy, A, A.request(history + A.user("Go on.")))))
+    places = places_of(found.changes, Sent(proxy.services.audit.database, found, "test").differences())
+    results = {place.telling.rule: place.result for place in places if place.message < 2}
+    assert results["drop-steps"] and results["secret-note"] is None
+
+
 @pytest.mark.parametrize("secrets", ["mask", "report"])
 async def test_a_secret_is_in_no_body_that_is_kept(start_proxy, provider, secrets):
     proxy, token = (

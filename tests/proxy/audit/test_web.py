@@ -6,6 +6,7 @@ import html
 import json
 import re
 import time
+from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -21,6 +22,7 @@ from fairlead.proxy.audit.web.access import Login, Viewer, login_link
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.records.record import Attempt, CacheMiss
+from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import Original
 from tests.proxy.audit.support import change, record
 from tests.sanitizers.media.samples import encode, flag
@@ -328,6 +330,25 @@ async def test_a_conversation_lists_in_order_what_its_last_answered_request_lost
     assert re.findall(r">(output \d+)<", page) == ["output 2", "output 10"]
 
 
+async def test_each_tool_that_was_left_out_is_a_loss_even_if_the_rest_were_rewritten(store, get):
+    left_out = [
+        replace(change(n, rule="tool-count", action="dropped"), path="tools", reason=f"left out: t{n}")
+        for n in range(3)
+    ]
+    rewritten = replace(change(9, rule="tool-options", action="repaired"), path="tools")
+    await store.add(record(*left_out, rewritten))
+    page = await (await get("conversations/talk")).text()
+    assert re.findall(r"left out: (t\d)", page) == ["t0", "t1", "t2"] and "reduced form" in page
+
+
+async def test_a_conversation_tells_of_placeholders_and_of_a_server_that_may_have_cut(store, get):
+    masked = change(rule="secret", action="repaired", lossy=False)
+    await store.add(record(masked, usage=Usage(input_tokens=4096), notes=["usage_below_estimate: 4,096"]))
+    page = await (await get("conversations/talk")).text()
+    for words in ("gets placeholders", "may have cut the prompt", "the provider counted 4,096"):
+        assert words in page
+
+
 @pytest.mark.parametrize(
     ("original", "sent", "excerpt"),
     [
@@ -338,7 +359,10 @@ async def test_a_conversation_lists_in_order_what_its_last_answered_request_lost
         ),
         ({"id": "toolu_1", "input": {"script": "echo gone"}}, "", "echo gone"),
         ({"content": "kept " * 20 + "LOST end"}, "kept " * 20 + "[cut] end", "…LOST end"),
+        ({"content": "all of it"}, "a digest: all of it", "None: the model still gets them elsewhere."),
         ({"type": "image", "data": "QUJD" * 99}, "", ""),
+        ({"media_type": "image/png", "data": "QUJD" * 99}, "", "‹image/png›"),
+        ({"file_data": "data:application/pdf;base64," + "QUJD" * 99}, "", "‹application/pdf›"),
     ],
 )
 def test_an_excerpt_is_of_words_that_the_model_no_longer_gets(original, sent, excerpt):
