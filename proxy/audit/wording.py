@@ -123,11 +123,9 @@ _WORDS |= {
 
 def rule_meanings() -> dict[str, str]:
     """Returns what each name that a change can bear means: the rules, the ladder's rungs, and masking."""
-    from fairlead.budget.rungs import REPORTED
     from fairlead.sanitizers.rules import reference
 
-    rungs = dict.fromkeys(REPORTED, "Shrinks a request that is over its budget.")
-    return rungs | _MEANINGS | {entry.name: entry.summary for entry in reference.entries()}
+    return _MEANINGS | {entry.name: entry.summary for entry in reference.entries()}
 
 
 def note_in_words(note: str) -> str:

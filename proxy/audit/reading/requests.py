@@ -47,7 +47,7 @@ class ConversationPage(NamedTuple):
     # The newest come first.
     records: list[ListedRecord]
     cursor: str | None
-    # The ids of the requests from which more was cut than from the one before.
+    # The ids of the requests at which a new cut was made.
     cuts: set[str]
 
 
@@ -66,7 +66,10 @@ def conversation_page(database: Database, filters: Filters, before: str | None) 
     for record in reversed(page.records):
         if record.ladder and record.answered:
             last = cut_so_far.get(record.caller)
-            if last is None or record.tokens_over - last > record.ladder.tokens_after * _DRIFT:
+            drift = record.ladder.tokens_after * _DRIFT
+            # Once the agent has compacted, a new cut takes less than the one before it.
+            is_anew = last is None or (record.new_count and record.tokens_over < last - drift)
+            if is_anew or record.tokens_over > (last or 0) + drift:
                 cuts.add(record.request_id)
             cut_so_far[record.caller] = record.tokens_over
     return ConversationPage(*page, cuts)

@@ -6,7 +6,6 @@ import html
 import json
 import re
 import time
-from dataclasses import replace
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -14,9 +13,11 @@ from pathlib import Path
 import aiohttp
 import pytest
 from aiohttp import web
+from msgspec.structs import replace
 from structlog.testing import capture_logs
 
 from fairlead.budget.report import LadderReport
+from fairlead.budget.rungs import REPORTED
 from fairlead.proxy.audit.reading.previews import excerpt_of
 from fairlead.proxy.audit.web.access import Login, Viewer, login_link
 from fairlead.proxy.audit.web.site import Site
@@ -216,6 +217,10 @@ async def test_a_conversation_marks_where_the_cut_moved(store, get):
     assert [each["shrink"] for each in reversed(found)] == [False, True, False, True, False]
     assert (await get("conversations/talk")).data.count(b"<circle") == 2
 
+    compacted = LadderReport(1000, 1050, 800, 0, 0, False, ())
+    await store.add(record(change(), tokens_in=1050, tokens_sent=800, budget=1000, ladder=compacted))
+    assert (await (await get("api/conversations/talk")).json())["requests"][0]["shrink"]
+
 
 @pytest.mark.parametrize(
     "query",
@@ -265,6 +270,11 @@ async def test_a_store_that_is_down_is_a_503(store, get):
 )
 async def test_what_does_not_exist_is_refused_with_the_nearest_spelling(get, path, hint):
     assert f"Did you mean {hint}?" in await (await get(path, status=400)).text()
+
+
+async def test_every_rung_is_explained(get):
+    page = await (await get("rules")).text()
+    assert all(f'id="{rung}"' in page for rung in REPORTED)
 
 
 async def test_a_rule_of_an_earlier_release_is_found_and_now_is_a_time(store, get):
