@@ -25,6 +25,11 @@ PLACEHOLDER = re.compile(
 MAX_SECRETS = 10_000
 # A shorter value in base64 is too likely to stand in other base64.
 _SHORTEST_IN_BASE64 = 9
+# What marks a word that is known to be a secret, and what shows that it is only part of a longer name.
+_GIVEN_TO_A_NAME = re.compile(
+    rb"""(?i)(?:pass(?:word|wd|phrase)?|pwd?|secret|key)["'`*\]]{0,3} ?(?:=>|:=|[=:(]|is)[ "'`*\\]{0,4}\Z"""
+)
+_GOES_ON = re.compile(rb"[\w(/]|[.-]\w")
 
 
 def kind_named(name: str) -> str:
@@ -129,14 +134,29 @@ class Known:
     def search(self) -> Search:
         return Search(self.hunted)
 
+    def words_in(self, text: bytes) -> list[tuple[bytes, int, int]]:
+        """Lists the known words that follow a name such as "password", even in a program or a sentence.
+
+        That is too weak a mark for a new word, but it is where the model puts a word's placeholder.
+        """
+        return [
+            (word, start, end)
+            for word, start, end in self._words.within(text)
+            if _GIVEN_TO_A_NAME.search(text, max(start - 24, 0), start) and not _GOES_ON.match(text, end)
+        ]
+
+    @cached_property
+    def _words(self) -> Search:
+        return Search(value for value, secret in self.secrets.items() if secret.is_word)
+
     def may_be_in(self, raw: bytes) -> bool:
         """Looks at JSON without decoding it, so that one more secret costs no reading of the history."""
-        if not self.hunted:
+        if not self.secrets:
             return False
         return not self._giveaways or may_hide(raw) or bool(self._giveaways.within(raw))
 
     @cached_property
     def _giveaways(self) -> Search | None:
         """Searches for each value's longest run of letters and digits, which JSON leaves as it is."""
-        runs = {max(re.split(rb"[^A-Za-z0-9]+", value), key=len) for value in self.hunted}
+        runs = {max(re.split(rb"[^A-Za-z0-9]+", value), key=len) for value in (*self.hunted, *self.secrets)}
         return Search(runs) if all(runs) else None

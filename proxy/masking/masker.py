@@ -259,7 +259,8 @@ class _Masker:
             if text.zone == "key":
                 continue
             wanted: list[Edit] = []
-            for spelt, start, end in self._hits(known, text.data, words.get(number, [])):
+            marked = words.get(number, []) + known.words_in(text.data)
+            for spelt, start, end in self._hits(known, text.data, marked):
                 secret = known.hunted.get(spelt) or known.secrets[spelt]
                 wanted.append((start, end, shown := secret.placeholders[spelt]))
                 used.append(secret.value)
@@ -287,7 +288,8 @@ class _Masker:
     ) -> Iterator[tuple[bytes, int, int]]:
         """Yields the hunted secrets in a text and its marked words, in order and with no overlap."""
         hunted = known.search.within(text)
-        hits = [hit for hit in hunted if known.hunted[hit[0]].value not in self._finder.allowed] + words
+        hits = [hit for hit in hunted if known.hunted[hit[0]].value not in self._finder.allowed]
+        hits += [hit for hit in words if hit[0] not in self._finder.allowed]
         self._space.charge(len(hits) * _EACH_HIT)
         position = 0
         for hit in sorted(hits, key=lambda hit: (hit[1], -hit[2])):

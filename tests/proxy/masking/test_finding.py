@@ -53,6 +53,14 @@ def test_a_word_is_masked_only_where_it_is_marked():
         assert seen == shown.replace("@@", *placeholders(seen))
 
 
+def test_a_known_word_stays_masked_where_the_model_gave_it_to_a_name():
+    form = 'import shopfront\nconnect(password="@@", key=shopfront.key)\nThe password is `@@`.'
+    said = W.assistant(form.replace("@@", "shopfront"))
+    body = json.loads(masked(W.request(W.user("POSTGRES_PASSWORD: shopfront"), said)).body)
+    first, second = (message["content"][0]["text"] for message in body["messages"])
+    assert second == form.replace("@@", *placeholders(first))
+
+
 LAYOUTS = [
     "A=1\nDB_PASSWORD=@@ # prod\n",
     "DB_PW = @@",
