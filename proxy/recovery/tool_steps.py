@@ -52,6 +52,8 @@ def plainer_rewrites(trials: Trials) -> Search[Cure | None]:
         alternatives += [(yield from _every_rewrite(trials))]
     if tools.speaks_of_names:
         alternatives += [(yield from _lossless(trials, _PLAIN_ALIASES, _SHORT_NAME_CHARS))]
+    elif not tools.keywords:
+        alternatives += [(yield from _every_rewrite(trials, _SHORT_NAME_CHARS))]
     cure = yield from _first_cure(trials, "rule", alternatives)
     for rule in () if cure else _SUBSETS:
         subset = yield from _lossless(trials, (*_VALID, "plain-schemas", rule))
@@ -62,8 +64,8 @@ def plainer_rewrites(trials: Trials) -> Search[Cure | None]:
     return cure
 
 
-def _every_rewrite(trials: Trials) -> Search[list[Remedy]]:
-    return _lossless(trials, (*_VALID, *_PLAIN, *_PLAIN_ALIASES), _USUAL_NAME_CHARS)
+def _every_rewrite(trials: Trials, name_chars: int = _USUAL_NAME_CHARS) -> Search[list[Remedy]]:
+    return _lossless(trials, (*_VALID, *_PLAIN, *_PLAIN_ALIASES), name_chars)
 
 
 def describe_constraints(trials: Trials) -> Search[Cure | None]:
@@ -103,7 +105,10 @@ def leave_out(trials: Trials) -> Search[Cure | None]:
     beside = [] if tools.are_blamed else (yield from _every_rewrite(trials))
 
     def without(names: list[str]) -> list[Remedy]:
-        return beside + for_tools("refused-tool", _own_names(trials, names))
+        # Under a limit on their number, other tools would take the places of these.
+        is_full = len(tools.names) == trials.base.plan.profile.max_tools
+        fewer = [limit("max_tools", len(tools.names) - len(names))] if is_full and names[1:] else []
+        return beside + fewer + for_tools("refused-tool", _own_names(trials, names))
 
     cure = yield from _first_cure(trials, "rule", [without(tools.pointed)] if tools.pointed else [])
     if not cure and len(tools.names) > _USUAL_COUNT:

@@ -104,6 +104,24 @@ async def test_the_tools_over_the_count_are_left_out(w, provider, send, words):
 
 
 @pytest.mark.parametrize("w", [CHAT], ids=repr)
+async def test_a_lower_count_is_found_behind_one_that_was_stated(w, provider, send):
+    def veto(body, seen):
+        count = len(declared(seen))
+        return Refusal("At most 6 tools are allowed." if count > 6 else "Fehler 1210") if count > 3 else None
+
+    provider.set(veto=veto)
+    assert (await send(asking(w, tools="abcdefghijkl"))).status == 200, provider.attempts
+    assert "".join(declared(provider.seen)) == "abc"
+
+
+@pytest.mark.parametrize("w", [CHAT], ids=repr)
+async def test_a_short_alias_is_tried_before_a_tool_is_left_out(w, provider, send):
+    provider.set(veto=refusing(r'"name": "\w{41}', "Fehler 1210"))
+    response = await send(asking(w, tools=["read", LONG[:50]]))
+    assert (response.headers["x-fairlead-lossy"], len(declared(provider.seen))) == ("0", 2)
+
+
+@pytest.mark.parametrize("w", [CHAT], ids=repr)
 async def test_a_model_that_takes_no_tools_is_not_answered_without_them(w, provider, send):
     provider.set(veto=refusing(".", "This model does not support tools"))
     assert (await send(asking(w, tools="abc"))).status == 400
