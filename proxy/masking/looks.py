@@ -42,11 +42,13 @@ _DESCRIBES = re.compile(
 )
 # Such a name holds a secret only if the value is long and looks random.
 _VAGUE_NAME = re.compile(rb"_(?:KEY|PAT|AUTH|SALT)$|(?:^|_)auth$")
+# Each of these must start a word of the name, or ADMIN_TOKEN would pass for a "min_token".
 _NOT_A_CREDENTIAL = re.compile(
-    rb"(?i)(?:page|next|starting|lock|change|client.request|continuation|cancel|cancellation|sync|resume"
-    rb"|idempotency|cache|csrf\w*|public|publishable|partition|sort|primary|foreign|storage|gpg)[_.-]?(?:token|key)$"
-    rb"|(?:existing|tls|pull)[_.-]?secret$|hashed|public_?key_?token$|(?:max|min|num)[_.-]?token$"
-    rb"|(?:render|compute|shadow|first|second|multi|low|high)[_.-]?pass$"
+    rb"(?i:csrf\w*[.-]?(?:token|key)$|hashed)|(?:^|[_.-]|(?<=[a-z\d])(?=[A-Z]))(?i:"
+    rb"(?:page|next|nextpage|starting|lock|change|client.request|continuation|cancel|cancellation|sync|resume"
+    rb"|idempotency|cache|public|public_?key|publishable|partition|sort|primary|foreign|gpg|max|min|num)"
+    rb"[_.-]?(?:token|key)|(?:existing|tls|pull)[_.-]?secret"
+    rb"|(?:render|compute|shadow|first|second)[_.-]?pass)$"
 )
 # The name of a label, a message or a route.
 _OF_A_LABEL = re.compile(

@@ -53,6 +53,13 @@ def test_a_word_is_masked_only_where_it_is_marked():
         assert seen == shown.replace("@@", *placeholders(seen))
 
 
+@pytest.mark.parametrize(
+    "name", ["ADMIN_TOKEN", "EXCHANGE_TOKEN", "statuspageToken", "AIRFLOW_PASS", "FILE_STORAGE_KEY"]
+)
+def test_a_name_that_only_ends_like_a_harmless_one_marks_a_secret(name):
+    assert placeholders(as_seen(f"{name}={'a1B2c3D4' + 'e5F6g7H8i9J0'}"))
+
+
 def test_a_known_word_stays_masked_where_the_model_gave_it_to_a_name():
     form = 'import shopfront\nconnect(password="@@", key=shopfront.key)\nThe password is `@@`.'
     said = W.assistant(form.replace("@@", "shopfront"))
