@@ -58,7 +58,7 @@ def talk(*blocks):
 
 
 async def test_its_requests_are_relayed_and_its_usage_is_read(upstream, proxy):
-    upstream.answers(lambda _: web.json_response({"usage": {"heard": 7, "spoken": 2}}))
+    upstream.answers(lambda _: web.json_response({"content": "Hi.", "usage": {"heard": 7, "spoken": 2}}))
     await proxy.post("/toy/talk", talk({"words": "Hello."}))
     record = await proxy.record()
     assert (record.dialect, record.usage, record.notes) == ("toy", Usage(7, 2), [])
