@@ -67,26 +67,36 @@ def _dropped_after(
         if len(candidates) != 1:
             return []
         (conversation,) = candidates
-    query = (
-        select(requests.c.request_id)
-        .where(requests.c.conversation == conversation.id)
-        .order_by(requests.c.time.desc())
+    lost = _lost_together_with(database, conversation, original.hash)
+    drops = [change for change in lost if change.rule in DROPS]
+    drops.sort(key=lambda change: (len(change.path), change.path))
+    hashes = [change.original_hash for change in drops]
+    return drops[hashes.index(original.hash) + 1 :] if original.hash in hashes else []
+
+
+def _lost_together_with(database: Database, conversation: Conversation, ref: str) -> list[ListedChange]:
+    """Returns the changes of the newest request that lost this original, or else of the first that did."""
+    its_requests = select(requests.c.request_id).where(requests.c.conversation == conversation.id)
+    newest = its_requests.order_by(requests.c.time.desc()).limit(_REQUESTS_TRIED)
+    first = select(changes.c.request_id).where(
+        changes.c.request_id.in_(its_requests), changes.c.original_hash.startswith(ref)
     )
     with database.read() as connection:
-        request_ids = connection.scalars(query.limit(_REQUESTS_TRIED)).all()
+        request_ids = [*connection.scalars(newest), *connection.scalars(first.limit(1))]
     for request_id in request_ids:
-        record = one(database, request_id, original.caller)
-        drops = [change for change in (record.changes if record else []) if change.rule in DROPS]
-        drops.sort(key=lambda change: (len(change.path), change.path))
-        if original.hash in (hashes := [change.original_hash for change in drops]):
-            return drops[hashes.index(original.hash) + 1 :]
+        record = one(database, request_id, conversation.caller)
+        if record and any((change.original_hash or "").startswith(ref) for change in record.changes):
+            return list(record.changes)
     return []
 
 
 def cut_originals(
-    database: Database, conversation: Conversation, max_bytes: int
+    database: Database, conversation: Conversation, max_bytes: int, ref: str = ""
 ) -> tuple[Iterator[tuple[str, bytes]], int]:
     """The hashes and bodies of the newest originals that fit in `max_bytes`, and how many are left out.
+
+    Histories that open alike and name no session share a conversation's id, even in different projects.
+    So a ref narrows the originals to those of one request that lost it.
 
     Whoever shows any of them must call `log_reads`.
     """
@@ -105,6 +115,9 @@ def cut_originals(
     )
     with database.read() as connection:
         rows = connection.execute(query).all()
+    if ref:
+        own = {change.original_hash for change in _lost_together_with(database, conversation, ref)}
+        rows = [row for row in rows if row.hash in own]
     totals = accumulate(row.size for row in rows)
     hashes = [row.hash for row, total in zip(rows, totals, strict=True) if total <= max_bytes]
     return _bodies(database, conversation.caller, hashes), len(rows) - len(hashes)
