@@ -106,7 +106,7 @@ def _search(body: bytes, database: Database, caller: str) -> bytes | None:
         raise Rejection(400, "bad_query", f'Send {{"query": "..."}} with 1 to {MAX_QUERY_CHARS} characters.')
     if not (conversation := asking_conversation(database, [caller], question.ref)):
         return None
-    matches = search_conversation(database, conversation, query)
+    matches = search_conversation(database, conversation, query, question.ref)
     for ref in {passage.ref for passage in matches.passages}:
         structlog.get_logger().info("original_read", reader=READER, caller=caller, hash=ref)
     return msgspec.json.encode(matches)

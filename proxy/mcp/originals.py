@@ -91,7 +91,7 @@ class LocalOriginals:
     def search(self, query: str, ref: str) -> Matches | None:
         with _explained():
             conversation = asking_conversation(self.database, self.callers(), ref, self.among())
-            return search_conversation(self.database, conversation, query) if conversation else None
+            return search_conversation(self.database, conversation, query, ref) if conversation else None
 
 
 @contextmanager

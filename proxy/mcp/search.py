@@ -81,10 +81,10 @@ def asking_conversation(
     return found[0] if found else None
 
 
-def search_conversation(database: Database, conversation: Conversation, query: str) -> Matches:
+def search_conversation(database: Database, conversation: Conversation, query: str, ref: str) -> Matches:
     """A rare word counts for more than a common one, and among equals the newer passage comes first."""
     terms = _terms(query)
-    originals, unsearched = cut_originals(database, conversation, MAX_SEARCHED_BYTES)
+    originals, unsearched = cut_originals(database, conversation, MAX_SEARCHED_BYTES, ref)
     hits: list[_Hit] = []
     texts, holding = 0, Counter[re.Pattern[str]]()
     for digest, body in originals:

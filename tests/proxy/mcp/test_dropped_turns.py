@@ -142,6 +142,17 @@ async def test_nothing_is_found_in_another_project(proxy, provider, mode):
     assert re.findall(r"code is (\d+)", text_of(await call(tool, query="locker", ref=own))) == ["4711"]
 
 
+async def test_projects_that_open_with_the_same_prompt_are_searched_apart(proxy, provider):
+    codes = "4711", "0815"
+    records = [await cut(proxy, provider, "Fix the tests.", f"The locker code is {code}.") for code in codes]
+    tool = recall_tool(lambda: LocalOriginals.of_caller(proxy.services.audit.database, None))
+
+    assert records[0].conversation == records[1].conversation
+    for record, code in zip(records, codes, strict=True):
+        found = text_of(await call(tool, query="locker", ref=record.changes[0].original_hash[:12]))
+        assert re.findall(r"code is (\d+)", found) == [code]
+
+
 @pytest.mark.parametrize("body", [b"{", b'{"query": " "}', b'{"query": "%s"}' % (b"x" * 9000)], ids=len)
 async def test_the_proxy_explains_a_bad_query(proxy, provider, body):
     url = f"{proxy.url}/_fairlead/recall"
