@@ -45,6 +45,8 @@ class AgentPhrases:
     stub: str = ""
     answer: str = ""
     new_task: str = ""
+    # A failure, in an API that has no flag for one.
+    failure: str = ""
     # A command's output, from a tool that also returns subagents' reports.
     log: str = ""
     # What stands before a file's text.
@@ -82,7 +84,6 @@ AGENTS = {
         "|The user doesn't want to proceed with this tool use.{0,200} the user said:",
         new_task=r"Task #(\w{1,20}) created",
         log=r"<retrieval_status>[\s\S]{0,200}<task_type>local_bash",
-        file_heading=r"The file .* has been updated.*\n",
     ),
     "codex": AgentPhrases(
         tools={
@@ -99,6 +100,7 @@ AGENTS = {
         summary="Another language model started to solve",
         report="<subagent_notification>",
         summary_request="You are performing a CONTEXT CHECKPOINT COMPACTION",
+        failure=r"apply_patch verification failed|patch rejected|aborted by user",
         file_heading=r"(?:(?:Exit code|Wall time|Chunk ID|Output):.*\n)+",
         report_item="agent_message",
         summary_request_item="compaction_trigger",

@@ -125,7 +125,10 @@ class Digest:
         turn = max(self._timeline.turns[-1:], default=0)
         for place, answer in reversed(self._timeline.reports[-_MOST_REPORTS:]):
             name = "a subagent's report"
-            item = self._output(name, answer) if answer else self._said(name, place, Says.REPORT)
+            if answer:
+                item = self._output(name, answer)
+            else:
+                item = self._said(f"{name}, or a background command's", place, Says.REPORT)
             yield item._replace(size=min(item.size, _NEW_REPORT if place >= turn else _OLD_REPORT))
 
     def _files(self) -> Iterator[DigestItem]:
@@ -194,13 +197,13 @@ class Digest:
                 room -= size(sections[-1])
 
         add(
-            "the assistant's last remarks in the removed steps",
+            "the assistant's last remarks in the removed steps, oldest first",
             self._remarks(draft, min(room // 2, max(room // 10, 2 * _REMARK)) - _FRAME),
         )
         for_names = int(room * _NAME_SHARE / (_NAME_SHARE + _EXCERPT_SHARE))
         for_names = min(for_names, _MOST_NAMES, sum(map(len, names.ranked)) // 2)
         add(
-            "excerpts of files, oldest first for each, which later edits may have changed",
+            "excerpts of files, which may have changed since; ... is a gap",
             write_excerpts(
                 self._views, draft, self._history, names.own, room - for_names - _FRAME, self._meter
             ),

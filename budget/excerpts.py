@@ -18,7 +18,7 @@ from fairlead.budget.meter import Meter
 from fairlead.budget.names import WORD
 from fairlead.budget.speakers import output_at
 from fairlead.budget.timeline import Timeline, file_name
-from fairlead.budget.tools import written_by
+from fairlead.budget.tools import edits_by
 
 _MOST_FILES = _MOST_VIEWS = 40
 # A shorter output says only that an edit worked.
@@ -28,8 +28,13 @@ _PASSAGE_LINES = 8
 _CHOICE = 12
 # How much less a file counts if it was only read, and how much more a passage for the agent's names in it.
 _ONLY_READ, _NAMES_WEIGHT = 2, 20
+# How much more a passage counts if the agent wrote a line of it, which must be too long to match by chance.
+_OWN_WORK, _TELLING_LINE = 4, 20
 # What tools put before a file's text, and before each of its lines.
-_NOT_THE_FILE = re.compile(rf"\A(?:{phrases('file_heading').pattern})|^ *\d{{1,6}}(?:→|\t|: ?|\| )", re.M)
+_LINE_NUMBER = r"^ *\d{1,6}(?:→|\t|: ?|\| )"
+_NOT_THE_FILE = re.compile(rf"\A(?:{phrases('file_heading').pattern})|{_LINE_NUMBER}", re.M)
+_NUMBERED_LINE = re.compile(rf"{_LINE_NUMBER}(.*)", re.M)
+_GAP = "..."
 
 
 class View(NamedTuple):
@@ -43,12 +48,15 @@ class View(NamedTuple):
     is_edited: bool
     # The lower, the likelier that the file is edited next.
     staleness: float
+    # The result of an edit is a message, in which only numbered lines are the file's.
+    reports_an_edit: bool = False
 
 
 class _Passage(NamedTuple):
     view: View
     number: int
     text: str
+    staleness: float
 
 
 def views_of_files(timeline: Timeline) -> Iterator[View]:
@@ -69,7 +77,9 @@ def views_of_files(timeline: Timeline) -> Iterator[View]:
             )
         for seen in islice(reversed(timeline.views[path].values()), _MOST_VIEWS):
             if seen.output.tokens >= _LEAST_VIEW_TOKENS:
-                yield View(path, seen.at, 0, seen.output.tokens, is_edited, staleness)
+                yield View(
+                    path, seen.at, 0, seen.output.tokens, is_edited, staleness, seen.use.does != "read"
+                )
 
 
 def write_excerpts(
@@ -83,7 +93,7 @@ def write_excerpts(
     interest = [sum(sorted([own_words[word] / spread[word] for word in found])) for found in words]
     usual = sum(interest) / len(interest) if any(interest) else 1
     ranks = [
-        passage.view.staleness / (1 + _NAMES_WEIGHT * score / usual)
+        passage.staleness / (1 + _NAMES_WEIGHT * score / usual)
         for passage, score in zip(passages, interest, strict=True)
     ]
     chosen: defaultdict[str, list[_Passage]] = defaultdict(list)
@@ -100,30 +110,74 @@ def write_excerpts(
     for path in sorted(chosen):
         lines.append(f"--- {path}")
         following = None
-        for view, number, text in sorted(chosen[path]):
-            lines += [text] if following == (view, number) or not (following or number) else ["...", text]
+        for view, number, text, _ in sorted(chosen[path]):
+            lines += [text] if following == (view, number) or not (following or number) else [_GAP, text]
             following = view, number + 1
     return "\n".join(lines)
 
 
 def _passages(views: list[View], draft: Draft, history: History, most: int) -> Iterator[_Passage]:
     """Leaves out each passage whose every line is in a newer view of the file."""
-    shown: defaultdict[str, set[str]] = defaultdict(set)
-    for view in sorted(views, key=lambda view: (view.staleness, -view.source.place)):
-        if most <= 0:
-            break
+    full_paths, files = _full_paths({view.path for view in views}), defaultdict[str, list[View]](list)
+    for view in sorted(views, key=lambda view: (view.staleness, view.source.place)):
+        files[full_paths.get(view.path, view.path)].append(view)
+    for path, file in files.items():
+        shown = {_GAP, ""}
+        texts, written = _up_to_date(file, draft, history)
+        for view, text in reversed(texts.items()):
+            lines = text.split("\n")
+            if draft.has_lost(view.source):
+                most -= len(text) // 3
+                for number, start in enumerate(range(0, len(lines), _PASSAGE_LINES)):
+                    passage = lines[start : start + _PASSAGE_LINES]
+                    if not shown.issuperset(passage):
+                        staleness = view.staleness / (1 if written.isdisjoint(passage) else _OWN_WORK)
+                        yield _Passage(view._replace(path=path), number, "\n".join(passage), staleness)
+                if most <= 0:
+                    return
+            shown.update(lines)
+
+
+def _full_paths(paths: set[str]) -> dict[str, str]:
+    """Returns the absolute path for each relative one that is also named so. A bare name proves no root."""
+    relative = [path for path in paths if not path.startswith("/")]
+    roots = {
+        full.removesuffix(path)
+        for path in relative
+        for full in paths
+        if "/" in path and full.startswith("/") and full.endswith(f"/{path}")
+    }
+    return {
+        path: root + path for root in roots for path in relative if len(roots) == 1 and root + path in paths
+    }
+
+
+def _up_to_date(views: list[View], draft: Draft, history: History) -> tuple[dict[View, str], set[str]]:
+    """Returns the texts of one file's views, oldest first, and the lines that the agent wrote.
+
+    Each edit is made in the lost texts before it, so that no excerpt shows code which has been replaced.
+    """
+    texts, written = dict[View, str](), set[str]()
+    for view in views:
         place, leaf = view.source
-        if leaf == WHOLE:
-            text = history.remember(
-                ("written", view.call, view.path), partial(written_by, view.call, view.path), place
-            )
-        else:
-            text = _NOT_THE_FILE.sub("", history.remember(("output", leaf), partial(output_at, leaf), place))
-        lines = text.split("\n")
-        if draft.has_lost(view.source):
-            most -= view.tokens
-            for number, start in enumerate(range(0, len(lines), _PASSAGE_LINES)):
-                passage = lines[start : start + _PASSAGE_LINES]
-                if not shown[file_name(view.path)].issuperset(passage):
-                    yield _Passage(view, number, "\n".join(passage))
-        shown[file_name(view.path)].update(lines)
+        if leaf != WHOLE:
+            output = history.remember(("output", leaf), partial(output_at, leaf), place)
+            if view.reports_an_edit:
+                texts[view] = "\n".join(_NUMBERED_LINE.findall(output))
+            else:
+                texts[view] = _NOT_THE_FILE.sub("", output)
+            continue
+        apart, read = [], partial(edits_by, view.call, view.path)
+        for old, new in history.remember(("edits", view.call, view.path), read, place):
+            written.update([line for line in new.split("\n") if len(line.strip()) >= _TELLING_LINE])
+            if old is None:
+                texts.clear()
+            showing = [
+                seen for seen in texts if old and texts[seen].count(old) == 1 and draft.has_lost(seen.source)
+            ]
+            for seen in showing:
+                texts[seen] = texts[seen].replace(old or "", new)
+            if new and not (showing and draft.has_lost(view.source)):
+                apart.append(new)
+        texts[view] = f"\n{_GAP}\n".join(apart)
+    return texts, written

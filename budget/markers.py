@@ -23,7 +23,9 @@ from fairlead.sanitizers.model import notes
 _STEPS_GONE = "earlier steps of this turn were removed to make room"
 _TURNS_GONE = "earlier turns were removed to make room"
 _REPLIES_GONE = "earlier replies, to the prompts above, were removed to make room"
-_DIGEST_FOLLOWS = notes.note("earlier work left these notes, which also cover steps that were removed below")
+_DIGEST_FOLLOWS = notes.note(
+    "earlier steps left these notes, which include your work so far on the prompts below"
+)
 _DEAREST_REF = "0a1b2c3d4e5f"
 _WRAPPING_BYTES = 80
 

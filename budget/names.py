@@ -26,6 +26,9 @@ _NAME = re.compile(
 )
 # It finds the same in ASCII, and sooner.
 _ASCII_NAME = re.compile(_NAME.pattern, re.ASCII)
+_COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
+# The index leaves out what is no part of a name: a spread, what is left of a URL's scheme, a diff's side.
+_BEFORE_A_NAME = re.compile(r"\A(?:\.\.\./?|/{2,}|[ab]/(?=.*[./]))")
 # Only so much of one text is read, half from each end.
 _MOST_CHARS = 200_000
 # The index looks back over this many bytes for each token of its room, up to a limit.
@@ -63,6 +66,8 @@ def names_in(text: str) -> str:
     """Returns the names with spaces between, which takes far less memory than a list."""
     if len(text) > _MOST_CHARS:
         text = f"{text[: _MOST_CHARS // 2]} {text[-_MOST_CHARS // 2 :]}"
+    if "\x1b" in text:
+        text = _COLOUR.sub("", text)
     raw = text.encode(errors="replace")
     words = dict.fromkeys(raw.translate(_SPACES).split())
     # Most words are short or plain, and these tests are far quicker than the pattern.
@@ -108,8 +113,9 @@ def write_index(names: list[str], told: str, room: int, meter: Meter) -> str:
     """Returns the first names that fit, paths first, less those that are `told` or part of another."""
     chosen: dict[str, None] = {}
     known = {part for name in names_in(told).split() for part in _parts_of(name)}
-    for name in names:
-        if name in known:
+    for found in names:
+        name = _BEFORE_A_NAME.sub("", found)
+        if name in known or (name != found and not _NAME.match(name)):
             continue
         parts = _parts_of(name)
         known.update(parts)

@@ -32,7 +32,7 @@ from fairlead.sanitizers.model.parts import Part, Reasoning, Text, ToolCall, Too
 _WORTH_CLEARING = 80
 # With the keys that an API may put round it.
 _PLACEHOLDER_BYTES = 96
-_STUB, _LOG, _NEW_TASK = phrases("stub"), phrases("log"), phrases("new_task")
+_STUB, _LOG, _NEW_TASK, _FAILURE = map(phrases, ("stub", "log", "new_task", "failure"))
 
 
 class Output(Struct, frozen=True, gc=False, array_like=True):
@@ -102,7 +102,7 @@ def _output(result: ToolResult, leaf: int, tokens: int, meter: Meter) -> Output:
     return Output(
         leaf,
         "error"
-        if result.is_error
+        if result.is_error or _FAILURE.match(first)
         else "stub"
         if _STUB.match(first)
         else "log"

@@ -176,7 +176,6 @@ class Timeline:
             self.last_touched[file_name(path)] = call.place
             if files is self.edited:
                 self.edited_names.add(file_name(path))
-            if use.written:
                 self.written[path][call] = use
         if use.does in ("todos", "plan"):
             self.plans[use.does] = call.place, use.text

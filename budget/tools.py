@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -51,7 +51,14 @@ _LONGEST_PATH, _MOST_PATHS = 300, 100
 # Codex also sends patches inside shell commands and scripts, where a line may end in an escape.
 _PATCHED = re.compile(r"\*\*\* (?:(?:Update|Add|Delete) File|Move to): ((?:[^\n\\]|\\(?!n)){1,300})")
 _PATCH_START, _PATCH_END = "*** Begin Patch", "*** End Patch"
+_HUNK_START = re.compile(r"^(?=@@|\*\*\* )", re.M)
 _MOST_STEPS = 100
+
+
+class Edit(NamedTuple):
+    # The text that is replaced: "" if that is not known, and None for the whole file.
+    old: str | None
+    new: str
 
 
 class Use(Struct, frozen=True, gc=False, omit_defaults=True):
@@ -80,7 +87,9 @@ def use_of(call: ToolCall) -> Use | None:
         return None
     arguments = arguments_of(call)
     use = _READERS[kind](arguments if isinstance(arguments, dict) else {"command": arguments})
-    return replace(use, written=len(_written(arguments))) if use and use.does in ("edit", "write") else use
+    if use and use.does in ("edit", "write"):
+        return replace(use, written=sum([len(edit.new) for edit in _edits(arguments)]))
+    return use
 
 
 @lru_cache(1024)
@@ -92,38 +101,44 @@ def _kind_of(name: str) -> str | None:
     return verb.lastgroup if verb else None
 
 
-def written_by(call: int, path: str, message: Message) -> str:
-    """Returns the text that one of a message's calls puts into this file."""
-    return _written(arguments_of(message.calls[call]), path)
+def edits_by(call: int, path: str, message: Message) -> list[Edit]:
+    """Returns what one of a message's calls does to this file."""
+    return _edits(arguments_of(message.calls[call]), path)
 
 
 def replaced_by(call: ToolCall) -> str:
-    """Returns the text that a call takes out of a file."""
+    """Returns the text that a call takes out of a file. A patch's context does not count."""
     arguments = arguments_of(call)
-    edits = arguments.get("edits", [arguments]) if isinstance(arguments, dict) else []
-    texts = [text_at(edit, *_REPLACED_KEYS) for edit in edits] if isinstance(edits, list) else []
-    for text in strings_in(arguments):
-        texts += [line[1:] for line in _patch_in(text).splitlines() if line.startswith("-")]
-    return "\n".join(texts)
+    if patch := "".join(map(_patch_in, strings_in(arguments))):
+        return "\n".join([line[1:] for line in patch.splitlines() if line.startswith("-")])
+    return "\n".join([edit.old or "" for edit in _edits(arguments)])
 
 
-def _written(arguments: Json, path: str = "") -> str:
-    """A patch gives the lines that it leaves."""
-    edits = arguments.get("edits") if isinstance(arguments, dict) else None
-    texts = [text_at(edit, *_WRITTEN_KEYS) for edit in (edits if isinstance(edits, list) else [arguments])]
-    if any(texts):
-        return "\n...\n".join(filter(None, texts))
-    patch = text_at(arguments, "diff") or next(filter(None, map(_patch_in, strings_in(arguments))), "")
-    if not patch:
-        commands = (text for text in strings_in(arguments) if "<<" in text)
-        return "".join(shell.text_written(shell.read_command(text)) for text in commands)
-    lines, is_wanted = [], True
-    for line in patch.splitlines():
-        if named := _PATCHED.match(line):
+def _edits(arguments: Json, path: str = "") -> list[Edit]:
+    several = arguments.get("edits") if isinstance(arguments, dict) else None
+    edits = [
+        Edit(text_at(edit, *_REPLACED_KEYS), text_at(edit, *_WRITTEN_KEYS))
+        for edit in (several if isinstance(several, list) else [arguments])
+    ]
+    if any(map(any, edits)):
+        return edits
+    if patch := text_at(arguments, "diff") or next(filter(None, map(_patch_in, strings_in(arguments))), ""):
+        return _hunks(patch, path)
+    commands = (text for text in strings_in(arguments) if "<<" in text)
+    return [Edit("", shell.text_written(shell.read_command(text))) for text in commands]
+
+
+def _hunks(patch: str, path: str) -> list[Edit]:
+    edits, is_wanted = list[Edit](), True
+    for hunk in _HUNK_START.split(patch):
+        if named := _PATCHED.match(hunk):
             is_wanted = named[1].strip().endswith(path)
-        elif is_wanted and not line.startswith(("-", "***")):
-            lines.append("..." if line.startswith("@@") else line[1:])
-    return "\n".join(lines)
+        if is_wanted:
+            lines = [line for line in hunk.splitlines() if not line.startswith(("@@", "***"))]
+            old = "\n".join([line[1:] for line in lines if not line.startswith("+")])
+            new = "\n".join([line[1:] for line in lines if not line.startswith("-")])
+            edits.append(Edit(None if hunk.startswith(("*** Add", "*** Delete")) else old, new))
+    return [edit for edit in edits if edit != ("", "")]
 
 
 def _patch_in(text: str) -> str:
