@@ -71,7 +71,8 @@ async def test_an_odd_schema_is_mended_with_the_least_loss(w, provider, send, fa
     tools = declared(provider.seen)
     assert json.loads(tools["read"]) in (w.tool("read"), w.tool("read")["function"]) and "KEY" in tools["odd"]
     assert (response.headers["x-fairlead-lossy"] != "0") == is_lossy
-    assert len(provider.attempts) <= (5 if "tools" in words else 12), provider.attempts
+    # After a vague refusal, a loss is proven by up to three controls.
+    assert len(provider.attempts) <= (5 if "tools" in words else 13), provider.attempts
 
 
 @pytest.mark.parametrize("w", [CHAT], ids=repr)
