@@ -120,16 +120,16 @@ def test_opencode_2_takes_our_settings_for_a_run_and_for_good(opencode2, proxy, 
         assert opencode2.direct("Hello.").status == 0 and proxy.record().status == 200
 
 
-def test_opencode_2_is_pointed_past_a_models_own_url_and_keeps_its_reasoning(opencode2, provider):
+@pytest.mark.parametrize("folder", [".config/opencode", "../project/.opencode"])
+def test_opencode_2_is_pointed_past_a_models_own_url_and_keeps_its_reasoning(opencode2, provider, folder):
     own = {"settings": {"baseURL": f"{provider.url}/own/v1"}}
     ours = {
         "package": "@opencode/ai/providers/anthropic",
         "settings": {"apiKey": KEY},
         "models": {"claude-opus-5-5": own},
     }
-    opencode2.write(
-        ".config/opencode/opencode.json", {"providers": {"own": ours}, "enabled_providers": ["own"]}
-    )
+    opencode2.write(".config/opencode/opencode.json", {"enabled_providers": ["own"]})
+    opencode2.write(f"{folder}/opencode.jsonc", {"providers": {"own": ours}})
     opencode2.model = "own/claude-opus-5-5"
     provider.set(bound_thinking=True)
     provider.respond = lambda attempt: Reply(DONE, thinking=f"Thought {len(provider.attempts)}.")
