@@ -1,10 +1,11 @@
 """What refusals have taught, and whom it applies to."""
 
+import math
 import time
 from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from fairlead.proxy.lessons.remedy import Remedy, remedy_of
 
@@ -12,7 +13,29 @@ from fairlead.proxy.lessons.remedy import Remedy, remedy_of
 LIFETIME_SECONDS = 24 * 3600
 _MAX_LESSONS = 100_000
 _MAX_PER_SCOPE = 1000
-_MAX_ACCEPTED = 20_000
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class Recent(Generic[K, V]):
+    """Keeps the values that were put last, each for a limited time."""
+
+    def __init__(self, size: int, seconds: float = math.inf) -> None:
+        self._size, self._seconds = size, seconds
+        self._entries: OrderedDict[K, tuple[V, float]] = OrderedDict()
+
+    def get(self, key: K) -> V | None:
+        value, put_at = self._entries.get(key, (None, 0))
+        return value if time.time() - put_at < self._seconds else None
+
+    def put(self, key: K, value: V) -> None:
+        self.discard(key)
+        self._entries[key] = value, time.time()
+        if len(self._entries) > self._size:
+            self._entries.popitem(last=False)
+
+    def discard(self, key: K) -> None:
+        self._entries.pop(key, None)
 
 
 class Scope(NamedTuple):
@@ -82,17 +105,11 @@ class LessonBook:
         self._scopes: OrderedDict[Scope, dict[tuple[str, str, str], tuple[Lesson, float]]] = OrderedDict()
         self._count = 0
         # The largest size that got through is the best clue to a limit that the provider will not state.
-        self.largest_accepted: OrderedDict[Scope, int] = OrderedDict()
+        self.largest_accepted: Recent[Scope, int] = Recent(20_000)
         # Recovery keeps its unfinished searches here, for the client's next try.
-        self.searches: OrderedDict[object, Any] = OrderedDict()
-        # When a request that was refused in these words last passed as it was.
-        self.erratic: OrderedDict[tuple[Scope, str], float] = OrderedDict()
-
-    def note_accepted(self, scope: Scope, tokens: int) -> None:
-        sizes = self.largest_accepted
-        sizes[scope] = max(tokens, sizes.pop(scope, 0))
-        if len(sizes) > _MAX_ACCEPTED:
-            sizes.popitem(last=False)
+        self.searches: Recent[object, Any] = Recent(200, seconds=120)
+        # The wordings after which a caller's request has passed as it was.
+        self.erratic: Recent[tuple[Scope, str], bool] = Recent(1000, seconds=3600)
 
     def recall(self, scope: Scope) -> list[Lesson]:
         """The live lessons of exactly this scope, oldest first."""

@@ -1,7 +1,6 @@
 """The lessons that bear on one request: which apply, which are due for a retest, and which it leaves."""
 
 import hashlib
-import time
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -14,7 +13,6 @@ _SESSION_HEADERS = ("x-claude-code-session-id", "thread-id", "session-id", "x-se
 _OVERFLOW_SHOWN, _CURE = "overflow-shown", "cure"
 # After its first retest, a lesson waits for this many new messages, and each later wait is longer.
 _FIRST_WAIT, _GROWTH = 24, 6
-_ERRATIC_SECONDS, _MAX_ERRATIC = 3600, 1000
 
 
 def session_of(headers: Mapping[str, str]) -> str:
@@ -75,7 +73,7 @@ class RequestLessons:
 
     @property
     def largest_accepted(self) -> int:
-        return self.book.largest_accepted.get(self._caller, 0)
+        return self.book.largest_accepted.get(self._caller) or 0
 
     @property
     def worked_elsewhere(self) -> list[Remedy]:
@@ -89,14 +87,10 @@ class RequestLessons:
 
     def note_erratic(self, wording: str) -> None:
         """Notes that a request which was refused in these words has passed with no remedy."""
-        erratic = self.book.erratic
-        erratic[self._caller, wording] = time.time()
-        erratic.move_to_end((self._caller, wording))
-        if len(erratic) > _MAX_ERRATIC:
-            erratic.popitem(last=False)
+        self.book.erratic.put((self._caller, wording), True)
 
     def is_erratic(self, wording: str) -> bool:
-        return time.time() - self.book.erratic.get((self._caller, wording), 0) < _ERRATIC_SECONDS
+        return bool(self.book.erratic.get((self._caller, wording)))
 
     def show_overflow(self) -> bool:
         """Returns True, and notes it, unless the last request overflowed too or this history is shrunk."""
@@ -113,7 +107,7 @@ class RequestLessons:
     def accepted(self, tokens: int) -> None:
         """Notes that a request of this size got through, and drops the due lessons that it did without."""
         if not self._request.is_stateful:
-            self.book.note_accepted(self._caller, tokens)
+            self.book.largest_accepted.put(self._caller, max(tokens, self.largest_accepted))
         for lesson in self._shown() + self.due:
             # A request that is smaller than the refused one says nothing against a limit on size.
             if not (lesson.proof and lesson.remedy.is_about_size and tokens < lesson.proof.tokens):

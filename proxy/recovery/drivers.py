@@ -1,7 +1,6 @@
 """The two ways to run a search: by sending its versions, and as `report` mode's rehearsal."""
 
 import asyncio
-import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
@@ -23,17 +22,14 @@ from fairlead.sanitizers.apis.api import LEAST_OUTPUT
 Transport = Callable[[bytes, bool], Awaitable[Refusal | None]]
 
 BUSY_PAUSE_SECONDS = 0.2
-# A client's retry within this time of a search's last send goes on where that search stopped.
-RETRY_SECONDS = 120
-_MAX_SEARCHES = 200
 
 
 async def recover(
     outgoing: Outgoing, sent: Version, refusal: Refusal, transport: Transport, credentials: Sequence[str] = ()
 ) -> bool:
     """Returns True if the newest reply is the one to relay, and False if the first error is."""
-    sender = _Sender(outgoing, transport, credentials)
-    fault = await sender.examine(sent, refusal)
+    runner = _SearchRunner(outgoing, transport, credentials)
+    fault = await runner.examine(sent, refusal)
     if not fault.topics:
         return False
     if outgoing.policy.mode == "report":
@@ -52,10 +48,10 @@ async def recover(
     probes = Probes(sent.body, APIS[outgoing.target.dialect])
     if probes.has_effects and fault.may_have_begun:
         return False
-    return await sender.run(sent, fault, probes)
+    return await runner.run(sent, fault, probes)
 
 
-class _Sender:
+class _SearchRunner:
     """Sends what a search asks for, and keeps the record of it."""
 
     def __init__(self, outgoing: Outgoing, transport: Transport, credentials: Sequence[str]) -> None:
@@ -80,20 +76,16 @@ class _Sender:
     async def run(self, first: Version, fault: Diagnosis, probes: Probes) -> bool:
         outgoing, searches = self._outgoing, self._outgoing.lessons.book.searches
         key = outgoing.lessons.scope, xxhash.xxh3_128_intdigest(first.body), fault.status
-        sent_at, progress = searches.pop(key, (0, None))
-        progress = progress if time.time() - sent_at < RETRY_SECONDS else Progress()
+        progress = searches.get(key) or Progress()
         trials = _trials(outgoing, first, fault, progress, probes.are_possible)
         steps, answer = search(trials), None
-        searches[key] = sent_at, progress
-        if len(searches) > _MAX_SEARCHES:
-            searches.popitem(last=False)
         while send := await _next_send(steps, answer, outgoing):
             try:
                 answer = await self._send(send, trials)
             finally:
-                searches[key] = time.time(), progress
+                searches.put(key, progress)
             if answer is None and not send.is_probe:
-                del searches[key]
+                searches.discard(key)
                 if send.version.body == first.body:
                     outgoing.lessons.note_erratic(fault.wording)
                 _learn(outgoing, send)

@@ -181,9 +181,10 @@ class Trials:
         """Returns how many controls in a row must be refused before a guess may lose something."""
         if self.lessons.is_erratic(fault.wording):
             return _CONTROLS_IF_ERRATIC
-        # Behind a balancer that takes two backends in turn, one control always meets the one that refused.
-        is_plain = fault.is_understood and not (fault.is_servers or self.base.plan.profile.asks_first)
-        return 1 if is_plain else 2
+        # A balancer takes its backends in turn, so a few controls may all meet those that refuse.
+        if fault.is_servers:
+            return 3
+        return 1 if fault.is_understood and not self.base.plan.profile.asks_first else 2
 
     def _control_beforehand(self) -> Search[None]:
         """Where no guess can go as a probe, the request must be refused again once the host is up."""

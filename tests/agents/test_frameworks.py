@@ -45,5 +45,5 @@ def test_the_openai_agents_sdk(user, provider):
 
     assert (run.status, run.stdout.strip()) == (0, DONE), run
     assert provider.seen.results[-1] == "High water at Brest is at noon."
-    assert len(provider.refused) == 1, "a host that Fairlead does not know is asked first"
+    assert len(provider.refused) == 2, "a host that Fairlead does not know is asked first, and then retested"
     assert [change["rule"] for change in run.changes] == ["unanswered-call"]

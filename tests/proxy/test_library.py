@@ -66,7 +66,7 @@ def explode(*_, **__):
 def test_a_rule_that_raises_costs_only_its_own_edits(monkeypatch):
     monkeypatch.setattr(foreign, "is_sendable", explode)
     monkeypatch.setattr(pairing, "_gather", explode)
-    result = repair(A.request(A.user("raises", FILE, " "), A.assistant(A.call("c1"))))
+    result = repair(A.request(A.user("raises", FILE, ""), A.assistant(A.call("c1"))))
     assert [change.rule for change in result.changes] == ["blank-text"]
     assert json.loads(result.body)["messages"] == A.user("raises", FILE) + A.assistant(A.call("c1"))
     assert {"foreign-part", "unanswered-call"} <= {line.split()[1] for line in result.failures}

@@ -150,6 +150,13 @@ async def test_a_text_only_backend_that_has_every_other_turn_costs_no_image():
     assert await host.ask(C, C.user("Look.", C.image(BAD))) == host.raw
 
 
+async def test_a_balancer_with_two_dead_backends_in_three_costs_nothing():
+    host, history = Host(lambda _, number: BROKEN if number % 3 else None), rich(C, 0)
+    for _ in range(2):
+        history += C.assistant("Done.") + C.user("More.")
+        assert not await host.ask(C, history) or not any(change.lossy for change in host.record.changes)
+
+
 async def test_words_that_have_passed_by_themselves_need_more_controls():
     host = Host(lambda body, number: NO_IMAGES if number not in (3, 9) and b"data:image" in body else None)
     for _ in range(2):

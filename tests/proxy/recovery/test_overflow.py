@@ -36,9 +36,10 @@ async def test_a_growing_conversation_pays_for_three_refusals_at_most(line, word
         history += step(C, number, int(400 * bytes_per_token))
         exchange = await line.send(C, history, max_tokens=500)
         refusals += exchange.refusals
-        sizes.append(exchange.seen.tokens)
+        sizes = [] if exchange.refusals else [*sizes, exchange.seen.tokens]
     assert 1 <= refusals <= 3
-    assert max(sizes[-20:]) > 0.55 * 6000
+    # The budget that it ends with still uses much of the window.
+    assert max(sizes) > 0.55 * 6000
 
 
 async def test_the_providers_numbers_give_a_budget_on_the_grid(line):

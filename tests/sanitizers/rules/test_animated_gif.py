@@ -14,10 +14,11 @@ async def test_a_refused_animation_becomes_its_first_frame_and_a_still_gif_stays
     wire = WIRES[dialect]
     gifs = encode(flag(), "GIF"), encode(flag(), "GIF", save_all=True, append_images=[noise()])
     body = wire.request(wire.user("look", *(wire.image(gif, "image/gif") for gif in gifs)))
-    provider.script(Refusal("You uploaded an unsupported image.", code="invalid_image_format"))
+    refusal = Refusal("You uploaded an unsupported image.", code="invalid_image_format")
+    provider.set(veto=lambda _, seen: refusal if gifs[1] in seen.images else None)
     assert (await post(proxy.url, wire, body)).status == 200
 
-    first, second = (
+    first, *_, second = (
         re.findall(r'data:image/(\w+);base64,([^"]+)', a.raw.decode()) for a in provider.attempts
     )
     assert [base64.b64decode(data) for _, data in first] == list(gifs)

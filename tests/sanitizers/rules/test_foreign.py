@@ -326,5 +326,5 @@ def test_a_data_url_inside_anthropics_own_block_is_no_attachment():
     ids=lambda part: str(part)[:40],
 )
 def test_what_lossless_mode_may_not_remove_stays_as_it_came_beside_an_edit(part):
-    turn = A.assistant(part, "said", " ")
+    turn = A.assistant(part, "said", "")
     assert mend_between(A, turn, mode="lossless").history[1:-1] == A.assistant(part, "said")

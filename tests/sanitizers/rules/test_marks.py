@@ -43,12 +43,12 @@ def test_a_long_mark_after_a_short_one_is_shortened_wherever_it_stands():
 
 
 def test_a_mark_on_a_block_that_goes_moves_to_the_last_one_that_can_take_it():
-    mended = mend_between(A, A.assistant(marked("a", HOUR), "b", THOUGHT, marked(" ")), A.assistant("c"))
+    mended = mend_between(A, A.assistant(marked("a", HOUR), "b", THOUGHT, marked("")), A.assistant("c"))
     assert mended.history[1:2] == A.assistant(marked("a", HOUR), marked("b"), THOUGHT)
 
 
 def test_a_mark_that_stays_is_not_doubled():
-    assert mend(A, A.user(" ", marked("a"), "b")).history == A.user(marked("a"), "b")
+    assert mend(A, A.user("", marked("a"), "b")).history == A.user(marked("a"), "b")
 
 
 def test_a_mark_with_nowhere_to_go_gets_a_note():

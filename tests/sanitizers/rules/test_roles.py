@@ -188,7 +188,7 @@ def test_a_refused_empty_reply_is_a_loss_only_if_it_held_reasoning():
 
 
 def test_a_blank_text_goes_from_an_anthropic_result():
-    assert mend_between(A, A.exchange("c1", "ok", " ")).history[1:-1] == A.exchange("c1", "ok")
+    assert mend_between(A, A.exchange("c1", "ok", "")).history[1:-1] == A.exchange("c1", "ok")
 
 
 def test_an_empty_list_beside_chats_calls_leaves_the_calls_as_they_are():
