@@ -132,10 +132,9 @@ def diagnose(
     figures_fit = size and size.limit and not counts_unseen and not 0 < size.used < cost.tokens / _SPREAD
     sounds_passing = bool(find(wordings.PASSING, text))
     points_at_a_fault = (pointers or suspects.named_blocks) and not sounds_passing
-    is_checked = points_at_a_fault or figures_fit or states_a_limit
     # Any front end on the way may answer 413.
     is_bare_413 = overflow == Overflow(in_bytes=True)
-    is_checked = is_checked or (overflow and not is_bare_413 and not profile.asks_first)
+    is_own_overflow = overflow and not is_bare_413 and not profile.asks_first
     # What follows a failed download is about the link's host, and not about the provider.
     opening = "" if find(wordings.FAILED_DOWNLOAD, text) else text[:300]
     is_page_inside = status >= 500 and find("<(!doctype|html)", text[:300])
@@ -171,7 +170,7 @@ def diagnose(
     about_tools = (error, text) if "tools" in topics and "other" not in topics else ("", "")
     tools = find_tool_suspects(fields.get(dialect.tools_key), fields, messages, *about_tools)
     is_understood |= tools.are_blamed
-    is_checked = is_checked or tools.are_blamed
+    is_checked = points_at_a_fault or figures_fit or states_a_limit or is_own_overflow or tools.are_blamed
     listed = find(r"(\d{1,6}) validation errors?", error)
     return Diagnosis(
         status=status,

@@ -64,7 +64,8 @@ def _prove(trials: Trials) -> Search[bool]:
         others = [other for other in trials.cures if other is not cure]
         if cure.milder and trials.newest and (yield from trials.retry("control", trials.cures, probe=True)):
             return False  # A control shows nothing in an outage that began before it.
-        controls = max(1, trials.controls_for(cure.fault) - len(cure.milder)) if cure.is_unproven else 0
+        wanted = trials.controls_for(cure.fault, any(remedy.is_about_size for remedy in cure.remedies))
+        controls = max(1, wanted - len(cure.milder)) if cure.is_unproven else 0
         for _ in range(controls):
             if not (yield from trials.retry("control", others)):
                 trials.cures = others

@@ -177,13 +177,14 @@ class Trials:
         is_telling = self.progress.is_steady or fault.is_understood or answer.is_understood
         return is_telling and (answer.wording != fault.wording or has_moved_on)
 
-    def controls_for(self, fault: Diagnosis) -> int:
+    def controls_for(self, fault: Diagnosis, is_cut: bool = False) -> int:
         """Returns how many controls in a row must be refused before a guess may lose something."""
         if self.lessons.is_erratic(fault.wording):
             return _CONTROLS_IF_ERRATIC
         # A balancer takes its backends in turn, so a few controls may all meet those that refuse.
         if fault.is_servers:
-            return 3
+            # A cut comes only after every milder version has been refused, which leaves no room for a third.
+            return 2 if is_cut else 3
         return 1 if fault.is_understood and not self.base.plan.profile.asks_first else 2
 
     def _control_beforehand(self) -> Search[None]:

@@ -55,6 +55,7 @@ class Dialect(ABC):
     # A result may hold blocks of JSON, each of which must be an object.
     has_json_blocks: ClassVar[bool] = False
     refuses_blank_text_in_results: ClassVar[bool] = False
+    refuses_whitespace_beside_text: ClassVar[bool] = False
     text_after_results_is_prefill: ClassVar[bool] = False
     files_need_names: ClassVar[bool] = False
 

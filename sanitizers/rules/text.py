@@ -42,8 +42,9 @@ _ESCAPED_CONTROL = re.compile(r"(?<!\\)((?:\\\\)*+)\\u00(0[0-8BbEeFf]|1[0-9A-Fa-
     ),
 )
 def blank_text(part: Text, where: Surroundings) -> Edit | None:
-    """Drops a text block that is empty, or that is whitespace with no other text beside it."""
-    if where.profile.blank_text or (part.text and where.has_words):
+    """Drops a text block that is empty or whitespace. Except on Bedrock, whitespace stays beside other text."""
+    is_taken = part.text and where.has_words and not where.dialect.refuses_whitespace_beside_text
+    if where.profile.blank_text or is_taken:
         return None
     return _without_blank(part, where)
 

@@ -31,6 +31,7 @@ class Bedrock(Dialect):
     system_keys = ("system",)
     merges_neighbours = False
     has_json_blocks = True
+    refuses_whitespace_beside_text = True
     refuses_whole_replies = True
 
     def read_message(self, node: Object, origin: Origin, read: ContentReader) -> Message | None:

@@ -55,7 +55,8 @@ def test_an_overflow_never_reaches_a_streaming_client(provider, proxy, client):
     w = client.wire
     in_stream = w.name in ("responses", "bedrock") or client is clients.AnthropicOnBedrock
     provider.set(window=8000, overflow_in_stream=in_stream)
-    provider.script(REPLY)
+    # A probe takes a scripted reply too.
+    provider.script(REPLY, REPLY, REPLY)
     turns = [w.user("Next.") + w.exchange(f"c{n}", "some more words " * 250) for n in range(12)]
     assert client(proxy.url).ask(w.request(*turns), stream=True).text == REPLY.text
     assert provider.refused
