@@ -23,6 +23,8 @@ _NOT_THE_USERS, _TOOL_OUTPUT = "; not the user's words", "; tool output"
 # The shares of the room above the floor that excerpts and names may take, and the most tokens for each.
 _EXCERPT_SHARE, _MOST_EXCERPTS = 0.54, 30_000
 _NAME_SHARE, _MOST_NAMES = 0.27, 8000
+# Even a small budget has this many tokens for names, if so many were lost.
+_FEW_NAMES = 300
 # What a label and a fence take, and the least text that is worth them.
 _FRAME, _LEAST = 30, 40
 # The most tokens of a subagent's report, in its own turn and later, and of one remark between steps.
@@ -83,7 +85,8 @@ class Digest:
             wanted += max(min(excerpts, int(room * _EXCERPT_SHARE), _MOST_EXCERPTS), 0)
             wanted += min(room // 12, _MOST_REMARKS * _REMARK) if draft.dropped and room > 20 * _REMARK else 0
             # An agent that works on files needs many names. Others' outputs seldom hold more than a few.
-            names = lost // 4 if self._views else min(lost // 32 + _FRAME, _MOST_NAMES // 8)
+            few = min(lost // 32 + _FRAME, max(room // 16, _FEW_NAMES), _MOST_NAMES // 8)
+            names = lost // 4 if self._views else few
             wanted += max(min(names, int(room * _NAME_SHARE), _MOST_NAMES), 0)
         return max(min(wanted, available * 9 // 10), 0)
 
