@@ -2,6 +2,7 @@
 
 import random
 
+from fairlead.sanitizers.apis.api import LEAST_OUTPUT
 from tests.standin import Reply
 
 DONE = "The job is done."
@@ -18,6 +19,14 @@ def prose(tokens, seed):
     return "\n".join("\t".join(dice.choices(_WORDS.split(), k=16)) for _ in range(tokens // 20))
 
 
+def is_a_probe(attempt):
+    """Recovery discards the reply to a probe, so that must not move a script on."""
+    body = attempt.body
+    config = body.get("generationConfig", {})
+    limit = body.get("max_tokens") or body.get("max_output_tokens") or config.get("maxOutputTokens")
+    return limit == LEAST_OUTPUT + body.get("thinking", {}).get("budget_tokens", 0)
+
+
 class Worker:
     """Each step thinks, says something and reads a file."""
 
@@ -27,6 +36,8 @@ class Worker:
         agent.provider.respond = self
 
     def __call__(self, attempt):
+        if is_a_probe(attempt):
+            return Reply("OK")
         if self.agent.wants_summary(attempt):
             self.summarised.append(attempt)
             return Reply(f"<summary>\n## Objective\n{SUMMARY}</summary>")

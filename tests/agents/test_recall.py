@@ -4,7 +4,7 @@ import json
 import re
 import sys
 
-from tests.agents.model import DONE, Worker
+from tests.agents.model import DONE, Worker, is_a_probe
 from tests.standin import Reply
 
 SECRET = "The locker opens with 4711."
@@ -20,6 +20,8 @@ class Forgetful(Worker):
         self.said, self.plan = False, None
 
     def __call__(self, attempt):
+        if is_a_probe(attempt):
+            return super().__call__(attempt)
         if self.plan is None and self.said and SECRET not in attempt.seen.text:
             refs = re.findall(r"\[fairlead: earlier [^\]]*ref ([0-9a-f]{12})", attempt.seen.said("user"))
             self.plan = self.agent.recall({"ref": refs[0]})
