@@ -56,7 +56,8 @@ def test_a_conversation_outlives_its_window(agent, provider):
     assert provider.refused
     if not worker.summarised:
         assert all(record["status"] == 200 for record in run.records)
-        assert len(provider.refused) <= 3 and "Read every part." in provider.seen.text
+        # An overflow with no figures, at a host that we don't know, takes two controls and two retests.
+        assert len(provider.refused) <= 5 and "Read every part." in provider.seen.text
 
 
 def test_the_agents_own_compaction_works_when_its_request_is_too_long(agent, provider):
