@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.replay import NEEDS, Replay, Shrink, Tally
+from fairlead.proxy.replay import NEEDS, Replay, ReplayTally, Shrink
 from fairlead.proxy.sessions.fitting import RepairOptions
 from fairlead.sanitizers.apis import APIS
 
@@ -46,7 +46,7 @@ def cliff(budget: int) -> Shrink:
     ).encode()
 
 
-def draw(results: dict[str, dict[int, Tally]], file: Path) -> None:
+def draw(results: dict[str, dict[int, ReplayTally]], file: Path) -> None:
     from matplotlib.figure import Figure
     from matplotlib.ticker import PercentFormatter
 
@@ -90,10 +90,10 @@ def main() -> None:
 
     print(f"{len(replays)} conversations, {sum(len(replay.needs) for replay in replays):,} requests")
     print("| | Budget | Bill | Cuts |", " | ".join(NEEDS), "|\n" + "|---" * (4 + len(NEEDS)) + "|")
-    results: dict[str, dict[int, Tally]] = {name: {} for name in contenders}
+    results: dict[str, dict[int, ReplayTally]] = {name: {} for name in contenders}
     for budget in options.budgets:
         for name, contender in contenders.items():
-            results[name][budget] = tally = Tally()
+            results[name][budget] = tally = ReplayTally()
             for replay in replays:
                 replay.run(contender(budget), tally)
             losses = [f"{tally.share_missing(need):.1%} of {tally.needed[need]:,}" for need in NEEDS]

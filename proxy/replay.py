@@ -41,7 +41,7 @@ Shrink = Callable[[bytes], bytes]
 
 
 @dataclass
-class Tally:
+class ReplayTally:
     """Counts one or more conversations under one budget."""
 
     cost: float = 0
@@ -74,7 +74,7 @@ class Replay:
         # For each request, by how many messages it had: what its reply needed. Each case is some texts.
         self.needs = self._needs(list(map(self._read, self._history)))
 
-    def run(self, shrink: Shrink, tally: Tally, progress: Callable[[], None] = lambda: None) -> None:
+    def run(self, shrink: Shrink, tally: ReplayTally, progress: Callable[[], None] = lambda: None) -> None:
         last_uncut, last_sent = list[bytes](), list[bytes]()
         for end, needs in self.needs.items():
             uncut = self._history[:end]

@@ -10,7 +10,7 @@ from urllib.parse import urlsplit
 
 from fairlead.proxy.cli.options import add_config_options, settings_from
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.mcp.protocol import Tool, ToolError
+from fairlead.proxy.mcp.protocol import McpTool, ToolError
 from fairlead.proxy.mcp.server import create_server, recall_tool, view_image_tool
 
 if TYPE_CHECKING:
@@ -45,7 +45,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _tools(args: argparse.Namespace) -> list[Tool]:
+def _tools(args: argparse.Namespace) -> list[McpTool]:
     if args.run is not None:
         # Gemini CLI also starts it in sessions that belong to no run.
         return [recall_tool(partial(_of_run, Path(args.run)))] if os.path.isfile(args.run) else []

@@ -10,7 +10,7 @@ from fairlead.proxy import Unfittable, UnreadableRequest, repair
 from fairlead.proxy.cli.choosing import add_session_arguments, chosen
 from fairlead.proxy.cli.report import table
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.replay import CACHE_READ, CACHE_WRITE, NEEDS, Replay, Tally
+from fairlead.proxy.replay import CACHE_READ, CACHE_WRITE, NEEDS, Replay, ReplayTally
 from fairlead.proxy.sessions.finding import Saved, not_a_session
 from fairlead.sanitizers.apis import APIS
 
@@ -52,9 +52,9 @@ def run(args: argparse.Namespace) -> int:
         return repair(raw, whole.dialect, budget_tokens=budget).body
 
     done, total = count(1), len(budgets) * len(replay.needs)
-    tallies: dict[int, Tally | None] = {}
+    tallies: dict[int, ReplayTally | None] = {}
     for budget in budgets:
-        tallies[budget] = tally = Tally()
+        tallies[budget] = tally = ReplayTally()
         try:
             replay.run(partial(shrunk, budget), tally, lambda: _show_progress(next(done), total))
         except Unfittable:
@@ -93,7 +93,7 @@ def _show_progress(done: int, total: int) -> None:
         print(line, file=sys.stderr, flush=True)
 
 
-def _suggestion(tallies: dict[int, Tally | None]) -> int | None:
+def _suggestion(tallies: dict[int, ReplayTally | None]) -> int | None:
     """A budget that would hide a prompt, or the reply that one answers, is never suggested."""
     bills = {
         budget: tally.bill
@@ -105,14 +105,14 @@ def _suggestion(tallies: dict[int, Tally | None]) -> int | None:
     )
 
 
-def _row(budget: int, tally: Tally | None) -> list[str]:
+def _row(budget: int, tally: ReplayTally | None) -> list[str]:
     if not tally:
         return [f"{budget:,}", "", "", "a prompt does not fit"]
     losses = [f"{NEEDS[need]}: {tally.share_missing(need):.1%}" for need in NEEDS if tally.missing[need]]
     return [f"{budget:,}", f"{tally.bill:.0%}", str(tally.cuts), "; ".join(losses) or "nothing that was used"]
 
 
-def _as_json(budget: int, tally: Tally | None) -> dict[str, object]:
+def _as_json(budget: int, tally: ReplayTally | None) -> dict[str, object]:
     if not tally:
         return {"budget": budget, "fits": False, "bill": None}
     missing = {need: {"needed": tally.needed[need], "missing": tally.missing[need]} for need in NEEDS}

@@ -10,7 +10,7 @@ import xxhash
 
 from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.workspace import CacheEntry, Lru, Workspace
-from fairlead.proxy.media.converter import Job, JobConverter, Reply
+from fairlead.proxy.media.converter import DecoderReply, Job, JobConverter
 from fairlead.proxy.media.pool import DecoderLimits, Decoders
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.profiles import DialectName
@@ -53,14 +53,14 @@ class Engine:
 class Conversions:
     """The rules' media converter. It gives one caller's cached replies first, then asks a decoder."""
 
-    def __init__(self, decode: Callable[[Job], Reply], space: Workspace) -> None:
+    def __init__(self, decode: Callable[[Job], DecoderReply], space: Workspace) -> None:
         self._decode, self._space = decode, space
 
     @property
     def converter(self) -> JobConverter:
         return JobConverter(self._ask)
 
-    def _ask(self, job: Job) -> Reply:
+    def _ask(self, job: Job) -> DecoderReply:
         key = job.task, self._space.hash(job.data), job.limits, job.pages
         reply, good_until = self._space.peek(key) or (None, 0)
         if reply is None or good_until < time.time():

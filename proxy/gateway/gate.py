@@ -14,7 +14,7 @@ from fairlead.proxy.config.values import is_loopback
 from fairlead.proxy.gateway.callers import Caller, IncomingRequest, Person, caller_of, unauthenticated
 from fairlead.proxy.gateway.keyring import SNAPSHOT, Keyring, KeysUnavailable, read_snapshot
 from fairlead.proxy.gateway.keys import HEADER, SHAPE, take_key
-from fairlead.proxy.gateway.limits import Limit, Limiter, OverLimit
+from fairlead.proxy.gateway.limits import Limiter, OverLimit, RateLimit
 from fairlead.proxy.gateway.permissions import is_open
 from fairlead.proxy.gateway.sign_on import SignOn
 from fairlead.proxy.records.caller import Fingerprints
@@ -108,14 +108,14 @@ class Gate:
         """Raises Rejection. An admitted request holds a stream of its caller and team until `release`."""
         settings, per_minute, streams = self.settings, caller.requests_per_minute, caller.concurrent_streams
         limits = [
-            Limit(caller.name, "streams", settings.concurrent_streams if streams is None else streams),
-            Limit(
+            RateLimit(caller.name, "streams", settings.concurrent_streams if streams is None else streams),
+            RateLimit(
                 caller.name, "requests", settings.requests_per_minute if per_minute is None else per_minute
             ),
         ]
         if team := settings.teams.get(caller.team or ""):
-            limits.append(Limit(f"*{caller.team}", "streams", team.concurrent_streams))
-            limits.append(Limit(f"*{caller.team}", "requests", team.requests_per_minute))
+            limits.append(RateLimit(f"*{caller.team}", "streams", team.concurrent_streams))
+            limits.append(RateLimit(f"*{caller.team}", "requests", team.requests_per_minute))
         limits = [limit for limit in limits if limit.most]
         try:
             if limits:

@@ -44,7 +44,7 @@ end
 """
 
 
-class Limit(NamedTuple):
+class RateLimit(NamedTuple):
     # A caller's name, or an asterisk and a team's.
     owner: str
     unit: Literal["streams", "requests"]
@@ -56,7 +56,7 @@ class Limit(NamedTuple):
 
 
 class OverLimit(Exception):
-    def __init__(self, limit: Limit, wait_seconds: float) -> None:
+    def __init__(self, limit: RateLimit, wait_seconds: float) -> None:
         is_stream = limit.unit == "streams"
         super().__init__(
             f"its limit of {limit.most} {'concurrent streams' if is_stream else 'requests a minute'}"
@@ -70,9 +70,9 @@ class Limiter:
         self._shared = _SharedLeases(url, lease_seconds) if url else None
         # By a limit's key: when each request's lease ends, oldest first.
         self._leases: defaultdict[str, OrderedDict[str, float]] = defaultdict(OrderedDict)
-        self._streams: dict[str, list[Limit]] = {}
+        self._streams: dict[str, list[RateLimit]] = {}
 
-    async def acquire(self, request_id: str, limits: Sequence[Limit]) -> None:
+    async def acquire(self, request_id: str, limits: Sequence[RateLimit]) -> None:
         """Raises `OverLimit`, and then the request counts for nothing. Either way, `release` it later."""
         now = time.monotonic()
         for limit in limits:
@@ -108,7 +108,7 @@ class Limiter:
         if self._shared:
             await self._shared.close()
 
-    def _drop(self, request_id: str, limits: Sequence[Limit]) -> None:
+    def _drop(self, request_id: str, limits: Sequence[RateLimit]) -> None:
         for limit in limits:
             self._leases[limit.key].pop(request_id, None)
 
@@ -126,14 +126,14 @@ class _SharedLeases:
         self._script = self._client.register_script(_TAKE)
         self._milliseconds = {"streams": int(lease_seconds * 1000), "requests": WINDOW_SECONDS * 1000}
         # The streams of each open request, and of those that have just ended.
-        self.held: dict[str, list[Limit]] = {}
-        self._freed: dict[str, list[Limit]] = {}
+        self.held: dict[str, list[RateLimit]] = {}
+        self._freed: dict[str, list[RateLimit]] = {}
         self._wake = asyncio.Event()
         self._closing = False
         self.reachable = True
         self._keeper = asyncio.create_task(self._keep(lease_seconds / 3))
 
-    async def take(self, request_id: str, limits: Sequence[Limit]) -> None:
+    async def take(self, request_id: str, limits: Sequence[RateLimit]) -> None:
         """Raises `OverLimit`."""
         over = await self._ask(request_id, limits)
         if over and over.limit.unit == "streams":
@@ -142,7 +142,7 @@ class _SharedLeases:
         if over:
             raise over
 
-    def release(self, request_id: str, streams: list[Limit]) -> None:
+    def release(self, request_id: str, streams: list[RateLimit]) -> None:
         self.held.pop(request_id, None)
         if streams:
             self._freed[request_id] = streams
@@ -155,7 +155,7 @@ class _SharedLeases:
         with contextlib.suppress(*self._failures):
             await self._pool.disconnect()
 
-    async def _ask(self, request_id: str, limits: Sequence[Limit]) -> OverLimit | None:
+    async def _ask(self, request_id: str, limits: Sequence[RateLimit]) -> OverLimit | None:
         terms = [term for limit in limits for term in (limit.most, self._milliseconds[limit.unit])]
         if self.reachable:
             async with self._asking():

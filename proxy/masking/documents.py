@@ -62,7 +62,7 @@ _IN_A_PATH = re.compile("[A-Za-z_]{1,32}")
 
 
 @dataclass(eq=False)
-class Text:
+class JsonString:
     """One string of a `Document`, as UTF-8. For a text file in base64, `data` is the file."""
 
     document: "Document"
@@ -113,7 +113,7 @@ class Text:
 class Document:
     """Some JSON. `holder` is the text that it is the content of, as a call's arguments may be."""
 
-    def __init__(self, raw: bytes, holder: Text | None = None) -> None:
+    def __init__(self, raw: bytes, holder: JsonString | None = None) -> None:
         self.raw, self.holder = raw, holder
         self.value = _decode(raw.decode(errors="surrogatepass"))
 
@@ -128,7 +128,7 @@ class Document:
         fields = dict(self.value) if isinstance(self.value, tuple) else {}
         return fields.get("role") in ("assistant", "model") or str(fields.get("type")).endswith("_call")
 
-    def texts(self, path: _Place = "", key: str = "", zone: Zone = "api") -> list[Text]:
+    def texts(self, path: _Place = "", key: str = "", zone: Zone = "api") -> list[JsonString]:
         """Lists the strings that are not opaque, in order. `key` is the one that the JSON stands under."""
         walk = _Walk(self)
         walk.visit(self.value, path, key, _zone_under(key, isinstance(self.value, str), zone))
@@ -140,7 +140,7 @@ class _Walk:
 
     def __init__(self, document: Document) -> None:
         self._document, self._strings = document, 0
-        self.texts: list[Text] = []
+        self.texts: list[JsonString] = []
 
     def visit(
         self, value: object, path: _Place, key: str, zone: Zone | None, in_media: bool = False, depth: int = 0
@@ -198,8 +198,8 @@ class _Walk:
             if b"\0" not in start and not start.startswith(b"%PDF"):
                 self._add(_file_in(value), path, key, zone).is_file = True
 
-    def _add(self, data: bytes, path: _Place, key: str, zone: Zone) -> Text:
-        self.texts.append(Text(self._document, self._strings - 1, data, path, key, zone))
+    def _add(self, data: bytes, path: _Place, key: str, zone: Zone) -> JsonString:
+        self.texts.append(JsonString(self._document, self._strings - 1, data, path, key, zone))
         return self.texts[-1]
 
 

@@ -17,7 +17,7 @@ import msgspec
 from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.splitting import FIELD_OPENING, Split, split
 from fairlead.proxy.engine.workspace import Workspace
-from fairlead.proxy.masking.documents import Document, Text, step_for
+from fairlead.proxy.masking.documents import Document, JsonString, step_for
 from fairlead.proxy.masking.known import MAX_SECRETS, PLACEHOLDER, Known, Secret
 from fairlead.proxy.policy import SecretSources
 from fairlead.sanitizers import bounds
@@ -148,7 +148,7 @@ class _Masker:
         groups = _units_in(source, history_key, space)
         self._groups = sorted(groups, key=lambda units: units.is_history)
         # The unit that was read last, which both passes often need in turn.
-        self._last_read: tuple[int, Document, list[Text]] | None = None
+        self._last_read: tuple[int, Document, list[JsonString]] | None = None
 
     def run(self, known: Known, key: bytes) -> Masked:
         masked = Masked()
@@ -229,7 +229,7 @@ class _Masker:
                 quoted += PLACEHOLDER.findall(text.data)
         return _Found(findings, quoted, document.is_the_models)
 
-    def _secrets_in(self, text: Text) -> "list[Finding]":
+    def _secrets_in(self, text: JsonString) -> "list[Finding]":
         """Remembers by text, since a message whose cache mark has moved has no new one."""
         key = text.key if text.zone == "data" else ""
         scan = partial(self._finder.secrets_in, text.data, key, partial(self._space.charge, _CLOSE_LOOK))
@@ -300,7 +300,7 @@ class _Masker:
     def _raw(self, units: _Units, index: int) -> bytes:
         return bytes(self._body[units.offset + units.starts[index] : units.offset + units.ends[index]])
 
-    def _read(self, units: _Units, index: int) -> tuple[Document, list[Text]]:
+    def _read(self, units: _Units, index: int) -> tuple[Document, list[JsonString]]:
         if not self._last_read or self._last_read[0] != units.digests[index]:
             self._space.charge(units.size_of(index) + _CLOSE_LOOK)
             document, step = Document(self._raw(units, index)), step_for(units.name)

@@ -32,7 +32,7 @@ def text_block(text: str) -> Block:
 
 
 @dataclass(frozen=True)
-class Tool:
+class McpTool:
     """A read-only tool. `parameters` holds the JSON Schema of each of `call`'s keyword arguments."""
 
     name: str
@@ -82,7 +82,7 @@ class Tool:
 class Server:
     name: str
     version: str
-    tools: Sequence[Tool]
+    tools: Sequence[McpTool]
 
     def serve(self, lines: Iterable[bytes], output: IO[bytes]) -> None:
         """Answer until the input ends. A slow call holds up no other."""

@@ -6,17 +6,17 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairlead.proxy.mcp.protocol import Block, Server, Tool, ToolError
+from fairlead.proxy.mcp.protocol import Block, McpTool, Server, ToolError
 
 if TYPE_CHECKING:
     from fairlead.proxy.mcp.originals import Originals
 
 
-def create_server(tools: Sequence[Tool]) -> Server:
+def create_server(tools: Sequence[McpTool]) -> Server:
     return Server("fairlead", version("fairlead"), tools)
 
 
-def recall_tool(open_originals: Callable[[], "Originals"]) -> Tool:
+def recall_tool(open_originals: Callable[[], "Originals"]) -> McpTool:
     """Its words are part of every request, so a change to them costs resumed sessions their reasoning."""
     originals = cache(open_originals)
 
@@ -25,7 +25,7 @@ def recall_tool(open_originals: Callable[[], "Originals"]) -> Tool:
 
         return recall(originals(), ref, query, page)
 
-    return Tool(
+    return McpTool(
         "recall",
         "Get back what was removed from this conversation to make room. A note such as "
         "[fairlead: ...; ref 0123456789ab] marks each place. With ref alone, returns the turns, tool output, "
@@ -40,8 +40,8 @@ def recall_tool(open_originals: Callable[[], "Originals"]) -> Tool:
     )
 
 
-def view_image_tool(workspace: Path | None) -> Tool:
-    return Tool(
+def view_image_tool(workspace: Path | None) -> McpTool:
+    return McpTool(
         "view_image",
         "Look at an image in the workspace: PNG, JPEG, GIF, WebP, HEIC, AVIF, TIFF, BMP or SVG.",
         {"path": {"type": "string", "description": "The file's path, relative to the workspace."}},

@@ -33,7 +33,7 @@ class Job(msgspec.Struct, frozen=True):
     pages: int = 0
 
 
-class Reply(msgspec.Struct, frozen=True):
+class DecoderReply(msgspec.Struct, frozen=True):
     """At most one field is set."""
 
     unusable: Unusable | None = None
@@ -44,7 +44,7 @@ class Reply(msgspec.Struct, frozen=True):
     pages: list[str | Picture | None] | None = None
 
 
-def send(pipe: IO[bytes], message: Job | Reply) -> None:
+def send(pipe: IO[bytes], message: Job | DecoderReply) -> None:
     encoded = msgspec.msgpack.encode(message)
     pipe.write(len(encoded).to_bytes(8))
     pipe.write(encoded)
@@ -66,7 +66,7 @@ def receive(pipe: IO[bytes]) -> bytes:
 class JobConverter:
     """It asks for a job only where a file's header does not answer."""
 
-    ask: Callable[[Job], Reply]
+    ask: Callable[[Job], DecoderReply]
 
     def check_image(self, data: bytes) -> Unusable | None:
         return self._do(Job("check_image", data)).unusable
@@ -91,11 +91,11 @@ class JobConverter:
         reply = self._do(Job("pdf_pages", data))
         return _either(reply.pages, reply)
 
-    def _do(self, job: Job) -> Reply:
+    def _do(self, job: Job) -> DecoderReply:
         screen = screen_image if job.task.endswith("_image") else screen_pdf
         unusable = screen(job.data)
-        return Reply(unusable=unusable) if unusable else self.ask(job)
+        return DecoderReply(unusable=unusable) if unusable else self.ask(job)
 
 
-def _either(value: _T | None, reply: Reply) -> _T | Unusable:
+def _either(value: _T | None, reply: DecoderReply) -> _T | Unusable:
     return (reply.unusable or CRASHED) if value is None else value

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import msgspec
 
 from fairlead.proxy.children import Child, IdleChildren, timer
-from fairlead.proxy.media.converter import Job, Reply, receive, send
+from fairlead.proxy.media.converter import DecoderReply, Job, receive, send
 from fairlead.sanitizers.media.jobs import CRASHED, NO_DECODER, TOO_SLOW
 
 _SETTINGS = {"VIPS_CONCURRENCY": "1", "VIPS_DISC_THRESHOLD": "100g", "MALLOC_ARENA_MAX": "2"}
@@ -33,7 +33,7 @@ class Decoders:
         self._slots = threading.Semaphore(limits.processes)
         self._idle = IdleChildren(limits.idle_seconds)
 
-    def run(self, job: Job) -> Reply:
+    def run(self, job: Job) -> DecoderReply:
         with self._slots:
             # A used decoder may have died of something other than this job.
             if (used := self._idle.take()) and (reply := self._run_on(used, job)).unusable != CRASHED:
@@ -44,12 +44,12 @@ class Decoders:
             try:
                 return self._run_on(Child([*module, *limits], _SETTINGS, self._limits.own_group), job)
             except OSError:
-                return Reply(unusable=NO_DECODER)
+                return DecoderReply(unusable=NO_DECODER)
 
     def close(self) -> None:
         self._idle.close()
 
-    def _run_on(self, decoder: Child, job: Job) -> Reply:
+    def _run_on(self, decoder: Child, job: Job) -> DecoderReply:
         overdue = threading.Event()
 
         def time_out() -> None:
@@ -59,12 +59,12 @@ class Decoders:
         watchdog, is_reusable = timer(self._limits.wall_seconds, time_out), False
         try:
             send(decoder.input, job)
-            reply = msgspec.msgpack.decode(receive(decoder.output), type=Reply)
+            reply = msgspec.msgpack.decode(receive(decoder.output), type=DecoderReply)
             is_reusable = not (reply.unusable and reply.unusable.our_fault)
         except (OSError, EOFError, msgspec.DecodeError):
             decoder.end()
             out_of_cpu = sys.platform != "win32" and decoder.process.returncode == -signal.SIGPROF
-            reply = Reply(unusable=TOO_SLOW if overdue.is_set() or out_of_cpu else CRASHED)
+            reply = DecoderReply(unusable=TOO_SLOW if overdue.is_set() or out_of_cpu else CRASHED)
         finally:
             watchdog.cancel()
             if is_reusable:

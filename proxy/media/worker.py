@@ -13,7 +13,7 @@ from importlib import import_module
 
 import msgspec
 
-from fairlead.proxy.media.converter import Job, Reply, receive, send
+from fairlead.proxy.media.converter import DecoderReply, Job, receive, send
 from fairlead.sanitizers.media.jobs import NO_DECODER, OUT_OF_MEMORY, UnusableFile
 
 # Loaded up front, while their files can still be read wherever they are installed.
@@ -64,36 +64,36 @@ def main(memory_bytes: int, cpu_seconds: float) -> None:
             send(replies, _answer(job))
 
 
-def _answer(job: Job) -> Reply:
+def _answer(job: Job) -> DecoderReply:
     try:
         return _convert_image(job) if job.task.endswith("_image") else _convert_pdf(job)
     except UnusableFile as error:
-        return Reply(unusable=error.reason)
+        return DecoderReply(unusable=error.reason)
     except MemoryError:
-        return Reply(unusable=OUT_OF_MEMORY)
+        return DecoderReply(unusable=OUT_OF_MEMORY)
     except (ImportError, OSError):
-        return Reply(unusable=NO_DECODER)
+        return DecoderReply(unusable=NO_DECODER)
 
 
-def _convert_image(job: Job) -> Reply:
+def _convert_image(job: Job) -> DecoderReply:
     from fairlead.sanitizers.media import image_decoder
 
     if job.limits is not None:
-        return Reply(picture=image_decoder.fit_image(job.data, job.limits))
+        return DecoderReply(picture=image_decoder.fit_image(job.data, job.limits))
     image_decoder.check_image(job.data)
-    return Reply()
+    return DecoderReply()
 
 
-def _convert_pdf(job: Job) -> Reply:
+def _convert_pdf(job: Job) -> DecoderReply:
     from fairlead.sanitizers.media import pdf_decoder
 
     if job.task == "inspect_pdf":
-        return Reply(facts=pdf_decoder.inspect_pdf(job.data))
+        return DecoderReply(facts=pdf_decoder.inspect_pdf(job.data))
     if job.task == "first_pages":
-        return Reply(pdf=pdf_decoder.first_pages(job.data, job.pages))
+        return DecoderReply(pdf=pdf_decoder.first_pages(job.data, job.pages))
     if job.task == "pdf_pages":
-        return Reply(pages=pdf_decoder.pdf_pages(job.data))
-    return Reply(text=pdf_decoder.pdf_text(job.data))
+        return DecoderReply(pages=pdf_decoder.pdf_pages(job.data))
+    return DecoderReply(text=pdf_decoder.pdf_text(job.data))
 
 
 def limit_resources(memory_bytes: int) -> None:

@@ -29,7 +29,7 @@ _NO_CALL = ", which is not in this history"
 
 
 @dataclass(eq=False)
-class Step:
+class CallStep:
     """The calls of one reply, which ends with message `last`."""
 
     last: int
@@ -43,7 +43,7 @@ class Step:
 class Matching:
     """It leaves out the steps that are plainly sound."""
 
-    steps: list[Step] = field(default_factory=list)
+    steps: list[CallStep] = field(default_factory=list)
     answers: dict[ToolCall, ToolResult] = field(default_factory=dict)
     # The index of the message that holds each result.
     places: dict[ToolResult, int] = field(default_factory=dict)
@@ -242,8 +242,8 @@ def _continues_reply(message: Message, context: Context) -> bool:
     return bool(message.facts.call_ids) or not dialect.has_items or not context.profile.adjacent_results
 
 
-def steps_of(messages: list[Message], context: Context, passed_over: Container[int] = ()) -> list[Step]:
-    steps: list[Step] = []
+def steps_of(messages: list[Message], context: Context, passed_over: Container[int] = ()) -> list[CallStep]:
+    steps: list[CallStep] = []
     for index, message in enumerate(messages):
         if message.role != "assistant" or index in passed_over:
             continue
@@ -252,7 +252,7 @@ def steps_of(messages: list[Message], context: Context, passed_over: Container[i
             steps[-1].last = index
             steps[-1].calls += message.calls
         elif message.calls:
-            steps.append(Step(index, list(message.calls)))
+            steps.append(CallStep(index, list(message.calls)))
     for step in steps:
         step.calls = _first_pieces(step.calls)
     return steps
@@ -383,7 +383,7 @@ def result_order(messages: list[Message], context: Context) -> list[Message]:
     return _gather(messages, moves, found)
 
 
-def _in_place(messages: list[Message], step: Step, context: Context) -> set[Part]:
+def _in_place(messages: list[Message], step: CallStep, context: Context) -> set[Part]:
     """The results that follow this step's calls with nothing in between."""
     results: set[Part] = set()
     for index in range(step.last + 1, len(messages)):
@@ -424,7 +424,7 @@ def unanswered_call(messages: list[Message], context: Context) -> list[Message]:
 
 
 def _complete(
-    step: Step, found: Matching, in_place: set[Part], swaps: dict[Part, list[Part]], context: Context
+    step: CallStep, found: Matching, in_place: set[Part], swaps: dict[Part, list[Part]], context: Context
 ) -> list[ToolResult]:
     results = []
     for call in step.calls:

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from fairlead.proxy import repair
-from fairlead.proxy.replay import Replay, Tally
+from fairlead.proxy.replay import Replay, ReplayTally
 from fairlead.sanitizers.apis import APIS
 from tests.histories.long import prose, turns
 from tests.proxy.sessions.conftest import user  # noqa: F401
@@ -17,7 +17,7 @@ LINE = "return splice_ends(rope, length)"
 
 
 def tally_of(wire, history, shrink):
-    tally = Tally()
+    tally = ReplayTally()
     Replay(wire.request(history), APIS[wire.name].dialect, wire.model).run(shrink, tally)
     return tally
 

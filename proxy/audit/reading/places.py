@@ -17,7 +17,7 @@ _HISTORY_KEYS = frozenset(api.dialect.history_key for api in APIS.values())
 _IN_PLACE = frozenset({"repaired", "cleared", "trimmed"})
 
 
-class Result(NamedTuple):
+class SentPart(NamedTuple):
     """The pieces that the provider got in place of some of the agent's messages, or of one field."""
 
     where: str
@@ -30,7 +30,7 @@ class Place:
     # Its changes, in the order in which they were made.
     steps: list[ListedChange]
     # None if that is not kept, or if its message went as it came.
-    result: Result | None = None
+    result: SentPart | None = None
     # It was changed, and then went with a dropped turn.
     went_with_its_turn: bool = False
 
@@ -87,7 +87,7 @@ def places_of(changes: Sequence[ListedChange], differences: Differences | None) 
     return places
 
 
-def results_without_a_place(places: Sequence[Place], differences: Differences | None) -> list[Result]:
+def results_without_a_place(places: Sequence[Place], differences: Differences | None) -> list[SentPart]:
     """Finds where a move put something, or where a field changed along with a message."""
     if differences is None:
         return []
@@ -143,15 +143,19 @@ def _parts(hunk: Hunk, in_place: set[int | None], dropped: set[int]) -> Iterator
     yield from (Hunk(end + step, end + step + 1, [name]) for step, name in enumerate(hunk.sent[rest:]))
 
 
-def _result(differences: Differences, hunk: Hunk) -> Result:
+def _result(differences: Differences, hunk: Hunk) -> SentPart:
     key, last = (differences.patch.history or ("",))[-1], hunk.end - 1
     if last < hunk.start:
-        return Result(f"after {key}.{last}" if hunk.start else f"before {key}.0", tuple(hunk.sent))
-    return Result(f"for {key}.{hunk.start}" + (f" to {last}" if last > hunk.start else ""), tuple(hunk.sent))
+        return SentPart(f"after {key}.{last}" if hunk.start else f"before {key}.0", tuple(hunk.sent))
+    return SentPart(
+        f"for {key}.{hunk.start}" + (f" to {last}" if last > hunk.start else ""), tuple(hunk.sent)
+    )
 
 
-def _field_results(differences: Differences) -> dict[str, Result]:
+def _field_results(differences: Differences) -> dict[str, SentPart]:
     return {
-        path[-1] if path else "": Result(f"for {'.'.join(path) or 'the whole body'}", (name,) if name else ())
+        path[-1] if path else "": SentPart(
+            f"for {'.'.join(path) or 'the whole body'}", (name,) if name else ()
+        )
         for path, name in differences.patch.fields
     }

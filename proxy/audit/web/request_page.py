@@ -9,7 +9,7 @@ from aiohttp import web
 
 from fairlead.budget.rungs import DROPS
 from fairlead.proxy.audit.reading.originals import read_originals
-from fairlead.proxy.audit.reading.places import Place, Result, places_of, results_without_a_place
+from fairlead.proxy.audit.reading.places import Place, SentPart, places_of, results_without_a_place
 from fairlead.proxy.audit.reading.previews import Preview, all_words, excerpt_of, preview_of
 from fairlead.proxy.audit.reading.sent import Sent
 from fairlead.proxy.audit.stored import FullRecord, StoredRecord
@@ -93,7 +93,7 @@ def _originals(visit: Visit, record: FullRecord, places: Sequence[Place]) -> dic
     }
 
 
-def _pieces(sent: Sent, results: Sequence[Result]) -> dict[str, Preview | None]:
+def _pieces(sent: Sent, results: Sequence[SentPart]) -> dict[str, Preview | None]:
     """Returns those that are still kept. None stands for one that the page has no room for."""
     sizes = sent.sizes({name for result in results for name in result.sent})
     bodies = sent.pieces(_fitting([name for result in results for name in result.sent[:_SENT_PIECES]], sizes))

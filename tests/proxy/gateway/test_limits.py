@@ -7,14 +7,14 @@ import pytest
 from structlog.testing import capture_logs
 
 from fairlead.proxy.gateway import limits as limiter_module
-from fairlead.proxy.gateway.limits import Limit, Limiter, OverLimit
+from fairlead.proxy.gateway.limits import Limiter, OverLimit, RateLimit
 from tests.proxy.gateway.services import eventually
 
 
 async def admit(limiter, key="ci", per_minute=None, streams=None):
     request_id, limits = (
         uuid.uuid4().hex,
-        [Limit(key, "streams", streams), Limit(key, "requests", per_minute)],
+        [RateLimit(key, "streams", streams), RateLimit(key, "requests", per_minute)],
     )
     try:
         await limiter.acquire(request_id, [limit for limit in limits if limit.most])
@@ -43,7 +43,7 @@ async def test_the_window_moves_and_says_when_there_is_room(monkeypatch):
     Clock.now = 120
     assert await admit(limiter, per_minute=2)
     with pytest.raises(OverLimit, match="2 requests a minute") as refusal:
-        await limiter.acquire("third", [Limit("ci", "requests", 2)])
+        await limiter.acquire("third", [RateLimit("ci", "requests", 2)])
     assert refusal.value.retry_after == 40
     assert await admit(limiter, "other", per_minute=2)
     Clock.now = 160
@@ -70,13 +70,13 @@ async def test_a_burst_on_two_replicas_gets_exactly_the_limit(pair, limit):
 async def test_the_shared_window_says_when_there_is_room(pair):
     assert await admit(pair[0], per_minute=1)
     with pytest.raises(OverLimit) as refusal:
-        await pair[1].acquire("second", [Limit("ci", "requests", 1)])
+        await pair[1].acquire("second", [RateLimit("ci", "requests", 1)])
     assert 30 < refusal.value.retry_after <= 60
 
 
 async def test_a_race_for_a_teams_last_request_costs_the_loser_nothing(pair):
     def limits(caller):
-        return [Limit(caller, "requests", 1), Limit("*team", "requests", 1)]
+        return [RateLimit(caller, "requests", 1), RateLimit("*team", "requests", 1)]
 
     racers = (limiter.acquire(caller, limits(caller)) for limiter, caller in zip(pair, "ab", strict=True))
     refusals = await asyncio.gather(*racers, return_exceptions=True)
@@ -99,10 +99,10 @@ async def test_a_stream_keeps_its_slot_for_longer_than_a_lease(pair):
 
 HOLDER = """
 import asyncio, sys
-from fairlead.proxy.gateway.limits import Limit, Limiter
+from fairlead.proxy.gateway.limits import RateLimit, Limiter
 
 async def hold():
-    await Limiter(sys.argv[1], lease_seconds=1.5).acquire("held", [Limit("ci", "streams", 2)])
+    await Limiter(sys.argv[1], lease_seconds=1.5).acquire("held", [RateLimit("ci", "streams", 2)])
     print(True, flush=True)
     await asyncio.sleep(60)
 

@@ -9,7 +9,7 @@ import pytest
 from mcp.types import PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 
 from fairlead.proxy import repair
-from fairlead.proxy.mcp.protocol import Tool
+from fairlead.proxy.mcp.protocol import McpTool
 from fairlead.proxy.mcp.server import create_server, recall_tool, view_image_tool
 from tests.histories.long import turns
 from tests.proxy.mcp.support import call, error_of
@@ -64,7 +64,7 @@ async def test_the_sdk_speaks_the_newest_revision_with_it(connect):
         (recall_tool(object), {"ref": None, "page": "2"}, "Give a query, or a ref"),
         (recall_tool(object), {"query": "x" * 501}, "at most 500 characters"),
         (view_image_tool(None), {}, "path is required"),
-        (Tool("broken", "", {}, lambda: {}["secret"]), {}, "broken failed with KeyError."),
+        (McpTool("broken", "", {}, lambda: {}["secret"]), {}, "broken failed with KeyError."),
     ],
 )
 async def test_a_bad_call_is_explained_to_the_model(tool, arguments, words):
