@@ -1,8 +1,8 @@
 """Keeps track of local models' windows, and turns each into a budget.
 
 No request waits for a question to be sent. It goes out fitted to the window that its model last had, and the
-server is asked meanwhile. Only if that shows that the request had to load the model, or load it anew, is the
-server asked again once it has begun to answer, when the window is the one that this request met.
+server is asked meanwhile. It is asked again once it has begun to answer, when the window is the one that this
+request met. The reply waits for that only if the request had to load the model, or may be too large for it.
 """
 
 import asyncio
@@ -102,7 +102,7 @@ class WindowWatch(Observer):
 
         Raises Rejection if no version fits. That waits until now, since the user may have raised the window.
         """
-        await self._look_again(headers, start)
+        await self._look_again(headers, start, is_too_large=self._overflows(sent.outcome.cost.tokens))
         kind, window = self._server.kind, self.window
         if not (kind and window and self._may_shrink):
             return None
@@ -152,19 +152,21 @@ class WindowWatch(Observer):
     def _advice(self, tokens: int) -> str:
         kind = self._server.kind
         assert kind
+        tokens = round(tokens * max([1, *self._ratios]))
         return (
             f"about {tokens} tokens, but the model's window in {kind.name} is {self.window}: {kind.setting}"
         )
 
-    async def _look_again(self, headers: Mapping[str, str], start: bytes) -> None:
+    async def _look_again(self, headers: Mapping[str, str], start: bytes, is_too_large: bool) -> None:
         server, meanwhile = self._server, self._meanwhile
         if server.kind is None:
             server.suspected = kinds_shown(self._upstream, headers, start) or server.suspected
         if meanwhile:
             await self._wait_for(meanwhile)
-            if self.window and meanwhile.done() and meanwhile.result() == self.window:
-                return
-        if question := self._ask(is_binding=True):
+        is_unchanged = self.window and meanwhile and meanwhile.done() and meanwhile.result() == self.window
+        # Even so, Ollama may have loaded the model anew for this request, as it does after a Modelfile changes.
+        question = self._ask(is_binding=True)
+        if question and (is_too_large or not is_unchanged):
             await self._wait_for(question)
 
     async def _wait_for(self, question: asyncio.Task[int | None]) -> None:

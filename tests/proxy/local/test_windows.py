@@ -63,6 +63,8 @@ class Server:
             if request.path != self.path:
                 raise web.HTTPNotFound
             return web.json_response(self.answer(self.loaded))
+        if self.loaded not in (None, self.window):
+            await asyncio.sleep(0.05)  # Until it has loaded the model anew, it tells of the old window.
         self.loaded = self.window
         self.sizes.append(len(await request.read()) // self.bytes_per_token)
         usage = {"prompt_tokens": min(self.sizes[-1], self.window), "completion_tokens": 1}
@@ -161,12 +163,13 @@ async def test_a_server_that_is_slow_to_say_holds_up_no_reply(local, monkeypatch
     server.may_answer.set()
 
 
-async def test_a_prompt_that_cannot_fit_names_the_setting_and_passes_once_that_is_raised(local):
+@pytest.mark.parametrize("loaded", [None, 4096], ids=["restarted", "modelfile-changed"])
+async def test_a_prompt_that_cannot_fit_names_the_setting_and_passes_once_that_is_raised(local, loaded):
     server, ask = await local("ollama")
     response, _ = await ask(1, system=prose(0, 7000))
     assert response.status == 400
     assert "4096" in response.text and "OLLAMA_CONTEXT_LENGTH" in response.text
-    server.window, server.loaded = 32768, None
+    server.window, server.loaded = 32768, loaded
     response, record = await ask(1, system=prose(0, 7000))
     assert (response.status, record.changes) == (200, ())
 
