@@ -131,7 +131,9 @@ def diagnose(
     is_servers = status >= 500 or bool(find(wordings.SERVERS_FAULT, text))
     figures_fit = size and size.limit and not counts_unseen and not 0 < size.used < cost.tokens / _SPREAD
     sounds_passing = bool(find(wordings.PASSING, text))
-    points_at_a_fault = (pointers or suspects.named_blocks) and not sounds_passing
+    points_at_a_fault = (
+        pointers or suspects.named_blocks or suspects.points_at_a_seal
+    ) and not sounds_passing
     # Any front end on the way may answer 413.
     is_bare_413 = overflow == Overflow(in_bytes=True)
     is_own_overflow = overflow and not is_bare_413 and not profile.asks_first

@@ -8,6 +8,7 @@ from fairlead.proxy.lessons.remedy import DropField, DropType, Remedy, limit, wi
 from fairlead.proxy.recovery import pointing, wordings
 from fairlead.proxy.recovery.pointing import Pointer
 from fairlead.proxy.recovery.wordings import find
+from fairlead.sanitizers.jsonio import text_at
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import (
     Attachment,
@@ -32,6 +33,8 @@ class Suspects(NamedTuple):
     named_seals: list[Remedy]
     named_blocks: list[Remedy]
     named_attachments: list[str]
+    # It gives the id of a reasoning item of the request, which is as good as a path.
+    points_at_a_seal: bool
     # What the request holds, whatever the refusal says.
     optional_fields: list[Remedy]
     seals: list[Remedy]
@@ -84,9 +87,10 @@ def find_suspects(messages: list[Message], pointers: list[Pointer], error: str, 
 
     # Finding each bad sealed item would cost a request, so all of a kind go.
     named_seals: list[Remedy] = []
+    ids = set(re.findall(r"[\w-]+", error))
     if find(wordings.REASONING, own_words):
         compactions = [part for part in parts if isinstance(part, Compaction) and part.seal]
-        named = [part for part in compactions if str(part.node.get("id")) in re.findall(r"[\w-]+", error)]
+        named = [part for part in compactions if text_at(part.node, "id") in ids]
         named_seals += _without(named) + _without(thoughts) + _without(compactions)
     if find(wordings.SIGNATURES, own_words):
         named_seals += without_blocks(signatures)
@@ -105,6 +109,7 @@ def find_suspects(messages: list[Message], pointers: list[Pointer], error: str, 
         named_seals=named_seals,
         named_blocks=[*_stated_lengths(own_words, pointers), *blocks],
         named_attachments=_names(_named_attachments(error, own_words, attachments)),
+        points_at_a_seal=bool(named_seals) and any(text_at(part.node, "id") in ids for part in thoughts),
         optional_fields=list(map(DropField, pointing.optional_fields(messages))),
         seals=[*without_blocks([*_names(thoughts), *signatures, *item_ids]), *plain_reasoning],
         all_reasoning=list(dict.fromkeys(map(_of_its_kind, thoughts))),

@@ -34,11 +34,13 @@ async def test_reasoning_signed_by_another_provider(w, mend):
 
 
 @refused(responses="could not be verified", gemini="Corrupted thought signature")
-async def test_a_known_wording_with_no_path_costs_only_a_probe_and_two_controls(w, provider, send, error):
+async def test_a_known_wording_with_no_path_needs_no_resend_and_no_ping(w, provider, send, error):
     turn = w.assistant(w.thinking("Hmm.", FOREIGN), w.call("c1"))
     await send(past(w, turn, w.user(w.result("c1", "kept"))))
     assert error in provider.refused[0].refusal.message
-    assert [attempt.status for attempt in provider.attempts] == [400, 200, 400, 400, 200]
+    # An item's id is as good as a path. With neither, a probe and two controls prove the loss.
+    statuses = [400, 200] if w.name == "responses" else [400, 200, 400, 400, 200]
+    assert [attempt.status for attempt in provider.attempts] == statuses
 
 
 @refused(anthropic=BAD_SIGNATURE, bedrock="signature: Field required", responses="Items are not persisted")
