@@ -164,7 +164,7 @@ class WindowWatch(Observer):
         if meanwhile:
             await self._wait_for(meanwhile)
         is_unchanged = self.window and meanwhile and meanwhile.done() and meanwhile.result() == self.window
-        # Even so, Ollama may have loaded the model anew for this request, as it does after a Modelfile changes.
+        # Even so, this request may have made Ollama load the model anew, after a Modelfile changed.
         question = self._ask(is_binding=True)
         if question and (is_too_large or not is_unchanged):
             await self._wait_for(question)
