@@ -68,7 +68,7 @@ def run(args: argparse.Namespace) -> int:
         result = {"requests": len(replay.needs), "tokens": whole.tokens_in, "budgets": rows}
         print(json.dumps(result | {"suggested": suggested, "command": command, "model_ran": False}, indent=2))
         return 0
-    print(f"{len(replay.needs):,} requests, which grow to about {whole.tokens_in:,} tokens.\n")
+    print(f"Requests: {len(replay.needs):,}. The last has about {whole.tokens_in:,} tokens.\n")
     print(table(["Budget", "Input bill", "Cuts", "Out of view"], [_row(*pair) for pair in tallies.items()]))
     print(
         "\nNo model ran: the session's own replies say what was needed, and a model may guess or look again."

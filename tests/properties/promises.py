@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 
-from hypothesis import HealthCheck, given, note, settings
+from hypothesis import HealthCheck, Phase, given, note, settings
 from hypothesis import strategies as st
 
 from fairlead.proxy import repair
@@ -19,6 +19,8 @@ def for_any(examples):
         max_examples=_LONG_RUN or examples,
         derandomize=not _LONG_RUN,
         database=None,
+        # Shrinking a failure takes minutes, so only a long run does it.
+        phases=list(Phase) if _LONG_RUN else [Phase.generate],
         deadline=None,
         report_multiple_bugs=False,
         suppress_health_check=list(HealthCheck),
