@@ -58,7 +58,8 @@ class Shrinker:
             if not whole.exceeds(settings.limits):
                 return Shrunk(Fit(whole, whole))
         prices = self.prices(messages)
-        plan = fit(messages, prices, preamble, settings, void_before, partial(self._fold, fields), self)
+        folding = partial(self._fold, fields, prices)
+        plan = fit(messages, prices, preamble, settings, void_before, folding, self)
         if plan.draft is None:
             return Shrunk(plan)
         kept, changes = self._carry_out(plan.draft, plan.markers, messages[plan.lead :])
@@ -104,7 +105,7 @@ class Shrinker:
         size = sum([len(name) + len(field.raw) + 4 for name, field in fields.items()])
         return Cost(meter.framing.request + sum(tokens), size + 16)
 
-    def _fold(self, fields: dict[str, Field], history: History, fixed: Cost) -> Folded:
+    def _fold(self, fields: dict[str, Field], prices: list[Price], history: History, fixed: Cost) -> Folded:
         """Resumes from the newest checkpoint of the very messages that this history starts with."""
         space, keys = self._space, [message.key for message in history.messages]
         recall_tool = "".join(
@@ -112,6 +113,9 @@ class Shrinker:
             for name in billable.TOOL_FIELDS
             if name in fields
         )
+        # The system messages that open a request are not in `history`, and may announce the tool.
+        for price in prices[: len(prices) - len(keys)]:
+            recall_tool = recall_tool or price.recall_tool
         start = hash((self._setup.cuts_salt, space.hash(recall_tool.encode()), *fixed))
         # Python's hash of a tuple of numbers is the same in every process, and these numbers are secret.
         names = list(accumulate(keys, lambda name, key: hash((name, key)), initial=start))

@@ -182,12 +182,14 @@ def unknown_role(message: Message, where: Surroundings) -> Edit | None:
     if role in where.dialect.result_roles and message.results and not message.foreign:
         return repaired(message.with_parts(message.parts), "this model takes results only from the user")
     node = message.node if isinstance(message.node, dict) else {}
-    is_roleless = not role and node.keys() & {"content", "parts"} and "type" not in node
+    content = node.get("content", node.get("parts"))
+    # With neither a role nor any text or block, it is no message, and the provider's error stands.
+    blocks = content if isinstance(content, list) else [content]
+    is_roleless = not role and "type" not in node and any(isinstance(block, str | dict) for block in blocks)
     if not (role and message.role == "other") and not (
         is_roleless and any(isinstance(part, Opaque) and part.node is node for part in message.parts)
     ):
         return None
-    content = message.node.get("content", message.node.get("parts"))
     text = notes.fenced(
         f"a message with role {notes.name(role)}" if role else "a message with no role",
         content if isinstance(content, str) else to_text(content),

@@ -40,7 +40,8 @@ def test_told_to_shrink_it_sees_no_overflow(claude, provider):
     run = claude.through("Read every part.", options=["--on-overflow", "shrink"])
 
     assert run.status == 0 and DONE in run.stdout and not worker.summarised, run
-    assert {record["status"] for record in run.records} == {200} and len(provider.refused) <= 3
+    # The overflow, and its retest, which is refused for its signatures and so needs two more sends.
+    assert {record["status"] for record in run.records} == {200} and len(provider.refused) <= 4
 
 
 def test_it_sends_the_same_features_with_a_base_url_in_its_settings(claude, provider):

@@ -185,6 +185,18 @@ def test_the_note_names_a_deferred_recall_tool(wire, announced, tool):
     assert f"call the tool {tool} with" in shrink(wire, *history, budget=1500)[1].text
 
 
+def test_the_note_names_a_recall_tool_that_is_announced_before_the_first_prompt():
+    history = (
+        R.message("system", "Deferred tool namespaces:\n- mcp__fairlead_run"),
+        R.user("go"),
+        *work(R, 30),
+    )
+    assert (
+        "call the tool mcp__fairlead_run__recall with"
+        in shrink(R, *history, *work(R, 30), budget=1500)[1].text
+    )
+
+
 @pytest.mark.parametrize(
     "later", [lambda w: work(w, 40), lambda w: [step(w, 0, 30_000)]], ids=["drop", "trim"]
 )

@@ -43,7 +43,7 @@ def test_under_a_budget_the_past_changes_only_when_the_new_messages_do_not_fit(w
         first_new = accepted(wire, whole_after.body).pieces[len(accepted(wire, whole_before.body).pieces)]
         # The preamble is rounded up to a 32nd of the budget, and the digest may not fill its room.
         # Room is kept there for both ends of each long prompt, even if its length was in an image.
-        unfilled = 200 + 350 * before.body.count(b"an earlier prompt of the user's")
+        unfilled = 400 + budget // 16 + 350 * before.body.count(b"an earlier prompt of the user's")
         needed = before.tokens_sent + whole_after.tokens_sent - whole_before.tokens_sent
         fits = needed <= budget * 31 / 32 - unfilled
         earlier, later = accepted(wire, before.body).pieces, accepted(wire, after.body).pieces

@@ -65,7 +65,7 @@ async def test_a_new_process_applies_stored_lessons_to_its_first_request(provide
     wire = WIRES["chat"]
     provider.set(text_only="openai")
     body = wire.request(wire.user("look", wire.image(media.png())))
-    for sends in (4, 1):
+    for sends in (5, 1):
         provider.attempts.clear()
         with in_process(upstream=provider.url, data_dir=tmp_path / "data") as proxy:
             assert (await post(proxy.url, wire, body)).status == 200
