@@ -14,7 +14,7 @@ from fairlead.proxy.compression import zstd
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.files import read_text
 from fairlead.proxy.records.private import write_private
-from fairlead.sanitizers.jsonio import Json, Object, text_at
+from fairlead.sanitizers.jsonio import Json, Object, objects_in, text_at
 
 # OpenCode prints it on standard error, which people redirect along with the export.
 _BANNER = re.compile(r"\A\s*Exporting session[^{]*")
@@ -94,7 +94,7 @@ def listed(content: Json) -> list[Json]:
 def objects_at(node: Json, key: str) -> list[Object]:
     """Returns the objects in the list at this key."""
     value = node.get(key) if isinstance(node, dict) else None
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+    return objects_in(value)
 
 
 def as_lines(rows: Iterable[Object | str]) -> bytes:
