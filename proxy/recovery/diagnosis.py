@@ -16,7 +16,7 @@ from fairlead.proxy.recovery.tool_suspects import ToolSuspects, find_tool_suspec
 from fairlead.proxy.recovery.wordings import Overflow, find, words
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.jsonio import Json
-from fairlead.sanitizers.model.parts import Attachment, Text
+from fairlead.sanitizers.model.parts import Text
 from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.rules import RULES, SURROGATE_RULE, reference
 from fairlead.sanitizers.rules.refused import plain
@@ -134,9 +134,8 @@ def diagnose(
     figures_fit = size and size.limit and not counts_unseen and not 0 < size.used < cost.tokens / _SPREAD
     sounds_passing = bool(find(wordings.PASSING, text))
     # An error about a file, which states no limit, is borne out by one that is broken for every provider.
-    files = [part for turn in messages for part in turn.leaves() if isinstance(part, Attachment)]
     is_about_a_file = not stated and find("image|document|pdf|base64", text)
-    names_a_broken_file = is_about_a_file and any(file.problem for file in files)
+    names_a_broken_file = is_about_a_file and suspects.has_a_broken_file
     is_found = pointers or suspects.named_blocks or suspects.points_at_a_seal or names_a_broken_file
     points_at_a_fault = is_found and not sounds_passing
     # Any front end on the way may answer 413.

@@ -41,6 +41,7 @@ class Suspects(NamedTuple):
     # These take out reasoning that is still to come as well.
     all_reasoning: list[Remedy]
     attachments: list[str]
+    has_a_broken_file: bool
     links: list[str]
     # Each image's longer side, and its bytes as base64.
     images: dict[str, tuple[int, int]]
@@ -114,6 +115,7 @@ def find_suspects(messages: list[Message], pointers: list[Pointer], error: str, 
         seals=[*without_blocks([*_names(thoughts), *signatures, *item_ids]), *plain_reasoning],
         all_reasoning=list(dict.fromkeys(map(_of_its_kind, thoughts))),
         attachments=_names(attachments),
+        has_a_broken_file=any(part.problem for part in attachments),
         links=_names(part for part in attachments if part.data is None and part.text is None),
         images={part.fingerprint: (max(part.width, part.height), len(part.data or "")) for part in images},
         malformed_images=_without(part for part in images if part.problem or not part.tidy or part.foreign),
