@@ -101,9 +101,9 @@ class Meter:
         prose = self.text(billable.descriptions_in(schema))
         return prose + max(self.text(to_text(schema)) - prose, 0) * self.framing.schema_percent // 100
 
-    def message(self, message: Message, part_costs: Iterable[Cost]) -> Cost:
+    def message(self, message: Message, part_costs: Iterable[Cost] = ()) -> Cost:
         """`part_costs` holds what `part` gives for each of its parts."""
-        parts = total(part_costs)
+        parts = total(part_costs or map(self.part, message.parts))
         return replace(parts, tokens=self.framing.message + parts.tokens, bytes=message.size + 1, messages=1)
 
     def part(self, part: Part) -> Cost:

@@ -65,9 +65,7 @@ class Replay:
         meter = Meter(profile.tokenizer, profile.image_pricing)
         self._read = cache(lambda raw: reader.message(decode(raw), self._key))
         self._text = cache(lambda raw: "\n".join(map(text_of, self._read(raw).parts)))
-        self._tokens = cache(
-            lambda raw: meter.message(self._read(raw), map(meter.part, self._read(raw).parts)).tokens
-        )
+        self._tokens = cache(lambda raw: meter.message(self._read(raw)).tokens)
         self._history = [encode(message) for message in request[self._key]]
         self._sent = msgspec.json.Decoder(msgspec.defstruct("Sent", [(self._key, list[msgspec.Raw])]))
         self.tokens: int = sum(map(self._tokens, self._history))

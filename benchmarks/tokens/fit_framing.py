@@ -56,8 +56,4 @@ def estimate(recording: Recording, framing: Framing) -> int:
     meter = Meter(recording.profile.tokenizer, recording.profile.image_pricing)
     meter.framing = framing
     fields = sum(meter.field(name, value) for name, value in preamble(recording.request).items())
-    return (
-        framing.request
-        + fields
-        + sum(meter.message(each, map(meter.part, each.parts)).tokens for each in recording.request.messages)
-    )
+    return framing.request + fields + sum(meter.message(each).tokens for each in recording.request.messages)
