@@ -1,12 +1,14 @@
 """Fixtures for the whole suite."""
 
 import contextlib
+import gc
 import itertools
 import os
 import signal
 
 import pytest
 
+from tests.agents.home import QUICK_START
 from tests.serving import in_process, serving
 from tests.standin import Provider
 from tests.standin.wire import DIALECTS, WIRES
@@ -18,6 +20,13 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
 )
 # A script's background job ignores Ctrl-C, and so would every program that a test stops with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+os.environ |= QUICK_START
+# At the usual threshold, walking the modules and the tests again and again takes a tenth of the time.
+gc.set_threshold(50_000)
+
+
+def pytest_collection_finish():
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

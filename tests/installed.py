@@ -11,7 +11,7 @@ import sys
 import urllib.request
 from pathlib import Path
 
-from tests.agents.home import Home
+from tests.agents.home import QUICK_START, Home
 from tests.standin import Provider, Reply
 
 EXAMPLE = Path(__file__).parents[1] / "examples/broken-request.json"
@@ -27,6 +27,7 @@ TOKEN = "Zq8vN2xLr5Tb7Kd4Wm9Hs3Yc"
 class Newcomer(Home):
     def __init__(self, folder):
         super().__init__(folder)
+        self.env = {name: value for name, value in self.env.items() if name not in QUICK_START}
         self.command = folder / "venv/bin/fairlead"
 
     def fairlead(self, *words, **variables):

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 FAIRLEAD = str(Path(sys.executable).with_name("fairlead"))
+_AUTHORITY = str(Path(__file__).parents[1] / "authority.pem")
+# Every HTTP client would parse all the system's certificates, and pydantic search every package for plugins.
+QUICK_START = {"SSL_CERT_FILE": _AUTHORITY, "PYDANTIC_DISABLE_PLUGINS": "__all__"}
 
 
 @dataclass
@@ -32,7 +35,7 @@ class Home:
         self.home.mkdir(exist_ok=True)
         self.project.mkdir(exist_ok=True)
         self.logs = self.home / "data/fairlead/runs"
-        self.env = {
+        self.env = QUICK_START | {
             "HOME": str(self.home),
             "XDG_DATA_HOME": str(self.home / "data"),
             "PATH": os.pathsep.join(map(str, path)),

@@ -3,12 +3,13 @@
 import json
 import re
 import sys
+from pathlib import Path
 
 from tests.agents.model import DONE
-from tests.agents.programs import odd_server
 from tests.standin import Call, Refusal, Reply
 
-SERVER = {"command": sys.executable, "args": [odd_server.__file__]}
+NAME = "list_every_row_that_changed_in_the_warehouse_since_the_last_stocktaking"
+SERVER = {"command": sys.executable, "args": [str(Path(__file__).parent / "programs/odd_server.py"), NAME]}
 
 
 def functions_in(value):
@@ -51,7 +52,7 @@ def calls_the_tool(agent, provider, *extra, namespace=None):
     run = agent.through("List the rows.", *extra)
 
     assert run.status == 0, run
-    assert f"The server got {odd_server.NAME}" in provider.seen.results[-1], run
+    assert f"The server got {NAME}" in provider.seen.results[-1], run
     assert '{"filter.name": "rope", "shelf": "top"}' in provider.seen.results[-1].replace('\\"', '"')
     assert "filter.name" not in provider.seen.calls[-1].text
     assert not any(change["lossy"] for change in run.changes)

@@ -1,5 +1,7 @@
 """Generated conversations for the property tests: valid ones full of legal oddities, and broken ones."""
 
+from functools import cache
+
 from hypothesis import strategies as st
 
 from tests.histories.author import Author, History
@@ -27,4 +29,9 @@ def hopeless(draw, wire, **options):
 
 
 def _chooser(draw):
-    return lambda count: draw(st.integers(0, count - 1))
+    return lambda count: draw(_below(count))
+
+
+@cache
+def _below(count):
+    return st.integers(0, count - 1)

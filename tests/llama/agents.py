@@ -1,8 +1,5 @@
 """A conversation with one tool, kept as each official SDK's users keep it. No SDK retries."""
 
-import anthropic
-import openai
-
 MODEL, MAX_TOKENS = "smollm2", 3
 SYSTEM = "You keep a harbour's log. Answer briefly."
 TOOL = {"name": "read_log", "description": "Read the log."}
@@ -11,7 +8,13 @@ SCHEMA = {"type": "object", "properties": {}}
 
 class Agent:
     def __init__(self, url):
+        # Not at the top, where every run of the suite would take seconds to load them.
+        import anthropic
+        import openai
+
         self.history = []
+        self.errors = anthropic.APIError, openai.APIError
+        self.bad_requests = anthropic.BadRequestError, openai.BadRequestError
         options = {"api_key": "made-up", "max_retries": 0, "timeout": 600}
         self.anthropic = anthropic.Anthropic(base_url=url, **options)
         self.openai = openai.OpenAI(base_url=f"{url}/v1", **options)

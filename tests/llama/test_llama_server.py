@@ -6,8 +6,6 @@ Opt in with TEST_LLAMA_DIR: the folder that `uv run tests/llama/prepare.py FOLDE
 import json
 import urllib.request
 
-import anthropic
-import openai
 import pytest
 
 from tests.llama.agents import AGENTS
@@ -35,7 +33,7 @@ def tokens(llama, text):
 def test_without_fairlead_the_conversation_dies(llama, dialect):
     agent = AGENTS[dialect](llama)
     agent.say(prose(0, CONTEXT))
-    with pytest.raises((anthropic.APIError, openai.APIError), match="exceeds the available context"):
+    with pytest.raises(agent.errors, match="exceeds the available context"):
         agent.ask(stream=False)
 
 

@@ -5,8 +5,6 @@ Opt in with TEST_LLAMA_DIR: the folder that `uv run tests/llama/prepare.py FOLDE
 
 import subprocess
 
-import anthropic
-import openai
 import pytest
 
 from tests.llama.agents import AGENTS, MODEL
@@ -88,5 +86,5 @@ def test_the_very_first_request_is_fitted_or_told_why_it_cannot_be(ollama, start
     assert proxy.record().ladder and len(proxy.record().attempts) == 2 and counted < CONTEXT / 2
 
     agent.say(prose(1, 2 * CONTEXT))
-    with pytest.raises((anthropic.BadRequestError, openai.BadRequestError), match="OLLAMA_CONTEXT_LENGTH"):
+    with pytest.raises(agent.bad_requests, match="OLLAMA_CONTEXT_LENGTH"):
         agent.ask(stream=False)

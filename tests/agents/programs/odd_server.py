@@ -1,13 +1,13 @@
-"""An MCP server, made with the official SDK, whose one tool has a long name and an odd schema."""
+"""An MCP server, made with the official SDK. Its one tool has an odd schema, and the name that is passed."""
 
 import json
+import sys
 
 import anyio
 from mcp import types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
-NAME = "list_every_row_that_changed_in_the_warehouse_since_the_last_stocktaking"
 SCHEMA = {
     "type": "object",
     "properties": {
@@ -22,7 +22,7 @@ SCHEMA = {
 
 async def list_tools(context, params):
     hints = types.ToolAnnotations(read_only_hint=True)
-    tool = types.Tool(name=NAME, description="Lists the rows.", input_schema=SCHEMA, annotations=hints)
+    tool = types.Tool(name=sys.argv[1], description="Lists the rows.", input_schema=SCHEMA, annotations=hints)
     return types.ListToolsResult(tools=[tool])
 
 

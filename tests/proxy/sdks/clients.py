@@ -2,6 +2,7 @@
 
 import base64
 import json
+from functools import cache
 from typing import NamedTuple
 
 from tests.standin.wire import WIRES
@@ -170,15 +171,13 @@ class Bedrock:
     wire = WIRES["bedrock"]
 
     def __init__(self, url, **credentials):
-        import boto3
         from botocore import UNSIGNED
         from botocore.config import Config
 
         config = Config(
             retries={"total_max_attempts": 1}, signature_version="v4" if credentials else UNSIGNED
         )
-        session = boto3.Session(region_name=REGION, **credentials)
-        self.client = session.client("bedrock-runtime", endpoint_url=url, config=config)
+        self.client = _aws_session(**credentials).client("bedrock-runtime", endpoint_url=url, config=config)
         self.error = self.client.exceptions.ValidationException
         if not credentials:
             # botocore sends AWS_BEARER_TOKEN_BEDROCK over HTTPS only, so here the key is a plain header.
@@ -207,6 +206,14 @@ class Bedrock:
     def count(self, body):
         request = {"converse": _with_bytes(body)}
         return self.client.count_tokens(modelId=self.wire.model, input=request)["inputTokens"]
+
+
+@cache
+def _aws_session(**credentials):
+    """Each new session would parse megabytes of service descriptions."""
+    import boto3
+
+    return boto3.Session(region_name=REGION, **credentials)
 
 
 def _all(values, key):
