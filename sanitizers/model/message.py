@@ -1,7 +1,7 @@
 """A message, as every dialect presents it. Tool results belong to the user's side in all of them."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -243,18 +243,22 @@ class Rewritten(Struct, frozen=True):
     failures: Sequence[str] = ()
 
 
-def exchange(messages: list[Message], swaps: dict[Part, list[Part]]) -> list[Message]:
-    """Replaces each of these parts by none, one or several. A message that is left empty goes."""
+def exchange(messages: list[Message], swaps: Mapping[Any, Sequence[Any]]) -> list[Message]:
+    """Replaces these messages and parts, each by none, one or several. A message that is left empty goes."""
+
+    def exchanged(part: Part) -> Sequence[Part]:
+        if isinstance(part, ToolResult) and not swaps.keys().isdisjoint(part.parts):
+            return [part.edit(parts=tuple(new for inner in part.parts for new in exchanged(inner)))]
+        return swaps.get(part, [part])
+
     if not swaps:
         return messages
-    result = []
+    result: list[Message] = []
     for message in messages:
         # A closed message cannot hold a part that somebody has in hand.
-        if message._content is None or not any(part in swaps for part in message.parts):
-            result.append(message)
-        elif parts := keep_marks(
-            message.parts, [new for part in message.parts for new in swaps.get(part, [part])]
-        ):
+        if message._content is None or swaps.keys().isdisjoint(message.leaves()):
+            result += swaps.get(message, [message])
+        elif parts := keep_marks(message.parts, [new for part in message.parts for new in exchanged(part)]):
             result.append(message.with_parts(parts))
     return result
 
