@@ -26,8 +26,9 @@ from fairlead.proxy.wire.endpoints import Endpoint
 from fairlead.proxy.wire.errors import Rejection
 from fairlead.sanitizers.alias_restorer import AliasRestorer
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.profiles import DialectName
 from fairlead.sanitizers.rules.tools import names_left_out
+
+_ABOUT_A_MISSING_OBJECT = r"model|\bitem|file[_-]|response with id"
 
 
 async def obtain_reply(services: Services, exchange: Exchange, to: Destination) -> Reply:
@@ -44,8 +45,9 @@ async def obtain_reply(services: Services, exchange: Exchange, to: Destination) 
             exchange.record.received_sha256 = await sha256_of(body.raw)
         if scans:
             body = await mask_secrets(services, exchange, to, endpoint, body)
-        if endpoint and _may_edit(exchange, to, endpoint, body):
-            return await _send_repaired(services, exchange, to, endpoint, body)
+        if endpoint and (first := await _first_version(services, exchange, to, endpoint, body)):
+            outgoing, version = first
+            return await _Sender(services, exchange, to, body, outgoing).best_reply(version)
         if endpoint and not exchange.masking.holds_secrets and not body.undecodable:
             services.audit.writer.bodies.keep(exchange.record, body.plain)
         return await services.upstream.send(exchange, to, body.raw)
@@ -54,7 +56,11 @@ async def obtain_reply(services: Services, exchange: Exchange, to: Destination) 
         exchange.masking.finish(exchange.record)
 
 
-def _may_edit(exchange: Exchange, to: Destination, endpoint: Endpoint, body: Body) -> bool:
+async def _first_version(
+    services: Services, exchange: Exchange, to: Destination, endpoint: Endpoint, body: Body
+) -> tuple[Outgoing, Version] | None:
+    """Reads, repairs and fits the request. Returns None, with a note of why, if it must go as it came."""
+    record, target, placement = exchange.record, _target(to, endpoint), services.placement
     if is_aws_signed(exchange.headers) and not to.route.holds_credential:
         why = "the client's SigV4 signature covers the body, and the route has no credential to sign it again"
     elif body.undecodable:
@@ -62,65 +68,19 @@ def _may_edit(exchange: Exchange, to: Destination, endpoint: Endpoint, body: Bod
     elif endpoint.marker not in body.plain:
         why = "the body is not in Anthropic's format"
     else:
-        return True
-    exchange.record.notes.append(f"forwarded unchanged: {why}")
-    return False
-
-
-async def _send_repaired(
-    services: Services,
-    exchange: Exchange,
-    to: Destination,
-    endpoint: Endpoint,
-    body: Body,
-) -> Reply:
-    record, target = exchange.record, _target(to, endpoint)
-    try:
-        await services.lessons.loaded()
-        placement = services.placement
-        pipeline = body.pipeline or placement.engine.pipeline(body.plain, target.dialect, record.caller)
-        outgoing = Outgoing(placement, pipeline, target, to.route.policy, exchange.headers, record)
-        version = await outgoing.read(services.lessons)
-        exchange.prompt = None if target.counting else outgoing.summary.prompt
-    except Unfittable:
-        raise
-    except Exception as error:
-        is_unreadable = isinstance(error, UnreadableRequest)
-        why = error if is_unreadable else f"the pipeline failed with {type(error).__name__}"
-        record.notes.append(f"forwarded unchanged: {why}")
-        if not exchange.masking.holds_secrets:
-            services.audit.writer.bodies.keep(exchange.record, body.plain)
-        return await services.upstream.send(exchange, to, body.raw)
-
-    sender, chosen = _Sender(services, exchange, to, target.dialect, body), None
-    try:
-        version, refusal = await sender.send_first(outgoing, version)
-        if refusal is None:
-            if sender.replies[0].response.status < 300:
-                outgoing.note_accepted(version)
-        elif await sender.recovers(outgoing, version, refusal):
-            return (chosen := sender.replies[-1])
-        elif refusal.status in (404, 405) and not refusal.search(r"model|\bitem|file[_-]|response with id"):
-            record.notes.append(API_NOT_SERVED)
-        return (chosen := sender.replies[0])
-    finally:
-        if not exchange.masking.holds_secrets:
-            services.audit.writer.bodies.keep(record, outgoing.sent.body, outgoing.sent.edits)
-        _observe_reply(exchange, outgoing)
-        services.recorder.novelty.hold_originals(record, outgoing.with_originals)
-        for reply in sender.replies:
-            if reply is not chosen:
-                reply.close()
-
-
-def _observe_reply(exchange: Exchange, outgoing: Outgoing) -> None:
-    record, outcome = exchange.record, outgoing.sent.outcome
-    if outcome.aliases:
-        exchange.observers.append(AliasRestorer(outcome.aliases))
-    if not outgoing.target.counting:
-        exchange.observers.append(OutputObserver(record))
-    if record.mode == "enforce" and (names := names_left_out(outcome.changes)):
-        record.notes.append(f"{TOOLS_LEFT_OUT}: {', '.join(names)}")
+        try:
+            await services.lessons.loaded()
+            pipeline = body.pipeline or placement.engine.pipeline(body.plain, target.dialect, record.caller)
+            outgoing = Outgoing(placement, pipeline, target, to.route.policy, exchange.headers, record)
+            return outgoing, await outgoing.read(services.lessons)
+        except Unfittable:
+            raise
+        except UnreadableRequest as error:
+            why = str(error)
+        except Exception as error:
+            why = f"the pipeline failed with {type(error).__name__}"
+    record.notes.append(f"forwarded unchanged: {why}")
+    return None
 
 
 @dataclass(slots=True)
@@ -130,20 +90,51 @@ class _Sender:
     services: Services
     exchange: Exchange
     to: Destination
-    dialect: DialectName
     body: Body
+    outgoing: Outgoing
     # The first reply is kept, since its error is the one that speaks of the request as the agent knows it.
     replies: list[Reply] = field(default_factory=list)
 
-    async def send_first(self, outgoing: Outgoing, version: Version) -> tuple[Version, Refusal | None]:
+    async def best_reply(self, version: Version) -> Reply:
+        """Returns the reply to this version, or to a later one if this is refused and recovery succeeds."""
+        try:
+            version, refusal = await self._send_first(version)
+            if refusal is None:
+                if self.replies[0].response.status < 300:
+                    self.outgoing.note_accepted(version)
+            elif await self._recovers(version, refusal):
+                return self.replies.pop()
+            elif refusal.status in (404, 405) and not refusal.search(_ABOUT_A_MISSING_OBJECT):
+                self.exchange.record.notes.append(API_NOT_SERVED)
+            return self.replies.pop(0)
+        finally:
+            self._note_what_was_sent()
+            for reply in self.replies:
+                reply.close()
+
+    def _note_what_was_sent(self) -> None:
+        """Gives the store the last version's body and originals, and sets the reply's observers."""
+        exchange, record, outgoing = self.exchange, self.exchange.record, self.outgoing
+        outcome = outgoing.sent.outcome
+        if not exchange.masking.holds_secrets:
+            self.services.audit.writer.bodies.keep(record, outgoing.sent.body, outgoing.sent.edits)
+        self.services.recorder.novelty.hold_originals(record, outgoing.with_originals)
+        if outcome.aliases:
+            exchange.observers.append(AliasRestorer(outcome.aliases))
+        if not outgoing.target.counting:
+            exchange.prompt = outgoing.summary.prompt
+            exchange.observers.append(OutputObserver(record))
+        if record.mode == "enforce" and (names := names_left_out(outcome.changes)):
+            record.notes.append(f"{TOOLS_LEFT_OUT}: {', '.join(names)}")
+
+    async def _send_first(self, version: Version) -> tuple[Version, Refusal | None]:
         """Sends the request, fitted to the model's window if the upstream will say what that is."""
-        route = self.to.route
+        route, outgoing = self.to.route, self.outgoing
         outgoing.note_sending(version)
         if not route.upstream or route.provider or route.signer or outgoing.target.counting:
             return version, await self.send(version.body)
-        watch = WindowWatch(
-            self.services.windows, route.upstream, outgoing, await self._fetch_as_the_caller()
-        )
+        fetch = await self._fetch_as_the_caller()
+        watch = WindowWatch(self.services.windows, route.upstream, outgoing, fetch)
         self.exchange.observers.append(watch)
         version = await watch.fitted(outgoing, version)
         outgoing.note_sending(version)
@@ -166,7 +157,7 @@ class _Sender:
         return partial(self.services.upstream.fetch, credentials=kept)
 
     async def send(self, plain: bytes, is_probe: bool = False) -> Refusal | None:
-        exchange, record = self.exchange, self.exchange.record
+        exchange, record, dialect = self.exchange, self.exchange.record, self.outgoing.target.dialect
         if len(self.replies) > 1:
             self.replies.pop().close()
         edited = plain is not self.body.plain
@@ -175,10 +166,10 @@ class _Sender:
         )
         self.replies.append(reply)
         try:
-            hold_seconds = self.services.settings.hold_seconds
-            error = await (
-                reply.probe_error(self.dialect) if is_probe else reply.error(self.dialect, hold_seconds)
-            )
+            if is_probe:
+                error = await reply.probe_error(dialect)
+            else:
+                error = await reply.error(dialect, self.services.settings.hold_seconds)
         except BROKEN as failure:
             raise unreachable(failure, reply.response.url) from None
         if error is None:
@@ -195,12 +186,12 @@ class _Sender:
             return await self.send(plain)
         return refusal
 
-    async def recovers(self, outgoing: Outgoing, version: Version, refusal: Refusal) -> bool:
+    async def _recovers(self, version: Version, refusal: Refusal) -> bool:
         exchange = self.exchange
         credentials = [*exchange.secrets, *presented_keys(exchange.request.headers, exchange.query)]
-        credentials += self.exchange.masking.values
+        credentials += exchange.masking.values
         try:
-            return await recover(outgoing, version, refusal, self.send, credentials)
+            return await recover(self.outgoing, version, refusal, self.send, credentials)
         except Rejection:
             raise
         except Exception as error:

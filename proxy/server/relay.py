@@ -48,7 +48,7 @@ async def relay(exchange: Exchange, reply: Reply) -> web.StreamResponse:
     finally:
         reply.close()
         record.usage, record.stream_error = usage.usage(), errors.code
-        exchange.usage_counts_cache = usage.counts_cache
+        exchange.usage_counts_cache = usage.counts_cache()
         record.model = record.model or usage.model()
         for observer in observers:
             record.notes += observer.notes()

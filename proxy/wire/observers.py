@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from functools import cached_property
 
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.sanitizers.apis import APIS
@@ -32,8 +33,6 @@ class UsageObserver(Observer):
 
     def __init__(self) -> None:
         self._events: list[bytes] = []
-        # Whether the figures count cached tokens at all, if only as none. `usage` sets it.
-        self.counts_cache = False
 
     def wants(self, data: bytes) -> bool:
         return _pattern_for(data).search(data) is not None
@@ -44,7 +43,9 @@ class UsageObserver(Observer):
             del self._events[1:-2]
         return [event]
 
-    def usage(self) -> Usage | None:
+    @cached_property
+    def _figures(self) -> Object:
+        """The figures of the whole reply, once it has ended."""
         figures: Object = {}
         for data in self._events:
             found = _figures_in(data)
@@ -52,8 +53,14 @@ class UsageObserver(Observer):
                 # A stream that compacts opens with the compaction's figures, which this list repeats.
                 figures = {}
             figures |= {name: value for name, value in found.items() if value or name not in figures}
-        self.counts_cache = "cache" in str(figures).lower()
-        return _read_usage(figures)
+        return figures
+
+    def usage(self) -> Usage | None:
+        return _read_usage(self._figures)
+
+    def counts_cache(self) -> bool:
+        """Says whether the figures count cached tokens at all, if only as none."""
+        return "cache" in str(self._figures).lower()
 
     def model(self) -> str | None:
         """Returns the model that the reply names beside its figures."""
