@@ -1,6 +1,9 @@
 """What every agent has: settings that hold a base URL, a way to override them for one run, and habits."""
 
+import json
 import re
+import shlex
+import textwrap
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
@@ -10,8 +13,8 @@ from typing import ClassVar, Self
 
 from fairlead.proxy.agents.program import Program
 from fairlead.proxy.agents.saved import SavedSessions
-from fairlead.proxy.agents.shell import has_flag
 from fairlead.proxy.config.errors import UserError
+from fairlead.sanitizers.jsonio import Object
 
 # The recall tool's server, under a name that the user's own `fairlead mcp` does not have.
 RECALL_SERVER = "fairlead-run"
@@ -24,7 +27,7 @@ COMMON_OVERFLOWS = (
 )
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Outlet:
     """One setting of an agent that holds a base URL."""
 
@@ -42,17 +45,19 @@ class Outlet:
 @dataclass(frozen=True, slots=True)
 class Redirect:
     # The new value of each outlet's setting.
-    urls: Mapping[str, str]
+    urls: dict[str, str]
     # A private folder that lasts as long as the run.
     scratch: Path
     # Set if the proxy sends everything there, and not where it went before.
     upstream: str | None = None
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass
 class Launch:
-    arguments: Sequence[str]
-    variables: Mapping[str, str]
+    """The arguments that the agent is started with, and the variables that are added to the user's."""
+
+    arguments: list[str]
+    variables: dict[str, str]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,7 +69,7 @@ class RecallServer:
     # What an agent puts here is undone when the run ends.
     cleanup: ExitStack
 
-    def entry(self, ticket: str = "") -> dict[str, str | list[str]]:
+    def entry(self, ticket: str = "") -> Object:
         """The server as most agents' settings describe one."""
         return {"command": self.command[0], "args": [*self.command[1:], ticket or str(self.ticket)]}
 
@@ -117,12 +122,14 @@ class Agent(Program, ABC):
         """Reads the agent's settings. That adds the variables that its own files set to `env`."""
         # What goes past Fairlead, and why.
         self.notes: list[str] = []
+        # The file that set each of those variables.
+        self.sources: dict[str, str] = {}
         self.outlets = self.survey()
         return self
 
     @property
     def asks_a_model(self) -> bool:
-        return not (self.starts_with(*self.commands) or has_flag(self.arguments, *self.flags))
+        return not (self.starts_with(*self.commands) or self.has_flag(*self.flags))
 
     @abstractmethod
     def survey(self) -> list[Outlet]:
@@ -133,11 +140,16 @@ class Agent(Program, ABC):
         """Returns the settings that point the agent at a proxy for good, with comments on where they go."""
 
     def launch(self, to: Redirect) -> Launch:
-        return Launch(self.arguments, {**to.urls, **self.no_proxy()})
-
-    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
-        """Adds the recall tool to the launch and allows it, if the agent takes tools. Raises NoRecall."""
+        launch = Launch(list(self.arguments), self.no_proxy())
+        self.point(launch, to)
         return launch
+
+    def point(self, launch: Launch, to: Redirect) -> None:
+        """Adds to the launch what gives each outlet its new URL."""
+        launch.variables |= to.urls
+
+    def add_recall(self, launch: Launch, server: RecallServer) -> None:
+        """Adds the recall tool to the launch and allows it, if the agent takes tools. Raises NoRecall."""
 
     def session_bound_to_its_tools(self) -> str | None:
         """Names the session that is resumed, if another list of tools would void its reasoning."""
@@ -161,7 +173,20 @@ class Agent(Program, ABC):
         connected = [outlet.setting for outlet in self.outlets if outlet.setting in paths]
         return {name: origin + paths[name] for name in connected or ["anthropic"]}
 
-    def variable(self, name: str, default: str = "", sources: Mapping[str, str] | None = None) -> Outlet:
+    def variable(self, name: str, default: str = "") -> Outlet:
         if url := self.env.get(name):
-            return Outlet(name, url, (sources or {}).get(name, f"${name}"))
+            return Outlet(name, url, self.sources.get(name, f"${name}"))
         return Outlet(name, default)
+
+
+def exports(variables: Mapping[str, str]) -> str:
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def comment(text: str) -> str:
+    return textwrap.indent(text, "# ")
+
+
+def json_to_merge(file: Path, settings: Object) -> str:
+    where = f"// Merge into {file}. Any other provider needs a route in Fairlead's config."
+    return f"{where}\n{json.dumps(settings, indent=2)}"

@@ -13,6 +13,7 @@ from pathlib import Path
 from fairlead.proxy.compression import zstd
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.files import read_text
+from fairlead.proxy.config.foreign import dig
 from fairlead.proxy.records.private import write_private
 from fairlead.sanitizers.jsonio import Json, Object, objects_in, text_at
 
@@ -91,10 +92,19 @@ def listed(content: Json) -> list[Json]:
     return [] if content is None else [content]
 
 
-def objects_at(node: Json, key: str) -> list[Object]:
-    """Returns the objects in the list at this key."""
-    value = node.get(key) if isinstance(node, dict) else None
-    return objects_in(value)
+def dig_text(node: Json, *path: str) -> str:
+    """Returns the string at the end of this path of keys, or "". A file may hold anything anywhere."""
+    value = dig(node, *path)
+    return value if isinstance(value, str) else ""
+
+
+def dig_number(node: Json, *path: str) -> int:
+    value = dig(node, *path)
+    return value if isinstance(value, int) else 0
+
+
+def dig_objects(node: Json, *path: str) -> list[Object]:
+    return objects_in(dig(node, *path))
 
 
 def as_lines(rows: Iterable[Object | str]) -> bytes:

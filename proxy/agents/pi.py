@@ -3,10 +3,9 @@
 import json
 import re
 from collections import defaultdict
-from pathlib import Path
 
-from fairlead.proxy.agents.agent import Agent, Launch, Outlet, Redirect
-from fairlead.proxy.agents.shell import has_flag, json_to_merge, options
+from fairlead.proxy.agents.agent import Agent, Launch, Outlet, Redirect, json_to_merge
+from fairlead.proxy.agents.program import options
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_json, read_json
 from fairlead.sanitizers.jsonio import Object, text_at
@@ -25,6 +24,7 @@ _EXTENSION = """export default function (pi) {
 class Pi(Agent):
     name = title = "pi"
     tried = ("@earendil-works/pi-coding-agent@1.10.0",)
+    config_place = ("PI_CODING_AGENT_DIR", ".pi/agent")
     has_many_providers = True
     commands = ("install", "remove", "uninstall", "update", "list", "config", "auth", "mcp")
     detour_advice = "Log in to the provider before the run, and check that no extension sets its base URL."
@@ -35,7 +35,7 @@ class Pi(Agent):
         models = defaultdict(list)
         for model in self._available_models():
             models[text_at(model, "provider")].append(model)
-        file = self._models_file
+        file = self.config_folder / "models.json"
         own = read_json(file)
         outlets = []
         for name, offered in models.items():
@@ -46,29 +46,22 @@ class Pi(Agent):
                 outlets.append(Outlet(name, url, str(file) if dig(own, "providers", name, "baseUrl") else ""))
         return outlets
 
-    def launch(self, to: Redirect) -> Launch:
+    def point(self, launch: Launch, to: Redirect) -> None:
         file = to.scratch / "fairlead.js"
-        file.write_text(_EXTENSION % json.dumps(dict(to.urls)))
-        return Launch(["--extension", str(file), *self.arguments], self.no_proxy())
+        file.write_text(_EXTENSION % json.dumps(to.urls))
+        launch.arguments[:0] = ["--extension", str(file)]
 
     def lasting(self, origin: str) -> str:
         urls = self.lasting_providers(origin, anthropic="")
-        return json_to_merge(
-            self._models_file, {"providers": {name: {"baseUrl": url} for name, url in urls.items()}}
-        )
-
-    @property
-    def _models_file(self) -> Path:
-        return self.folder("PI_CODING_AGENT_DIR", ".pi/agent") / "models.json"
+        providers = {name: {"baseUrl": url} for name, url in urls.items()}
+        return json_to_merge(self.config_folder / "models.json", {"providers": providers})
 
     def _available_models(self) -> list[Object]:
         """Its catalog changes with each release and extensions add to it, so we ask pi itself."""
         given = [
-            word
-            for option in options(self.arguments, *_OPTIONS)
-            for word in self.arguments[option.start : option.end]
+            word for option in options(self.arguments, *_OPTIONS) for word in self.arguments[option.span]
         ]
-        given += [switch for switch in _SWITCHES if has_flag(self.arguments, switch)]
+        given += filter(self.has_flag, _SWITCHES)
         try:
             output = self.ask(_RPC, *given, question=_QUESTION)
         except UserError:

@@ -1,18 +1,48 @@
-"""An agent's program as it is installed here: its folders, its version, and what it answers when asked."""
+"""An agent's program as it is started here: its arguments, its folders, its version and its answers."""
 
 import re
 import subprocess
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 from fairlead.proxy.config.errors import UserError
-from fairlead.sanitizers.jsonio import Json
+from fairlead.sanitizers.jsonio import Json, text_at
 
 _PATIENCE_SECONDS = 120
-_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy")
+_PROXY_VARIABLES = ("http_proxy", "https_proxy", "all_proxy", "HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY")
+
+
+class Option(NamedTuple):
+    value: str
+    # Where its words are among the arguments.
+    span: slice
+
+
+def options(arguments: Sequence[str], *names: str) -> Iterator[Option]:
+    """Yields each `--name value`, `--name=value` or `-nvalue` before a `--`."""
+    words = before_separator(arguments)
+    for index, word in enumerate(words):
+        for name in names:
+            if word == name:
+                if index + 1 < len(words):
+                    yield Option(words[index + 1], slice(index, index + 2))
+            elif word.startswith(name if len(name) == 2 else f"{name}="):
+                yield Option(word.removeprefix(name).removeprefix("="), slice(index, index + 1))
+
+
+def last_option(arguments: Sequence[str], *names: str, default: str = "") -> Option:
+    """An option that is not given has its default value, and no words."""
+    given = list(options(arguments, *names))
+    return given[-1] if given else Option(default, slice(0))
+
+
+def before_separator(arguments: Sequence[str]) -> list[str]:
+    return list(takewhile(lambda word: word != "--", arguments))
 
 
 class Program:
@@ -21,20 +51,31 @@ class Program:
     title: ClassVar[str]
     # The npm packages that Fairlead was tried with, as NAME@VERSION, one for each major version in order.
     tried: ClassVar[tuple[str, ...]] = ()
+    # The variable that moves its own files, and their usual folder in the home.
+    config_place: ClassVar[tuple[str, str]]
 
     def __init__(self, program: str, arguments: Sequence[str], env: Mapping[str, str], cwd: Path) -> None:
         """`program` is its path, or "" if it is not installed."""
         self.program, self.arguments, self.env, self.cwd = program, list(arguments), dict(env), cwd
 
-    def ask(self, command: str, *extra: str, cwd: Path | None = None, question: bytes = b"") -> str:
+    def starts_with(self, *commands: str) -> bool:
+        return next(iter(self.arguments), None) in commands
+
+    def has_flag(self, *names: str) -> bool:
+        return any(word.partition("=")[0] in names for word in before_separator(self.arguments))
+
+    def option(self, *names: str, default: str = "") -> str:
+        return last_option(self.arguments, *names, default=default).value
+
+    def ask(self, command: str, *extra: str, question: bytes = b"") -> str:
         """Returns what the program prints for this command. Raises UserError."""
         shown = f"`{self.name} {command}`"
         if not self.program:
             raise UserError(f"cannot run {shown}. Is {self.title} on the PATH?")
-        status, output, errors = self._run([*command.split(), *extra], cwd, question)
-        if status:
-            raise self.error(f"{shown} failed: {errors.strip()[-500:] or f'exit status {status}'}")
-        return output
+        try:
+            return self._run([*command.split(), *extra], question)
+        except (OSError, subprocess.SubprocessError) as error:
+            raise self.error(f"{shown} failed: {error}") from None
 
     def setting(self, *keys: str) -> Json:
         """Returns the value that the program's own files give a setting, or None."""
@@ -56,19 +97,20 @@ class Program:
     @cached_property
     def version(self) -> tuple[int, ...]:
         """It is empty if the program does not tell."""
-        return _version_in(self._run(["--version"])[1]) if self.program else ()
-
-    def starts_with(self, *commands: str) -> bool:
-        return bool(self.arguments) and self.arguments[0] in commands
+        with suppress(OSError, subprocess.SubprocessError):
+            return _version_in(self._run(["--version"]))
+        return ()
 
     def no_proxy(self) -> dict[str, str]:
         """A company's outbound proxy cannot reach this machine's loopback."""
-        if not any(self.env.get(name) or self.env.get(name.upper()) for name in _PROXY_VARIABLES):
-            return {}
-        listed = self.env.get("no_proxy") or self.env.get("NO_PROXY") or ""
-        if listed == "*":
+        listed = text_at(self.env, "no_proxy", "NO_PROXY")
+        if listed == "*" or not text_at(self.env, *_PROXY_VARIABLES):
             return {}
         return dict.fromkeys(("no_proxy", "NO_PROXY"), f"{listed},127.0.0.1".lstrip(","))
+
+    @property
+    def config_folder(self) -> Path:
+        return self.folder(*self.config_place)
 
     def folder(self, variable: str, default: str) -> Path:
         return self.cwd / (self.env.get(variable) or self.home / default)
@@ -81,23 +123,23 @@ class Program:
     def upwards(self) -> list[Path]:
         return [self.cwd, *self.cwd.parents]
 
-    def _run(self, words: list[str], cwd: Path | None = None, question: bytes = b"") -> tuple[int, str, str]:
+    def _run(self, words: list[str], question: bytes = b"") -> str:
         # Into a pipe, long output may be cut short when the program exits.
         with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as output:
-            try:
-                done = subprocess.run(
-                    [self.program, *words],
-                    input=question,
-                    stdout=output,
-                    stderr=subprocess.PIPE,
-                    env=self.env,
-                    cwd=cwd or self.cwd,
-                    timeout=_PATIENCE_SECONDS,
-                )
-            except (OSError, subprocess.SubprocessError) as error:
-                return 1, "", str(error)
+            done = subprocess.run(
+                [self.program, *words],
+                input=question,
+                stdout=output,
+                stderr=subprocess.PIPE,
+                env=self.env,
+                cwd=self.cwd,
+                timeout=_PATIENCE_SECONDS,
+            )
+            if done.returncode:
+                errors = done.stderr.decode(errors="replace").strip()
+                raise subprocess.SubprocessError(errors[-500:] or f"exit status {done.returncode}")
             output.seek(0)
-            return done.returncode, output.read(), done.stderr.decode(errors="replace")
+            return output.read()
 
 
 def _version_in(text: str) -> tuple[int, ...]:

@@ -3,14 +3,14 @@
 import shlex
 import uuid
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
 from fairlead.proxy.agents.files import Row, opening_rows, write
 from fairlead.proxy.agents.program import Program
-from fairlead.proxy.agents.turns import Omissions, first_prompt, joined
+from fairlead.proxy.agents.turns import first_prompt, joined
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.bounds import UnreadableRequest
@@ -54,21 +54,19 @@ class Session(ABC):
     # False for a log that the agent keeps of a side task, and that no provider gets again.
     is_resumable = True
 
-    def request(self, messages: Sequence[Object] | None = None) -> Object:
-        """Returns the body of a request with these messages, or with the session's own."""
-        history = [entry.message for entry in self.entries] if messages is None else messages
-        return request_of(self.dialect, history, self.model)
+    def request(self) -> Object:
+        return request_of(self.dialect, [entry.message for entry in self.entries], self.model)
 
     @abstractmethod
-    def turns(self, omissions: Omissions) -> Iterator[Message]:
-        """Yields what a conversion carries."""
+    def turns(self) -> Iterator[Message]:
+        """Yields what a conversion carries, and what it leaves out."""
 
     @abstractmethod
-    def rewritten(self, replacements: Sequence[Replacement], id: str) -> bytes:
+    def rewritten(self, replacements: list[Replacement], id: str) -> bytes:
         """Returns the file of a session with this id, in which each entry has been replaced."""
 
 
-def request_of(dialect: Dialect, messages: Sequence[Object], model: str) -> Object:
+def request_of(dialect: Dialect, messages: list[Object], model: str) -> Object:
     unstored = {"store": False} if dialect.has_items else {}
     return {"model": model, dialect.history_key: messages, **unstored}
 
@@ -98,6 +96,7 @@ class SavedSessions(ABC):
 
     def __init__(self, agent: Program) -> None:
         self.agent = agent
+        self.folder = str(agent.cwd)
         self.now = datetime.now(UTC)
         self.timestamp = self.now.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
@@ -138,10 +137,10 @@ class SavedSessions(ABC):
             return str(uuid.uuid4())
 
     @abstractmethod
-    def write(self, messages: Sequence[Object], id: str, model: str) -> bytes:
+    def write(self, messages: list[Object], id: str, model: str) -> bytes:
         """Returns the file of a new session in this folder."""
 
-    def pruning(self, messages: Sequence[Object]) -> str:
+    def pruning(self, messages: list[Object]) -> str:
         """Says what the agent itself will cut from these messages as soon as it resumes them."""
         return ""
 
@@ -167,7 +166,7 @@ class SavedSessions(ABC):
         while not prompt and len(rows := opening_rows(session.file, count)) > read:
             try:
                 opened = self.open(rows)
-                turns = joined(opened.turns(Omissions())) if opened else []
+                turns = joined(opened.turns()) if opened else []
                 prompt = first_prompt(turns)
             except (UserError, UnreadableRequest) as error:
                 # It is listed all the same, or `--last` would silently take an older one.

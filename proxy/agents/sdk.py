@@ -1,11 +1,11 @@
 """Any program that uses a provider's SDK, and so reads its base URL from a variable."""
 
-from dataclasses import replace
+from pathlib import Path
 from urllib.parse import urlsplit
 
-from fairlead.proxy.agents.agent import Agent, Outlet
-from fairlead.proxy.agents.shell import exports
+from fairlead.proxy.agents.agent import Agent, Outlet, exports
 from fairlead.proxy.config.foreign import read_dotenv
+from fairlead.sanitizers.jsonio import text_at
 
 _DEFAULTS = {
     "ANTHROPIC_BASE_URL": "https://api.anthropic.com",
@@ -28,19 +28,20 @@ class SdkProgram(Agent):
     )
 
     def survey(self) -> list[Outlet]:
-        file = next((folder / ".env" for folder in self.upwards if (folder / ".env").is_file()), None)
+        file = next(filter(Path.is_file, (folder / ".env" for folder in self.upwards)), None)
         written = read_dotenv(file) if file else {}
         outlets = [self.variable(name) for name in _IF_SET if self.env.get(name)]
         for name, default in _DEFAULTS.items():
-            outlet = self.variable(name, default)
-            if outlet.source:
-                outlets.append(outlet)
-            elif {name, *_RIVALS.get(name, ())} & written.keys():
-                # The program may or may not load that file, and our variable would beat it.
-                outlets.append(replace(outlet, doubt=f"{file} names a host: export that variable"))
-            elif not any(map(self.env.get, _RIVALS.get(name, ()))):
+            outlet, rivals = self.variable(name, default), _RIVALS.get(name, ())
+            if not outlet.source:
+                if text_at(written, name, *rivals):
+                    # The program may or may not load that file, and our variable would beat it.
+                    outlet.doubt = f"{file} names a host: export that variable"
+                elif text_at(self.env, *rivals):
+                    continue
                 # SDKs disagree on whether Anthropic's base URL ends in /v1.
-                outlets.append(replace(outlet, by_request=name == "ANTHROPIC_BASE_URL"))
+                outlet.by_request = name == "ANTHROPIC_BASE_URL"
+            outlets.append(outlet)
         return outlets
 
     def lasting(self, origin: str) -> str:

@@ -1,7 +1,8 @@
 """What a conversion carries: messages of the conversation model that belong to no API.
 
 A turn is a `Message` with only text, attachments, calls and results in it. Its parts keep no JSON, so any
-dialect writes them afresh, and its origin is its place in the saved file.
+dialect writes them afresh, and its origin is its place in the saved file. Where a reader meets something that
+cannot be carried, it puts a `LeftOut`, which the report counts and no writer sees.
 """
 
 import json
@@ -26,12 +27,20 @@ from fairlead.sanitizers.model.parts import (
     ToolResult,
 )
 
-# Why something is left out.
-INJECTED = "the agent's own instructions and reminders"
-COMMANDS = "commands to the agent itself"
-REASONING = "reasoning, which only its own provider can verify"
-SEARCHES = "searches that the provider made"
-SEALED = "summaries that only the provider can read; their turns are carried instead"
+
+class LeftOut(Part, frozen=True):
+    what: str
+
+    def at(self, place: str) -> Message:
+        """Returns a turn that holds nothing else."""
+        return new_turn("user", [self], place)
+
+
+INJECTED = LeftOut("the agent's own instructions and reminders")
+COMMANDS = LeftOut("commands to the agent itself")
+REASONING = LeftOut("reasoning, which only its own provider can verify")
+SEARCHES = LeftOut("searches that the provider made")
+SEALED = LeftOut("summaries that only the provider can read; their turns are carried instead")
 
 # Claude Code's opening, by which the ladder knows a summary.
 _SUMMARY_OPENING = "This session is being continued from a previous conversation. Its summary:"
@@ -39,14 +48,25 @@ _SUMMARY_OPENING = "This session is being continued from a previous conversation
 _FAILED = notes.note("the call failed")
 
 
-class Omissions(dict[str, list[str]]):
-    """The places of what was left out, by its kind."""
+def unknown(noun: str, kind: str) -> LeftOut:
+    return LeftOut(f"{noun} of unknown type {notes.name(kind)}")
 
-    def add(self, what: str, place: str) -> None:
-        self.setdefault(what, []).append(place)
 
-    def unknown(self, noun: str, kind: str, place: str) -> None:
-        self.add(f"{noun} of unknown type {notes.name(kind)}", place)
+def carried(parts: Iterable[Part]) -> list[Part]:
+    """Returns the parts without what is left out, also inside results."""
+    return [
+        with_content(part, carried(part.parts)) if isinstance(part, ToolResult) else part
+        for part in parts
+        if not isinstance(part, LeftOut)
+    ]
+
+
+def left_out_of(turn: Message) -> list[LeftOut]:
+    return [part for part in turn.leaves() if isinstance(part, LeftOut)]
+
+
+def with_content(result: ToolResult, parts: Iterable[Part]) -> ToolResult:
+    return result.edit(parts=tuple(parts))
 
 
 def new_turn(role: Role, parts: Iterable[Part], place: str = "") -> Message:
@@ -85,73 +105,72 @@ def is_prompt(turn: Message) -> bool:
     """Tells whether a turn holds something from the user, and no result."""
     if turn.role != "user" or turn.results:
         return False
-    return any(not (isinstance(part, Text) and notes.is_ours(part.text)) for part in turn.parts)
+    return not all(notes.is_ours(text_of([part])) for part in carried(turn.parts))
 
 
 def first_prompt(turns: Iterable[Message]) -> str:
-    texts = (part.text for turn in turns if is_prompt(turn) for part in turn.parts if isinstance(part, Text))
-    return next((" ".join(text[:400].split()) for text in texts if not notes.is_ours(text)), "")
+    texts = (part.text for turn in filter(is_prompt, turns) for part in turn.parts if isinstance(part, Text))
+    return next((abridged(text) for text in texts if not notes.is_ours(text)), "")
+
+
+def abridged(prompt: str) -> str:
+    return " ".join(prompt[:400].split())
 
 
 def joined(turns: Iterable[Message]) -> list[Message]:
-    """Makes one turn of the pieces of a reply, and one of its results. Empty turns go."""
+    """Makes one turn of the pieces of a reply, and one of its results. Blanks and what is left out go."""
     groups: list[tuple[Role, list[Part], str]] = []
+    previous = None
     for turn in turns:
-        results: list[Part] = [*turn.results]
-        others = [part for part in turn.parts if not isinstance(part, ToolResult) and not is_blank(part)]
-        if results and groups and isinstance(groups[-1][1][0], ToolResult):
-            groups[-1][1].extend(results)
-        elif results:
-            groups.append(("user", results, turn.origin.path))
-        if others and groups and groups[-1][0] == turn.role == "assistant":
-            groups[-1][1].extend(others)
-        elif others:
-            groups.append((turn.role, others, turn.origin.path))
+        is_reply = turn.role == "assistant"
+        parts = [part for part in carried(turn.parts) if not isinstance(part, Text) or part.text.strip()]
+        # Results follow the rest of a reply, and come before the rest of a prompt.
+        for part in sorted(parts, key=lambda part: isinstance(part, ToolResult), reverse=not is_reply):
+            group = "results" if isinstance(part, ToolResult) else "reply" if is_reply else turn
+            if group != previous:
+                groups.append(("assistant" if group == "reply" else "user", [], turn.origin.path))
+            groups[-1][1].append(part)
+            previous = group
     return [new_turn(*group) for group in groups]
 
 
-def is_blank(part: Part) -> bool:
-    return isinstance(part, Text) and not part.text.strip()
-
-
-def read_turn(dialect: Dialect, node: Object, place: str = "", omissions: Omissions | None = None) -> Message:
-    omissions = Omissions() if omissions is None else omissions
+def read_turn(dialect: Dialect, node: Object, place: str = "") -> Message:
     try:
         message = Reader(dialect).message(node, place)
     except UnicodeEncodeError:
         # Agents save halves of characters, which the dialects expect to have been mended.
-        return read_turn(dialect, json.loads(mend_surrogates(json.dumps(node).encode())), place, omissions)
+        return read_turn(dialect, json.loads(mend_surrogates(json.dumps(node).encode())), place)
     if message.role == "system":
-        omissions.add(INJECTED, place)
-        return new_turn("user", [], place)
+        return INJECTED.at(place)
     parts: list[Part] = []
-    for part in _portable(message.parts, place, omissions):
-        # Before Gemini 3, a result's attachments stand after it.
-        last = parts[-1] if parts and dialect.name == "gemini" else None
-        if isinstance(last, ToolResult) and isinstance(part, Attachment):
-            parts[-1] = last.edit(parts=(*last.parts, part))
-        else:
-            parts.append(part)
+    for part in _portable(message.parts):
+        match dialect.name, parts[-1:], part:
+            # Before Gemini 3, a result's attachments stand after it.
+            case "gemini", [ToolResult() as result], Attachment() | LeftOut():
+                parts[-1] = with_content(result, [*result.parts, part])
+            case _:
+                parts.append(part)
     return new_turn("assistant" if message.role == "assistant" else "user", parts, place)
 
 
-def read_content(content: Json, place: str, omissions: Omissions) -> list[Part]:
+def read_content(content: Json) -> list[Part]:
     """Reads text and attachments in the form of any API or agent, since sessions do hold each other's."""
-    turn = read_turn(APIS["anthropic"].dialect, {"role": "user", "content": content or []}, place, omissions)
-    return _content_only(turn.parts)
+    return _content_only(
+        read_turn(APIS["anthropic"].dialect, {"role": "user", "content": content or []}).parts
+    )
 
 
 def _content_only(parts: Iterable[Part]) -> list[Part]:
-    return [part for part in parts if isinstance(part, Text | Attachment)]
+    return [part for part in parts if isinstance(part, Text | Attachment | LeftOut)]
 
 
-def _portable(parts: Iterable[Part], place: str, omissions: Omissions) -> Iterator[Part]:
+def _portable(parts: Iterable[Part]) -> Iterator[Part]:
     for part in parts:
         match part:
             case Text(text=""):
                 pass
-            case Text():
-                yield Text(part.text)
+            case Text(text=text):
+                yield Text(text)
             case Attachment(text=str(text)):
                 # Not every agent sends a text file that its session holds, but all of them send text.
                 yield quoted("an attached file", text)
@@ -160,26 +179,31 @@ def _portable(parts: Iterable[Part], place: str, omissions: Omissions) -> Iterat
                 mime = part.label or part.mime or ("image/png" if part.kind == "image" else PDF)
                 yield Attachment(part.kind, mime, name=part.name, data=part.data or "", url=part.url)
             case Attachment():
-                omissions.add("attachments whose data is not in the file", place)
+                yield LeftOut("attachments whose data is not in the file")
             case ToolCall():
                 name = part.name.removesuffix("_call") if part.kind == "builtin" else part.name
                 yield new_call(part.id, name, _input_of(part))
             case ToolResult():
-                content = _content_only(_portable(part.parts, place, omissions))
-                marked = text_of(content[:1]) == _FAILED
-                kept = tuple(content[1:] if marked else content)
-                yield ToolResult(part.call_id or "", kept, part.name, part.is_error or marked)
+                content, failed = _content_only(_portable(part.parts)), part.is_error
+                if text_of(content[:1]) == _FAILED:
+                    content, failed = content[1:], True
+                yield ToolResult(part.call_id or "", tuple(content), part.name, failed)
             case Reasoning():
-                omissions.add(REASONING, place)
+                yield REASONING
             case ServerTool():
-                omissions.add(SEARCHES, place)
-            case _ if refusal := text_at(part.node, "refusal"):
+                yield SEARCHES
+            case Part(node={"refusal": str(refusal)}) if refusal:
                 yield Text(refusal)
-            case _ if tool := text_at(part.node, "tool_name"):
+            case Part(node={"tool_name": str(tool)}) if tool:
                 yield note(f"the search found the tool {notes.name(tool)}")
             case _:
-                keys = part.node if isinstance(part.node, dict) else ()
-                omissions.unknown("parts", text_at(part.node, "type") or next(iter(keys), ""), place)
+                yield unknown("parts", kind_of(part.node))
+
+
+def kind_of(node: Json) -> str:
+    """Names something unknown by its type, or else by its first key."""
+    keys = node if isinstance(node, dict) else ()
+    return text_at(node, "type") or next(iter(keys), "")
 
 
 def _input_of(call: ToolCall) -> Json:
@@ -191,9 +215,9 @@ def _input_of(call: ToolCall) -> Json:
 
 def write_turn(dialect: Dialect, turn: Message, model: str = "") -> list[Object]:
     parts: list[Part] = []
-    for part in turn.parts:
+    for part in carried(turn.parts):
         if isinstance(part, ToolResult) and dialect.name == "gemini" and "gemini-2" in model:
-            parts += [part.edit(parts=(Text(text_of(part.parts)),)), *attachments_in(part.parts)]
+            parts += [with_content(part, [Text(text_of(part.parts))]), *attachments_in(part.parts)]
         else:
             parts.append(part)
     return dialect.write_message(turn.with_parts(_writable(part, dialect) for part in parts))

@@ -1,7 +1,6 @@
 """The proxy's side of `fairlead mcp --gateway`: a caller fetches or searches its own originals."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -20,9 +19,6 @@ from fairlead.proxy.wire.errors import Rejection, error_response
 _HEADERS = {"cache-control": "no-store", "x-content-type-options": "nosniff"}
 _MAX_QUESTION_BYTES = 8192
 
-# Reads the store for a caller, in a thread. It returns JSON, or None if nothing is kept.
-_Lookup = Callable[[Database, str], bytes | None]
-
 
 class _Question(msgspec.Struct):
     query: str
@@ -33,56 +29,44 @@ def add_recall(app: web.Application, services: Services) -> None:
     # Its own, so that a stalled database cannot take the threads that requests need.
     threads = ThreadPoolExecutor(2, "recall")
 
-    async def answer(
-        prepare: Callable[[web.Request], Awaitable[_Lookup]], request: web.Request
-    ) -> web.Response:
-        exchange, database = Exchange(request), services.audit.database
+    async def answer(request: web.Request) -> web.Response:
+        exchange = Exchange(request)
         try:
             await services.gate.authenticate(exchange)
             if (caller := exchange.record.caller) == ANONYMOUS:
                 raise Rejection(401, "key_required", "Send the key that the conversation's requests carried.")
-            async with asyncio.timeout(services.settings.client_timeout_seconds):
-                lookup = await prepare(request)
-            body = await asyncio.wrap_future(threads.submit(_look_up, lookup, database, caller))
+            if request.method == "POST":
+                async with asyncio.timeout(services.settings.client_timeout_seconds):
+                    lookup = partial(_search, await _read_question(request))
+            else:
+                lookup = partial(
+                    _fetch, request.match_info["ref"], request.query.get("later_turns") == "true"
+                )
+            body = await asyncio.wrap_future(threads.submit(lookup, services.audit.database, caller))
+            if body:
+                return web.Response(body=body, content_type="application/json", headers=_HEADERS)
+            failure = Rejection(404, "not_kept", "Nothing is kept under this ref for this key.")
         except Rejection as rejection:
-            return error_response(rejection, "chat")
-        return web.Response(body=body, content_type="application/json", headers=_HEADERS)
-
-    async def fetch(request: web.Request) -> web.Response:
-        return await answer(_fetching, request)
-
-    async def search(request: web.Request) -> web.Response:
-        return await answer(_searching, request)
+            failure = rejection
+        except UserError as error:
+            failure = Rejection(400, "bad_ref", str(error))
+        except StoreError:
+            failure = Rejection(503, "store_unavailable", "The audit store cannot be read. Try again.")
+        return error_response(failure, "chat")
 
     async def close(_: web.Application) -> None:
         threads.shutdown(wait=False, cancel_futures=True)
 
-    app.router.add_get(RECALL_PATH + "/{ref}", fetch)
-    app.router.add_post(RECALL_PATH, search)
+    app.router.add_get(RECALL_PATH + "/{ref}", answer)
+    app.router.add_post(RECALL_PATH, answer)
     app.on_cleanup.append(close)
 
 
-async def _fetching(request: web.Request) -> _Lookup:
-    return partial(_fetch, request.match_info["ref"], request.query.get("later_turns") == "true")
-
-
-async def _searching(request: web.Request) -> _Lookup:
+async def _read_question(request: web.Request) -> bytes:
     """A query is the user's text, so it comes in the body, which no access log holds."""
-    if (request.content_length or _MAX_QUESTION_BYTES + 1) > _MAX_QUESTION_BYTES:
+    if not 0 < (request.content_length or 0) <= _MAX_QUESTION_BYTES:
         raise Rejection(400, "bad_query", f"Send a Content-Length of at most {_MAX_QUESTION_BYTES}.")
-    return partial(_search, await request.read())
-
-
-def _look_up(lookup: _Lookup, database: Database, caller: str) -> bytes:
-    try:
-        found = lookup(database, caller)
-    except UserError as error:
-        raise Rejection(400, "bad_ref", str(error)) from None
-    except StoreError:
-        raise Rejection(503, "store_unavailable", "The audit store cannot be read. Try again.") from None
-    if found is None:
-        raise Rejection(404, "not_kept", "Nothing is kept under this ref for this key.")
-    return found
+    return await request.read()
 
 
 def _fetch(ref: str, later_turns: bool, database: Database, caller: str) -> bytes | None:
@@ -96,7 +80,7 @@ def _fetch(ref: str, later_turns: bool, database: Database, caller: str) -> byte
 
 
 def _search(body: bytes, database: Database, caller: str) -> bytes | None:
-    from fairlead.proxy.mcp.search import MAX_QUERY_CHARS, asking_conversation, search_conversation
+    from fairlead.proxy.mcp.search import MAX_QUERY_CHARS, search
 
     try:
         question = msgspec.json.decode(body, type=_Question)
@@ -104,9 +88,8 @@ def _search(body: bytes, database: Database, caller: str) -> bytes | None:
         question = _Question("")
     if not 0 < len(query := question.query.strip()) <= MAX_QUERY_CHARS:
         raise Rejection(400, "bad_query", f'Send {{"query": "..."}} with 1 to {MAX_QUERY_CHARS} characters.')
-    if not (conversation := asking_conversation(database, [caller], question.ref)):
+    if (matches := search(database, [caller], query, question.ref)) is None:
         return None
-    matches = search_conversation(database, conversation, query, question.ref)
     for ref in {passage.ref for passage in matches.passages}:
         structlog.get_logger().info("original_read", reader=READER, caller=caller, hash=ref)
     return msgspec.json.encode(matches)

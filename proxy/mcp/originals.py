@@ -1,7 +1,6 @@
 """Where `recall` finds originals: in the store on this machine, or at a gateway."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from http.client import HTTPException
 from typing import Protocol
@@ -10,14 +9,13 @@ from urllib.parse import quote
 
 import msgspec
 
-from fairlead.proxy.audit.db.database import Database, StoreError
+from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.salt import shared_salt
 from fairlead.proxy.audit.reading.cuts import Conversation, conversations_that_lost, with_later_turns
 from fairlead.proxy.audit.reading.originals import read_original
-from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.mcp import READER, RECALL_PATH
 from fairlead.proxy.mcp.protocol import ToolError
-from fairlead.proxy.mcp.search import NEEDS_A_REF, Matches, asking_conversation, search_conversation
+from fairlead.proxy.mcp.search import NEEDS_A_REF, Matches, search
 from fairlead.proxy.mcp.ticket import Ticket
 from fairlead.proxy.records.caller import ANONYMOUS, Fingerprints
 
@@ -25,14 +23,14 @@ _MAY_HAVE_EXPIRED = "It may have expired."
 
 
 class Originals(Protocol):
-    """Its methods raise ToolError."""
+    """Its methods raise ToolError, UserError or StoreError, with words for the model."""
 
     @property
     def why_missing(self) -> str:
         """The end of a sentence that starts with "Nothing is kept": where we looked, and the likely cause."""
 
     def fetch(self, ref: str) -> bytes | None:
-        """The original's JSON. Dropped turns come with all that were dropped after them."""
+        """Returns the original's JSON. Dropped turns come with all that were dropped after them."""
 
     def search(self, query: str, ref: str) -> Matches | None:
         """Searches the conversation that asks, which the ref must prove unless no other could be asking."""
@@ -80,26 +78,15 @@ class LocalOriginals:
         return cls(Database(*ticket.store()), callers, why, among)
 
     def fetch(self, ref: str) -> bytes | None:
-        with _explained():
-            for caller in self.callers():
-                if found := read_original(self.database, ref, caller=caller, reader=READER):
-                    lost = conversations_that_lost(self.database, [found.caller], found.hash)
-                    ours = [conversation for conversation in self.among() or () if conversation in lost]
-                    return with_later_turns(self.database, found, READER, ours[0] if len(ours) == 1 else None)
+        for caller in self.callers():
+            if found := read_original(self.database, ref, caller=caller, reader=READER):
+                lost_it = conversations_that_lost(self.database, [found.caller], found.hash)
+                ours = lost_it.intersection(self.among() or ())
+                return with_later_turns(self.database, found, READER, ours.pop() if len(ours) == 1 else None)
         return None
 
     def search(self, query: str, ref: str) -> Matches | None:
-        with _explained():
-            conversation = asking_conversation(self.database, self.callers(), ref, self.among())
-            return search_conversation(self.database, conversation, query, ref) if conversation else None
-
-
-@contextmanager
-def _explained() -> Iterator[None]:
-    try:
-        yield
-    except (StoreError, UserError) as error:
-        raise ToolError(str(error)) from None
+        return search(self.database, self.callers(), query, ref, self.among())
 
 
 @dataclass(frozen=True)

@@ -4,19 +4,24 @@ The official SDK takes seconds to import, and an agent starts its first turn wit
 """
 
 import json
+import re
 import threading
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import IO, Any
+from importlib.metadata import version
+from typing import IO
+
+from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at
 
 # These open with a handshake, and the newest is last. In the later one, each request names its revision.
 _HANDSHAKE_REVISIONS = ("2024-11-05", "2025-03-26", "2025-06-18", "2025-11-25")
 _STATELESS_REVISION = "2026-07-28"
-_REVISION_KEY, _SERVER_KEY = "io.modelcontextprotocol/protocolVersion", "io.modelcontextprotocol/serverInfo"
+_REVISION_KEY = "io.modelcontextprotocol/protocolVersion"
 _UNPARSABLE, _INVALID, _NO_SUCH_METHOD, _BAD_PARAMETERS = -32700, -32600, -32601, -32602
 _UNSUPPORTED_REVISION = -32022
 _READ_ONLY = {"readOnlyHint": True, "destructiveHint": False, "idempotentHint": True, "openWorldHint": False}
+_CAPABILITIES: Object = {"tools": {}}
 _CALLS_AT_ONCE = 8
 
 # One piece of a tool's result, as MCP writes it.
@@ -37,20 +42,19 @@ class McpTool:
 
     name: str
     description: str
-    parameters: Mapping[str, Mapping[str, Any]]
+    parameters: Object
     call: Callable[..., list[Block]]
     required: Sequence[str] = ()
 
-    def listing(self) -> dict[str, Any]:
-        schema = {"type": "object", "properties": self.parameters, "required": list(self.required)}
+    def listing(self) -> Object:
         return {
             "name": self.name,
             "description": self.description,
-            "inputSchema": schema,
+            "inputSchema": {"type": "object", "properties": self.parameters, "required": list(self.required)},
             "annotations": _READ_ONLY,
         }
 
-    def result(self, arguments: Mapping[str, Any]) -> dict[str, Any]:
+    def result(self, arguments: Object) -> Object:
         try:
             return {"content": self.call(**self._checked(arguments))}
         except ToolError as error:
@@ -60,32 +64,32 @@ class McpTool:
             cause = f"{self.name} failed with {type(error).__name__}."
         return {"content": [text_block(cause)], "isError": True}
 
-    def _checked(self, arguments: Mapping[str, Any]) -> dict[str, str | int]:
-        checked: dict[str, str | int] = {}
+    def _checked(self, arguments: Object) -> Object:
+        checked: Object = {}
         for name, schema in self.parameters.items():
             # Models send null for what they leave out, and sometimes a number as a string.
-            if (value := arguments.get(name)) is None:
-                if name in self.required:
-                    raise ToolError(f"{name} is required.")
-            elif schema["type"] == "integer":
-                if not (str(value).isdecimal() and len(str(value)) < 10 and int(value) >= schema["minimum"]):
-                    raise ToolError(f"{name} must be a whole number from {schema['minimum']}.")
-                checked[name] = int(value)
-            elif isinstance(value, str):
-                checked[name] = value
-            else:
-                raise ToolError(f"{name} must be a string.")
+            match arguments.get(name), schema:
+                case None, _:
+                    if name in self.required:
+                        raise ToolError(f"{name} is required.")
+                case value, {"type": "integer", "minimum": least}:
+                    if not re.fullmatch(r"\d{1,9}", str(value)) or int(value) < least:
+                        raise ToolError(f"{name} must be a whole number from {least}.")
+                    checked[name] = int(value)
+                case str(value), _:
+                    checked[name] = value
+                case _:
+                    raise ToolError(f"{name} must be a string.")
         return checked
 
 
-@dataclass(frozen=True)
 class Server:
-    name: str
-    version: str
-    tools: Sequence[McpTool]
+    def __init__(self, tools: Iterable[McpTool]) -> None:
+        self._tools = {tool.name: tool for tool in tools}
+        self._identity = {"name": "fairlead", "version": version("fairlead")}
 
     def serve(self, lines: Iterable[bytes], output: IO[bytes]) -> None:
-        """Answer until the input ends. A slow call holds up no other."""
+        """Answers until the input ends. A slow call holds up no other."""
         writing = threading.Lock()
 
         def reply(line: bytes) -> None:
@@ -98,74 +102,57 @@ class Server:
             for line in filter(bytes.strip, lines):
                 threads.submit(reply, line)
 
-    def answer(self, line: bytes) -> dict[str, Any] | list[dict[str, Any]] | None:
+    def answer(self, line: bytes) -> Json:
         """A notification gets no answer. A batch, which 2025-03-26 allows, gets a batch."""
         try:
             message = json.loads(line)
         except (ValueError, RecursionError):
-            return {"jsonrpc": "2.0", "id": None, **_error(_UNPARSABLE, "The line is not JSON.")}
+            return _error(_UNPARSABLE, "The line is not JSON.")
         if message and isinstance(message, list):
             return list(filter(None, map(self._answer_one, message)))
         return self._answer_one(message)
 
-    def _answer_one(self, message: object) -> dict[str, Any] | None:
-        if not isinstance(message, dict):
-            return {"jsonrpc": "2.0", "id": None, **_error(_INVALID, "A message must be an object.")}
-        if "id" not in message or "method" not in message:
-            return None
-        method, parameters = message["method"], _object(message.get("params"))
-        revision = _object(parameters.get("_meta")).get(_REVISION_KEY)
-        if revision is None or method == "initialize":
-            outcome = self._outcome(method, parameters)
-        else:
-            outcome = self._stateless_outcome(method, parameters, revision)
-        return {"jsonrpc": "2.0", "id": message["id"], **outcome}
+    def _answer_one(self, message: Json) -> Object | None:
+        match message:
+            case {"id": id, "method": method}:
+                return self._response(method, object_at(message, "params")) | {"id": id}
+            case {}:
+                return None
+        return _error(_INVALID, "A message must be an object.")
 
-    def _stateless_outcome(
-        self, method: object, parameters: dict[str, Any], revision: object
-    ) -> dict[str, Any]:
-        if revision != _STATELESS_REVISION:
+    def _response(self, method: Json, parameters: Object) -> Object:
+        revision = None if method == "initialize" else object_at(parameters, "_meta").get(_REVISION_KEY)
+        if revision not in (None, _STATELESS_REVISION):
             versions = {"supported": [_STATELESS_REVISION], "requested": revision}
             return _error(_UNSUPPORTED_REVISION, "Unsupported protocol version", data=versions)
-        outcome: dict[str, Any]
-        if method == "server/discover":
-            outcome = {"result": {"supportedVersions": [_STATELESS_REVISION], "capabilities": {"tools": {}}}}
-        else:
-            outcome = self._outcome(method, parameters)
-        if "result" in outcome:
-            outcome["result"] |= {"resultType": "complete", "_meta": {_SERVER_KEY: self._identity()}}
-            if method in ("server/discover", "tools/list"):
-                outcome["result"] |= {"ttlMs": 0, "cacheScope": "private"}
-        return outcome
-
-    def _identity(self) -> dict[str, str]:
-        return {"name": self.name, "version": self.version}
-
-    def _outcome(self, method: object, parameters: dict[str, Any]) -> dict[str, Any]:
+        result: Object
         match method:
             case "initialize":
                 asked = parameters.get("protocolVersion")
-                greeting: dict[str, object] = {
+                result = {
                     "protocolVersion": asked if asked in _HANDSHAKE_REVISIONS else _HANDSHAKE_REVISIONS[-1],
-                    "capabilities": {"tools": {}},
-                    "serverInfo": self._identity(),
+                    "capabilities": _CAPABILITIES,
+                    "serverInfo": self._identity,
                 }
-                return {"result": greeting}
+            case "server/discover" if revision:
+                result = {"supportedVersions": [_STATELESS_REVISION], "capabilities": _CAPABILITIES}
             case "ping":
-                return {"result": {}}
+                result = {}
             case "tools/list":
-                return {"result": {"tools": [tool.listing() for tool in self.tools]}}
+                result = {"tools": [tool.listing() for tool in self._tools.values()]}
+            case "tools/call" if tool := self._tools.get(text_at(parameters, "name")):
+                result = tool.result(object_at(parameters, "arguments"))
             case "tools/call":
-                for tool in self.tools:
-                    if tool.name == parameters.get("name"):
-                        return {"result": tool.result(_object(parameters.get("arguments")))}
                 return _error(_BAD_PARAMETERS, "There is no such tool.")
-        return _error(_NO_SUCH_METHOD, "Method not found")
+            case _:
+                return _error(_NO_SUCH_METHOD, "Method not found")
+        if revision:
+            server = {"io.modelcontextprotocol/serverInfo": self._identity}
+            result |= {"resultType": "complete", "_meta": server}
+            if method in ("server/discover", "tools/list"):
+                result |= {"ttlMs": 0, "cacheScope": "private"}
+        return {"jsonrpc": "2.0", "result": result}
 
 
-def _object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
-
-
-def _error(code: int, message: str, **more: object) -> dict[str, Any]:
-    return {"error": {"code": code, "message": message, **more}}
+def _error(code: int, message: str, **more: Json) -> Object:
+    return {"jsonrpc": "2.0", "id": None, "error": {"code": code, "message": message, **more}}

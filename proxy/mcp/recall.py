@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
+from fairlead.proxy.audit.db.database import StoreError
+from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.mcp.originals import Originals
 from fairlead.proxy.mcp.pages import page_of
 from fairlead.proxy.mcp.protocol import Block, ToolError, text_block
@@ -21,23 +23,21 @@ PAUSES = (0.6, 0.4, 0.8, 1.2)
 
 
 def recall(originals: Originals, ref: str, query: str, page: int) -> list[Block]:
-    if query := query.strip():
-        return _search(originals, _parse_ref(ref) if ref.strip() else "", query)
-    ref = _parse_ref(ref)
-    original = originals.fetch(ref) or _patiently(lambda: originals.fetch(ref))
-    if original is None:
-        raise ToolError(f"Nothing is kept under {ref} {originals.why_missing}")
-    return page_of(original, ref, page)
-
-
-def _search(originals: Originals, ref: str, query: str) -> list[Block]:
+    query = query.strip()
+    ref = _parse_ref(ref) if ref.strip() or not query else ""
     if len(query) > MAX_QUERY_CHARS:
         raise ToolError(f"A query has at most {MAX_QUERY_CHARS} characters.")
-    # Even the first try waits, or older matches would hide those of the newest cut.
-    matches = _patiently(lambda: originals.search(query, ref))
-    if matches is None:
-        raise ToolError(f"Nothing is kept {f'under {ref} ' if ref else ''}{originals.why_missing}")
-    return [text_block(_listing(matches))]
+    try:
+        if not query:
+            if original := originals.fetch(ref) or _patiently(lambda: originals.fetch(ref)):
+                return page_of(original, ref, page)
+        # Even the first try waits, or older matches would hide those of the newest cut.
+        elif (matches := _patiently(lambda: originals.search(query, ref))) is not None:
+            return [text_block(_listing(matches))]
+    except (StoreError, UserError) as error:
+        raise ToolError(str(error)) from None
+    where = f"under {ref} " if ref else ""
+    raise ToolError(f"Nothing is kept {where}{originals.why_missing}")
 
 
 def _listing(matches: Matches) -> str:
@@ -64,7 +64,6 @@ def _parse_ref(text: str) -> str:
 
 
 def _patiently(look: Callable[[], T | None]) -> T | None:
-    found = None
     for pause in PAUSES:
         time.sleep(pause)
         if found := look():

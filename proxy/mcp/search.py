@@ -2,9 +2,7 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from itertools import islice
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -62,36 +60,40 @@ class _Hit(NamedTuple):
         return self.entry.text[self.start : self.end]
 
 
-def asking_conversation(
-    database: Database, callers: Sequence[str | None], ref: str, among: Collection[Conversation] | None = None
-) -> Conversation | None:
-    """Finds the conversation that asks, and never guesses. `among` holds all that could be asking.
+def search(
+    database: Database,
+    callers: Sequence[str | None],
+    query: str,
+    ref: str,
+    among: Sequence[Conversation] | None = None,
+) -> Matches | None:
+    """Searches the conversation that asks, and never guesses which. `among` holds all that could be asking.
 
     A model knows only the refs in its own conversation, so a ref that one conversation alone has is proof.
     """
-    if not ref:
-        if among is None or len(among) > 1:
-            raise UserError(NEEDS_A_REF)
-        return next(iter(among), None)
-    found = [
-        lost for lost in conversations_that_lost(database, callers, ref) if among is None or lost in among
-    ]
-    if len(found) > 1:
-        raise UserError(f"Several conversations have the ref {ref}. Search with that of a later note.")
-    return found[0] if found else None
+    if ref:
+        lost_it = conversations_that_lost(database, callers, ref)
+        among = [conversation for conversation in lost_it if among is None or conversation in among]
+    match among:
+        case []:
+            return None
+        case [conversation]:
+            return _search_in(database, conversation, query, ref)
+    several = f"Several conversations have the ref {ref}. Search with that of a later note."
+    raise UserError(several if ref else NEEDS_A_REF)
 
 
-def search_conversation(database: Database, conversation: Conversation, query: str, ref: str) -> Matches:
+def _search_in(database: Database, conversation: Conversation, query: str, ref: str) -> Matches:
     """A rare word counts for more than a common one, and among equals the newer passage comes first."""
     terms = _terms(query)
     originals, unsearched = cut_originals(database, conversation, MAX_SEARCHED_BYTES, ref)
     hits: list[_Hit] = []
-    texts, holding = 0, Counter[re.Pattern[str]]()
+    texts, holding = 0, dict.fromkeys(terms, 0)
     for digest, body in originals:
         for entry in lay_out(body)[0]:
             texts += 1
             for term in terms:
-                places = list(islice(_places(term, entry.text), _HITS_PER_TEXT))
+                places = list(_places(term, entry.text))
                 holding[term] += bool(places)
                 hits += (_Hit(digest, entry, at, max(at - _REACH, 0), at + _REACH) for at in places)
 
@@ -113,22 +115,23 @@ def search_conversation(database: Database, conversation: Conversation, query: s
 
 
 def _terms(query: str) -> list[re.Pattern[str]]:
-    """The whole query and each of its words, as plain text in any letter case."""
+    """Returns the whole query and each of its words, as plain text in any letter case."""
     words = [word.strip("\"'`,;:?!().") for word in query.split()][:_MAX_WORDS]
-    distinct = dict.fromkeys(filter(None, [query, *words]))
-    return [re.compile(re.escape(term), re.IGNORECASE) for term in distinct]
+    return [re.compile(re.escape(term), re.IGNORECASE) for term in dict.fromkeys([query, *words]) if term]
 
 
 def _places(term: re.Pattern[str], text: str) -> Iterator[int]:
-    """Where the term occurs, less the places that an earlier one's passage shows."""
+    """Yields where the term first occurs, less the places that an earlier one's passage shows."""
     start = 0
-    while found := term.search(text, start):
+    for _ in range(_HITS_PER_TEXT):
+        if not (found := term.search(text, start)):
+            return
         yield found.start()
         start = found.start() + _REACH
 
 
 def _not_shown(hit: _Hit, chosen: list[_Hit]) -> _Hit | None:
-    """The hit, less what the chosen passages show, even of another copy of its text."""
+    """Returns the hit, less what the chosen passages show, even of another copy of its text."""
     for other in chosen:
         if other.entry.text != hit.entry.text:
             continue

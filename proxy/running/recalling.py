@@ -33,7 +33,7 @@ def with_recall(
                 raise NoRecall("report mode leaves every request as it is")
             if (resumed := agent.session_bound_to_its_tools()) and resumed not in _read(ledger):
                 raise NoRecall("this session ran without it, and a new tool would void its reasoning")
-            launch = agent.with_recall(launch, RecallServer(command, ticket.file, stack))
+            agent.add_recall(launch, RecallServer(command, ticket.file, stack))
             stack.callback(_note_sessions, agent, ledger, time.time())
         except NoRecall as cause:
             explain(str(cause))

@@ -35,8 +35,9 @@ def wire(outlets: Iterable[Outlet], upstream: str | None) -> Wiring:
         ending = (found[0] if (found := _VERSION.search(base)) else "") + mark + query
         if upstream or (outlet.by_request and not outlet.doubt):
             wiring.paths[outlet.setting] = ending
-        elif outlet.doubt:
-            wiring.notes.append(f"{outlet.setting} is left alone: {outlet.doubt}. Or pass --upstream")
+        elif outlet.doubt or not outlet.url:
+            doubt = outlet.doubt or "its host is not known"
+            wiring.notes.append(f"{outlet.setting} is left alone: {doubt}. Or pass --upstream")
         else:
             try:
                 route = RouteSettings.model_validate({"upstream": base})

@@ -2,7 +2,8 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
 import pybase64
@@ -10,13 +11,22 @@ import pybase64
 from fairlead.proxy import Result, UnreadableRequest
 from fairlead.proxy.agents import files
 from fairlead.proxy.agents.saved import Replacement, SavedMessage, SavedSessions
-from fairlead.proxy.agents.turns import Omissions, joined, new_turn, note, quoted, read_turn, write_turn
+from fairlead.proxy.agents.turns import (
+    LeftOut,
+    joined,
+    left_out_of,
+    new_turn,
+    note,
+    quoted,
+    read_turn,
+    with_content,
+    write_turn,
+)
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.engine.library import default_engine
 from fairlead.proxy.policy import Target, limits_for
 from fairlead.proxy.sessions.finding import Saved
 from fairlead.proxy.sessions.fitting import Fitted, RepairOptions, fit
-from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.jsonio import without
 from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import Unusable
@@ -27,6 +37,8 @@ from fairlead.sanitizers.model.parts import Attachment, Part, ToolResult
 _NEWEST_TURNS = 30_000
 # The tokens of the largest of the agents' system prompts, with its tools and a project's instructions.
 _PREAMBLE = 30_000
+_BROKEN_LINES = LeftOut("lines that are cut short, or no JSON object")
+_OLDER_TURNS = LeftOut("older turns, since the session is past a request's limits")
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,25 +48,29 @@ class Copy:
     store: SavedSessions
     id: str
     result: Result
-    omissions: Omissions
+    # The places of what was left out, by its kind.
+    omissions: dict[str, list[str]]
     # What the agent itself will cut when it resumes the copy.
     pruning: str = ""
 
 
 def repaired(saved: Saved, options: RepairOptions, output: str | None) -> Copy:
-    session, id, omissions = saved.session, _new_id(saved, saved.store, output), Omissions()
-    result, replacements = _fit(saved, session.dialect, session.entries, session.model, options)
+    session, id = saved.session, _new_id(saved, saved.store, output)
+    result, replacements = fit(session.dialect, session.entries, session.model, options)
+    changes = session.own_changes + result.changes
     if not session.is_resumable:
-        result = replace(result, changes=(), ladder=None, tokens_sent=result.tokens_in)
+        result, changes = replace(result, ladder=None, tokens_sent=result.tokens_in), ()
         replacements = [Replacement([], entry.message, []) for entry in session.entries]
+    plain_turns = []
     if not saved.store.holds_documents and options.policy.mode == "enforce":
         for entry, new in zip(session.entries, replacements, strict=True):
-            turn = read_turn(session.dialect, new.own or {})
+            turn = read_turn(session.dialect, new.own or {}, entry.place)
             if new.own and any(part.kind != "image" for part in turn.attachments):
-                plain = turn.with_parts(_without_documents(turn.parts, entry.place, omissions))
+                plain = turn.with_parts(_without_documents(turn.parts))
                 new.own = write_turn(session.dialect, plain)[0] | without(new.own, "content", "output")
+                plain_turns.append(plain)
     body = session.rewritten(replacements, id) if output else b""
-    return Copy(saved.store, id, replace(result, body=body), omissions)
+    return Copy(saved.store, id, replace(result, body=body, changes=changes), _omissions(plain_turns))
 
 
 def converted(
@@ -67,8 +83,16 @@ def converted(
 ) -> Copy:
     """With no `budget`, the copy fits both the model's window and any budget that the options have for it."""
     model = model or target.usual_model(saved.session.model)
-    dialect, id, omissions = target.dialect(model), _new_id(saved, target, output), Omissions()
-    turns = _carried(saved, target, omissions)
+    dialect, id = target.dialect(model), _new_id(saved, target, output)
+    read = [*(_BROKEN_LINES.at(f"line {number}") for number in saved.skipped), *saved.session.turns()]
+    if not target.holds_documents:
+        read = [turn.with_parts(_without_documents(turn.parts)) for turn in read]
+    turns = list(_with_ordered_results(joined(read)))
+    if not turns:
+        raise UserError(f"{saved.name}: the session has no prompt or reply to carry")
+    if turns[0].role == "assistant":
+        # Some hosts of every API want the user to speak first.
+        turns.insert(0, new_turn("user", [note("the session starts")], turns[0].origin.path))
     if not budget:
         window = target.window(model)
         # A quarter of the window stays free for the next turn.
@@ -84,17 +108,23 @@ def converted(
             for turn in turns
             for message in write_turn(dialect, turn, model)
         ]
-        return _fit(saved, dialect, entries, model, options)
+        return fit(dialect, entries, model, options)
 
     try:
         result, replacements = fitted(turns)
     except UnreadableRequest:
-        if len(turns) <= _NEWEST_TURNS:
+        if (start := len(turns) - _NEWEST_TURNS) <= 0:
             raise
-        result, replacements = fitted(_newest(turns, omissions))
+        # The opening stays, since it may be a summary. No result is parted from its call.
+        if turns[start].results:
+            start += 1
+        read += [_OLDER_TURNS.at(turn.origin.path) for turn in turns[1:start]]
+        turns[1:start] = [new_turn("user", [note("older turns were left out")], turns[start].origin.path)]
+        result, replacements = fitted(turns)
     messages = [message for new in replacements for message in new.messages]
-    body = target.write(messages, id, model)
-    return Copy(target, id, replace(result, body=body), omissions, target.pruning(messages))
+    changes = saved.session.own_changes + result.changes
+    result = replace(result, body=target.write(messages, id, model), changes=changes)
+    return Copy(target, id, result, _omissions(read), target.pruning(messages))
 
 
 def save(copy: Copy, saved: Saved, output: str) -> str:
@@ -106,20 +136,12 @@ def save(copy: Copy, saved: Saved, output: str) -> str:
     return output
 
 
-def _carried(saved: Saved, target: SavedSessions, omissions: Omissions) -> list[Message]:
-    for number in saved.skipped:
-        omissions.add("lines that are cut short, or no JSON object", f"line {number}")
-    turns = joined(saved.session.turns(omissions))
-    if not turns:
-        raise UserError(f"{saved.name}: the session has no prompt or reply to carry")
-    if turns[0].role == "assistant":
-        # Some hosts of every API want the user to speak first.
-        turns.insert(0, new_turn("user", [note("the session starts")], turns[0].origin.path))
-    if not target.holds_documents:
-        turns = [
-            turn.with_parts(_without_documents(turn.parts, turn.origin.path, omissions)) for turn in turns
-        ]
-    return list(_with_ordered_results(turns))
+def _omissions(turns: list[Message]) -> dict[str, list[str]]:
+    places = defaultdict(list)
+    for turn in turns:
+        for part in left_out_of(turn):
+            places[part.what].append(turn.origin.path)
+    return places
 
 
 def _with_ordered_results(turns: list[Message]) -> Iterator[Message]:
@@ -134,18 +156,18 @@ def _with_ordered_results(turns: list[Message]) -> Iterator[Message]:
         yield turn.with_parts(named) if named else turn
 
 
-def _without_documents(parts: Iterable[Part], place: str, omissions: Omissions) -> Iterator[Part]:
+def _without_documents(parts: Iterable[Part]) -> Iterator[Part]:
     """Yields the parts for an agent whose sessions can hold only text and images."""
     for part in parts:
         if isinstance(part, ToolResult):
-            yield part.edit(parts=tuple(_without_documents(part.parts, place, omissions)))
+            yield with_content(part, _without_documents(part.parts))
         elif not isinstance(part, Attachment) or part.kind == "image":
             yield part
         elif pages := list(_pages(part)):
-            omissions.add("the layout of documents, which the agent can hold only as text", place)
+            yield LeftOut("the layout of documents, which the agent can hold only as text")
             yield from pages
         else:
-            omissions.add("attachments that the agent cannot hold", place)
+            yield LeftOut("attachments that the agent cannot hold")
             yield quoted("an attachment was left out", part.url or part.name or part.mime)
 
 
@@ -162,25 +184,7 @@ def _pages(document: Attachment) -> Iterator[Part]:
             yield note(f"page {number} of a PDF has no text, and was left out")
 
 
-def _newest(turns: list[Message], omissions: Omissions) -> list[Message]:
-    """Keeps the opening, which may be a summary, and the newest turns. No result is parted from its call."""
-    start = len(turns) - _NEWEST_TURNS
-    if turns[start].results:
-        start += 1
-    for turn in turns[1:start]:
-        omissions.add("older turns, since the session is past a request's limits", turn.origin.path)
-    gap = new_turn("user", [note("older turns were left out")], turns[start].origin.path)
-    return [turns[0], gap, *turns[start:]]
-
-
 def _new_id(saved: Saved, store: SavedSessions, output: str | None) -> str:
     """An agent goes on writing to the file that an id names, so the copy never has the original's."""
     id = store.new_id(output or "")
     return store.new_id() if id in saved.name else id
-
-
-def _fit(
-    saved: Saved, dialect: Dialect, entries: Sequence[SavedMessage], model: str, options: RepairOptions
-) -> Fitted:
-    result, replacements = fit(dialect, entries, model, options)
-    return replace(result, changes=saved.session.own_changes + result.changes), replacements

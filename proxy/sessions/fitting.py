@@ -2,7 +2,6 @@
 
 import json
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Self, TypeAlias
 
@@ -11,7 +10,6 @@ import msgspec
 from fairlead.proxy import Change, Result
 from fairlead.proxy.agents.saved import Replacement, SavedMessage, request_of
 from fairlead.proxy.agents.turns import (
-    attachments_in,
     is_prompt,
     new_turn,
     note,
@@ -63,7 +61,7 @@ def options_from(settings: Settings) -> RepairOptions:
     return RepairOptions(policy_of(settings, secret_sources(settings)), provider_of(settings), key)
 
 
-def fit(dialect: Dialect, entries: Sequence[SavedMessage], model: str, options: RepairOptions) -> Fitted:
+def fit(dialect: Dialect, entries: list[SavedMessage], model: str, options: RepairOptions) -> Fitted:
     """There is a replacement for each entry, and each change's path is a place in the file."""
     result, replacements = fitted = _repair(dialect, entries, model, options)
     if not (result.ladder and result.budget):
@@ -71,7 +69,7 @@ def fit(dialect: Dialect, entries: Sequence[SavedMessage], model: str, options: 
     for index in reversed(range(len(entries))):
         if is_prompt(prompt := read_turn(dialect, entries[index].message)):
             left = read_turn(dialect, replacements[index].own or {})
-            if len(attachments_in(left.parts)) < len(attachments_in(prompt.parts)):
+            if len(left.attachments) < len(prompt.attachments):
                 return _around_prompt(dialect, entries, index, model, options, result.budget) or fitted
             break
     return fitted
@@ -79,7 +77,7 @@ def fit(dialect: Dialect, entries: Sequence[SavedMessage], model: str, options: 
 
 def _around_prompt(
     dialect: Dialect,
-    entries: Sequence[SavedMessage],
+    entries: list[SavedMessage],
     at: int,
     model: str,
     options: RepairOptions,
@@ -109,7 +107,7 @@ def _around_prompt(
     return whole, replacements
 
 
-def _repair(dialect: Dialect, entries: Sequence[SavedMessage], model: str, options: RepairOptions) -> Fitted:
+def _repair(dialect: Dialect, entries: list[SavedMessage], model: str, options: RepairOptions) -> Fitted:
     messages = [entry.message | {_INDEX: index} for index, entry in enumerate(entries)]
     if not is_prompt(read_turn(dialect, entries[-1].message)):
         messages.append(write_turn(dialect, new_turn("user", [_GOES_ON]))[0] | {_INDEX: -1})
@@ -141,7 +139,7 @@ def _replacements(dialect: Dialect, messages: list[Object], count: int) -> list[
     return replacements
 
 
-def _located(change: Change, entries: Sequence[SavedMessage]) -> Change:
+def _located(change: Change, entries: list[SavedMessage]) -> Change:
     if not (found := re.fullmatch(r"\w+\.(\d+)(.*)", change.path)):
         return change
     entry = entries[min(int(found[1]), len(entries) - 1)]

@@ -2,16 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from fairlead.proxy.agents.agent import RECALL_SERVER, Agent, Launch, Outlet, RecallServer, Redirect
+from fairlead.proxy.agents.agent import RECALL_SERVER, Agent, Launch, Outlet, RecallServer, Redirect, comment
 from fairlead.proxy.agents.codex.sessions import CodexSessions
-from fairlead.proxy.agents.shell import comment, has_flag, last_option, options
+from fairlead.proxy.agents.program import last_option, options
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_toml, read_toml
-from fairlead.sanitizers.jsonio import Json, Object
+from fairlead.sanitizers.jsonio import Json, text_at
 
 SYSTEM_FOLDER = Path("/etc/codex")
 _BUILT_IN = ("ollama", "lmstudio", "amazon-bedrock")
@@ -23,6 +23,7 @@ class Codex(Agent):
     name = "codex"
     title = "Codex"
     tried = ("@openai/codex@0.177.3",)
+    config_place = ("CODEX_HOME", ".codex")
     store = CodexSessions
     commands = (
         "apply",
@@ -40,11 +41,7 @@ class Codex(Agent):
 
     def survey(self) -> list[Outlet]:
         provider = str(self.setting("model_provider") or "openai")
-        if (
-            has_flag(self.arguments, "--oss")
-            or provider in _BUILT_IN
-            or not re.fullmatch(r"[\w-]+", provider)
-        ):
+        if self.has_flag("--oss") or provider in _BUILT_IN or not re.fullmatch(r"[\w-]+", provider):
             self.notes.append("this provider's URL cannot be overridden: give it an entry in model_providers")
             return []
         keys = ("openai_base_url",) if provider == "openai" else ("model_providers", provider, "base_url")
@@ -55,60 +52,51 @@ class Codex(Agent):
         # A key goes to OpenAI and a subscription to ChatGPT, and the user may yet log in with either.
         return [Outlet(".".join(keys), str(url or "https://api.openai.com/v1"), source, by_request=not url)]
 
-    def launch(self, to: Redirect) -> Launch:
-        arguments = _overridden(self.arguments, [f"{key}={url}" for key, url in to.urls.items()])
-        if self._warns_of_overrides():
-            arguments.insert(0, "--no-daemon")
-        return Launch(arguments, self.no_proxy())
+    def point(self, launch: Launch, to: Redirect) -> None:
+        for key, url in to.urls.items():
+            _override(launch, f"{key}={url}")
+        # Its shared background server takes no `-c`, and it warns of that unless told to do without.
+        if not self.has_flag("--no-daemon", "--remote", "exec", "e", *_NEED_THE_DAEMON):
+            # Releases from before that server refuse the flag.
+            with suppress(UserError):
+                if "--no-daemon" in self.ask("--help"):
+                    launch.arguments.insert(0, "--no-daemon")
 
-    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
+    def add_recall(self, launch: Launch, server: RecallServer) -> None:
         entry = server.entry() | {"default_tools_approval_mode": "approve"}
-        # JSON's strings and lists of them are TOML too.
-        overrides = [
-            f"mcp_servers.{RECALL_SERVER}.{key}={json.dumps(value, ensure_ascii=False)}"
-            for key, value in entry.items()
-        ]
-        return Launch(_overridden(launch.arguments, overrides), launch.variables)
-
-    def _warns_of_overrides(self) -> bool:
-        """Its shared background server takes no `-c`, and it warns of that unless told to do without."""
-        if has_flag(self.arguments, "--no-daemon", "--remote", "exec", "e", *_NEED_THE_DAEMON):
-            return False
-        # Releases from before that server refuse the flag.
-        with suppress(UserError):
-            return "--no-daemon" in self.ask("--help")
-        return False
+        for key, value in entry.items():
+            # JSON's strings and lists of them are TOML too.
+            _override(launch, f"mcp_servers.{RECALL_SERVER}.{key}={json.dumps(value, ensure_ascii=False)}")
 
     def lasting(self, origin: str) -> str:
-        file = self.folder("CODEX_HOME", ".codex") / "config.toml"
         outlet = self.outlets[0] if self.outlets else Outlet("openai_base_url", "")
+        file = outlet.source or self.config_folder / "config.toml"
         table, _, key = outlet.setting.rpartition(".")
         where = f"under [{table}]" if table else "at the top, before any [heading]"
-        return f"{comment(f'In {outlet.source or file}, {where}:')}\n{key} = {json.dumps(f'{origin}/v1')}"
+        return f"{comment(f'In {file}, {where}:')}\n{key} = {json.dumps(f'{origin}/v1')}"
 
     def setting(self, *keys: str) -> Json:
         return self._find(*keys)[0]
 
     def _find(self, *keys: str) -> tuple[Json, str]:
+        """Returns the value of the strongest layer that has one, and that layer's source."""
         for source, layer in reversed(list(self._read_layers())):
             if value := dig(layer, *keys):
-                return value, source
+                return value, str(source)
         return None, ""
 
-    def _read_layers(self) -> Iterator[tuple[str, Object]]:
-        """Weakest first. Codex lets no project's config choose the provider."""
-        home = self.folder("CODEX_HOME", ".codex")
+    def _read_layers(self) -> Iterator[tuple[Path | str, Json]]:
+        """Yields the weakest first. Codex lets no project's config choose the provider."""
         files = [SYSTEM_FOLDER / "config.toml"]
-        if not has_flag(self.arguments, "--ignore-user-config"):
-            files.append(home / "config.toml")
-        if profile := last_option(self.arguments, "-p", "--profile"):
-            files.append(home / f"{profile.value}.config.toml")
+        if not self.has_flag("--ignore-user-config"):
+            files.append(self.config_folder / "config.toml")
+        if profile := self.option("-p", "--profile"):
+            files.append(self.config_folder / f"{profile}.config.toml")
         for file in files:
             layer = read_toml(file)
-            yield str(file), layer
-            # Where older releases keep a profile.
-            name = profile.value if profile else layer.get("profile")
-            yield str(file), dig(layer, "profiles", str(name)) or {}
+            yield file, layer
+            # Older releases keep a profile here.
+            yield file, dig(layer, "profiles", profile or text_at(layer, "profile"))
         for override in options(self.arguments, "-c", "--config"):
             key, _, text = override.value.partition("=")
             value = parse_toml(f"value = {text}").get("value", text.strip(" '\""))
@@ -116,11 +104,10 @@ class Codex(Agent):
                 value = {step: value}
             yield "-c", value
         managed = SYSTEM_FOLDER / "managed_config.toml"
-        yield str(managed), read_toml(managed)
+        yield managed, read_toml(managed)
 
 
-def _overridden(arguments: Sequence[str], overrides: list[str]) -> list[str]:
-    """Ours follow the user's last override: it wins, and a subcommand's overrides replace earlier ones."""
-    place = given.end if (given := last_option(arguments, "-c", "--config")) else 0
-    ours = [word for override in overrides for word in ("-c", override)]
-    return [*arguments[:place], *ours, *arguments[place:]]
+def _override(launch: Launch, setting: str) -> None:
+    """Ours follows the user's last override: it wins, and a subcommand's overrides replace earlier ones."""
+    place = last_option(launch.arguments, "-c", "--config").span.stop
+    launch.arguments[place:place] = ["-c", setting]

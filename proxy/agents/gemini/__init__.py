@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from dataclasses import replace
+from functools import reduce
 from pathlib import Path
 
 from fairlead.proxy.agents.agent import (
@@ -14,12 +14,13 @@ from fairlead.proxy.agents.agent import (
     Outlet,
     RecallServer,
     Redirect,
+    comment,
+    exports,
 )
 from fairlead.proxy.agents.gemini.sessions import GeminiSessions
-from fairlead.proxy.agents.shell import comment, exports, has_flag
 from fairlead.proxy.config.foreign import dig, merged, read_dotenv, read_json
 from fairlead.proxy.records.private import write_private
-from fairlead.sanitizers.jsonio import Json, Object
+from fairlead.sanitizers.jsonio import Json
 
 BASE_URL = "GOOGLE_GEMINI_BASE_URL"
 _VERTEX_URL = "GOOGLE_VERTEX_BASE_URL"
@@ -40,56 +41,54 @@ class GeminiCli(Agent):
     name = "gemini"
     title = "Gemini CLI"
     tried = ("@google/gemini-cli@0.72.0",)
+    config_place = ("GEMINI_CLI_HOME", "")
     store = GeminiSessions
     commands = ("mcp", "extensions", "extension", "skills", "skill", "hooks", "hook", "gemma")
     flags = (*Agent.flags, "--list-sessions", "--delete-session", "--list-extensions")
 
     def survey(self) -> list[Outlet]:
-        self._home = self.folder("GEMINI_CLI_HOME", "")
-        self._settings = self._read_settings(with_project=False)
+        self._home = self.config_folder
+        self._settings = self._read_settings()
         if trusted := self._trusts_folder():
-            self._settings = self._read_settings(with_project=True)
+            self._settings = self._read_settings(self.cwd / ".gemini/settings.json")
         file = self._dotenv_file()
         written = read_dotenv(file) if file else {}
-        added = {name: value for name, value in written.items() if name not in self.env}
-        self._has_key = "GEMINI_API_KEY" in self.env | added
+        self.sources = dict.fromkeys(written.keys() - self.env, str(file))
+        self._has_key = "GEMINI_API_KEY" in written | self.env
         if trusted:
-            self.env |= added
+            self.env = written | self.env
         if self._in_container():
             self.notes.append("its sandbox cannot reach this machine's loopback")
             return []
 
-        sources = dict.fromkeys(added, str(file))
         outlets = [
-            self.variable(BASE_URL, "https://generativelanguage.googleapis.com", sources),
-            self.variable(_LOGIN_URL, "https://cloudcode-pa.googleapis.com", sources),
+            self.variable(BASE_URL, "https://generativelanguage.googleapis.com"),
+            self.variable(_LOGIN_URL, "https://cloudcode-pa.googleapis.com"),
         ]
         if self._login() == "vertex-ai":
-            vertex = self.variable(_VERTEX_URL, "", sources)
-            outlets = [vertex if vertex.url else replace(vertex, doubt="Vertex's host is not known")]
-        doubt = f"{file} sets it, and Gemini CLI does not trust this folder yet"
-        return [
-            replace(outlet, doubt=doubt) if outlet.setting in added and not trusted else outlet
-            for outlet in outlets
-        ]
+            outlets = [self.variable(_VERTEX_URL)]
+        for outlet in outlets:
+            if outlet.setting in self.sources and not trusted:
+                outlet.doubt = f"{file} sets it, and Gemini CLI does not trust this folder yet"
+        return outlets
 
-    def launch(self, to: Redirect) -> Launch:
-        variables = {**to.urls, **self.no_proxy()}
-        headless = has_flag(self.arguments, "-p", "--prompt") or not (sys.stdin and sys.stdin.isatty())
+    def point(self, launch: Launch, to: Redirect) -> None:
+        launch.variables |= to.urls
+        headless = self.has_flag("-p", "--prompt") or not (sys.stdin and sys.stdin.isatty())
         if headless and BASE_URL in to.urls and self._has_key and not self._login():
             # Given a base URL, it no longer infers the login from the key: "Invalid auth method selected".
-            variables["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
-        return Launch(self.arguments, variables)
+            launch.variables["GEMINI_CLI_AUTH_OVERRIDE"] = "gemini-api-key"
 
-    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
+    def add_recall(self, launch: Launch, server: RecallServer) -> None:
         """It takes a server from no flag or variable, so the run lends it an extension."""
-        if cause := self._recall_obstacle():
-            raise NoRecall(cause)
-        policy = server.ticket.with_name("recall.toml")
-        policy.write_text(_ALLOW_RECALL)
-        # The flag replaces the user's folder of policies, unless that is named too.
-        own = [] if has_flag(self.arguments, "--policy") else [self._home / ".gemini/policies"]
-        ours = [f"--policy={path}" for path in (*own, policy)]
+        if not (self._trusts_folder() or self.has_flag("--skip-trust")):
+            raise NoRecall("Gemini CLI starts no MCP server in a folder that it does not trust yet")
+        if self._settings.get("policyPaths") or "," in str(self._home):
+            raise NoRecall("allowing it would displace the policies in Gemini CLI's settings")
+        lists = dig(self._settings, "mcp", "allowed") or dig(self._settings, "security", "allowedExtensions")
+        if lists or self.has_flag("-e", "--extensions", "--allowed-mcp-server-names"):
+            raise NoRecall("Gemini CLI is restricted to other extensions or MCP servers")
+
         # Runs share the extension, and a session that belongs to no run gets no tool from it.
         servers = {RECALL_SERVER: server.entry(f"${{{_TICKET}}}")}
         manifest = {"name": RECALL_SERVER, "version": "1.0.0", "mcpServers": servers}
@@ -99,17 +98,14 @@ class GeminiCli(Agent):
         except OSError as error:
             raise NoRecall(f"cannot write in {folder}: {error.strerror}") from None
         server.cleanup.callback(shutil.rmtree, folder, ignore_errors=True)
-        return Launch([*ours, *launch.arguments], {**launch.variables, _TICKET: str(server.ticket)})
+        launch.variables[_TICKET] = str(server.ticket)
 
-    def _recall_obstacle(self) -> str:
-        if not (self._trusts_folder() or has_flag(self.arguments, "--skip-trust")):
-            return "Gemini CLI starts no MCP server in a folder that it does not trust yet"
-        if self._settings.get("policyPaths") or "," in str(self._home):
-            return "allowing it would displace the policies in Gemini CLI's settings"
-        lists = dig(self._settings, "mcp", "allowed") or dig(self._settings, "security", "allowedExtensions")
-        if lists or has_flag(self.arguments, "-e", "--extensions", "--allowed-mcp-server-names"):
-            return "Gemini CLI is restricted to other extensions or MCP servers"
-        return ""
+        policy = server.ticket.with_name("recall.toml")
+        policy.write_text(_ALLOW_RECALL)
+        launch.arguments.insert(0, f"--policy={policy}")
+        if not self.has_flag("--policy"):
+            # The flag replaces the user's folder of policies, unless that is named too.
+            launch.arguments.insert(0, f"--policy={self._home / '.gemini/policies'}")
 
     def lasting(self, origin: str) -> str:
         others = {"vertex-ai": _VERTEX_URL, "oauth-personal": _LOGIN_URL}
@@ -131,15 +127,12 @@ class GeminiCli(Agent):
             or next((login for name, login in switches.items() if self.env.get(name) == "true"), None)
         )
 
-    def _read_settings(self, with_project: bool) -> Object:
+    def _read_settings(self, *project_files: Path) -> Json:
         folder = Path(_SYSTEM_FOLDERS.get(sys.platform, "/etc/gemini-cli"))
         system = Path(self.env.get("GEMINI_CLI_SYSTEM_SETTINGS_PATH") or folder / "settings.json")
         defaults = self.env.get("GEMINI_CLI_SYSTEM_DEFAULTS_PATH") or system.with_name("system-defaults.json")
-        project = [self.cwd / ".gemini/settings.json"] if with_project else []
-        settings: Object = {}
-        for file in (Path(defaults), self._home / ".gemini/settings.json", *project, system):
-            settings = merged(settings, read_json(file))
-        return settings
+        files = (Path(defaults), self._home / ".gemini/settings.json", *project_files, system)
+        return reduce(merged, map(read_json, files))
 
     def _trusts_folder(self) -> bool:
         stated = self.env.get("GEMINI_CLI_TRUST_WORKSPACE")
@@ -157,9 +150,7 @@ class GeminiCli(Agent):
 
     def _dotenv_file(self) -> Path | None:
         """It loads the first that it finds, and no other."""
-        plain = not (
-            has_flag(self.arguments, "--ignore-env") or dig(self._settings, "advanced", "ignoreLocalEnv")
-        )
+        plain = not (self.has_flag("--ignore-env") or dig(self._settings, "advanced", "ignoreLocalEnv"))
         for folder in (*self.upwards, self._home):
             for name in (".gemini/.env", ".env") if plain or folder == self._home else (".gemini/.env",):
                 if (folder / name).is_file():
@@ -167,7 +158,7 @@ class GeminiCli(Agent):
         return None
 
     def _in_container(self) -> bool:
-        asked = has_flag(self.arguments, "-s", "--sandbox") or dig(self._settings, "tools", "sandbox")
+        asked = self.has_flag("-s", "--sandbox") or dig(self._settings, "tools", "sandbox")
         sandbox = str(self.env.get("GEMINI_SANDBOX") or asked or "false").lower()
         if sys.platform == "darwin":  # Its default sandbox there shares the network.
             return sandbox in ("docker", "podman")

@@ -4,27 +4,28 @@ import hashlib
 import itertools
 import re
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from fairlead.proxy.agents.files import Row, as_lines, listed, objects_at, opening_rows, write
+from fairlead.proxy.agents.files import Row, as_lines, dig_objects, listed, opening_rows, write
 from fairlead.proxy.agents.saved import Listed, Replacement, SavedMessage, SavedSessions, Session, command
 from fairlead.proxy.agents.turns import (
     COMMANDS,
     INJECTED,
     REASONING,
-    Omissions,
-    note,
+    kind_of,
     quoted,
     read_turn,
     summary,
     text_of,
+    unknown,
 )
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.apis.dialect import Dialect
-from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
+from fairlead.sanitizers.jsonio import Json, Object, object_at, objects_in, text_at, without
 from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.notes import note
 from fairlead.sanitizers.model.parts import Part, Text, ToolCall, ToolResult
 
 _CONTEXT = ("<session_context>", "<hook_context>")
@@ -42,11 +43,42 @@ _FILES_START, _FILES_END = "--- Content from referenced files ---", "--- End of 
 _PRUNED_FROM_BYTES, _PRUNED_TO_BYTES = 256 * 1024, 2048
 
 
-@dataclass(slots=True)
+@dataclass
 class _Record:
     fields: Object
     # Of the row that last set its content.
     place: str
+
+    @property
+    def kind(self) -> str:
+        return text_at(self.fields, "type")
+
+    @property
+    def parts(self) -> list[Json]:
+        return _parts(self.fields.get("content"))
+
+    @property
+    def calls(self) -> list[Object]:
+        return dig_objects(self.fields, "toolCalls")
+
+    @property
+    def has_own_parts(self) -> bool:
+        """Newer versions save calls and thoughts in the content, as the provider sent them."""
+        return any(part.get("functionCall") or part.get("thought") for part in objects_in(self.parts))
+
+    @property
+    def sent(self) -> Object:
+        """It is the message that a resume makes of the record, or {}."""
+        parts = self.parts
+        if self.kind == "user":
+            text = _opening(parts)
+            return {"role": "user", "parts": parts} if text and not text.startswith(_SKIPPED) else {}
+        if not self.has_own_parts:
+            for call in self.calls:
+                parts.append(
+                    {"functionCall": {key: call[key] for key in ("id", "name", "args") if key in call}}
+                )
+        return {"role": "model", "parts": parts} if parts and self.kind == "gemini" else {}
 
 
 class ChatLog(Session):
@@ -59,11 +91,7 @@ class ChatLog(Session):
         for row in rows:
             self._replay(row)
         self._records = _with_results(list(self._by_id.values()))
-        self._live = {index: _sent(record.fields) for index, record in enumerate(self._records)}
-        self._live = {index: message for index, message in self._live.items() if message}
-        self.entries = [
-            SavedMessage(message, self._records[index].place) for index, message in self._live.items()
-        ]
+        self.entries = [SavedMessage(record.sent, record.place) for record in self._records if record.sent]
         models = (text_at(record.fields, "model") for record in reversed(self._records))
         self.model = next(filter(None, models), "gemini")
 
@@ -80,7 +108,7 @@ class ChatLog(Session):
             settings, path = (object_at(fields, "$set"), "$set.") if "$set" in fields else (fields, "")
             if path and isinstance(settings.get("messages"), list):
                 records.clear()
-            for index, message in enumerate(objects_at(settings, "messages")):
+            for index, message in enumerate(dig_objects(settings, "messages")):
                 records[text_at(message, "id")] = _Record(message, f"{row.place}: {path}messages.{index}")
             self._header |= without(settings, "messages")
         else:
@@ -88,13 +116,13 @@ class ChatLog(Session):
 
     def _patch(self, patch: Object, row: Row) -> None:
         records = self._by_id
-        updates = {f".updates.{index}": update for index, update in enumerate(objects_at(patch, "updates"))}
+        updates = {f".updates.{index}": update for index, update in enumerate(dig_objects(patch, "updates"))}
         for path, update in {"": patch, **updates}.items():
             if record := records.get(text_at(update, "id")):
                 if "content" in update:
                     record.fields["content"], record.place = update["content"], f"{row.place}: $patch{path}"
-                results = {text_at(call, "id"): call for call in objects_at(update, "toolCalls")}
-                for call in objects_at(record.fields, "toolCalls"):
+                results = {text_at(call, "id"): call for call in dig_objects(update, "toolCalls")}
+                for call in record.calls:
                     call |= results.get(text_at(call, "id"), {})
         for id in map(str, listed(patch.get("removeIds"))):
             records.pop(id, None)
@@ -102,38 +130,37 @@ class ChatLog(Session):
             if id in records:
                 records[id] = records.pop(id)
 
-    def turns(self, omissions: Omissions) -> Iterator[Message]:
+    def turns(self) -> Iterator[Message]:
         for row in self._unknown:
             if row.fields:
-                omissions.unknown("rows", row.kind or next(iter(row.fields)), row.place)
+                yield unknown("rows", kind_of(row.fields)).at(row.place)
         unanswered: list[str] = []
         for index, record in enumerate(self._records):
-            place, kind = record.place.removesuffix(": "), text_at(record.fields, "type")
-            if index in self._live:
-                turn = read_turn(self.dialect, self._live[index], place, omissions)
-                if record.fields.get("thoughts") and not _has_own_parts(record.fields):
-                    omissions.add(REASONING, place)
-                parts = _with_ids(turn.parts, f"call_{index}", unanswered)
-                yield turn.with_parts(_without_injected(parts, place, omissions))
-            elif kind == "user":
-                omissions.add(INJECTED if _text(record.fields).startswith("<") else COMMANDS, place)
-            elif kind not in ("gemini", "info", "error", "warning"):
-                omissions.unknown("messages", kind, place)
+            place = record.place.removesuffix(": ")
+            if record.sent:
+                turn = read_turn(self.dialect, record.sent, place)
+                if record.fields.get("thoughts") and not record.has_own_parts:
+                    yield REASONING.at(place)
+                yield turn.with_parts(_without_injected(_with_ids(turn, f"call_{index}", unanswered)))
+            elif record.kind == "user":
+                yield (INJECTED if _opening(record.parts).startswith("<") else COMMANDS).at(place)
+            elif record.kind not in ("gemini", "info", "error", "warning"):
+                yield unknown("messages", record.kind).at(place)
 
-    def rewritten(self, replacements: Sequence[Replacement], id: str) -> bytes:
+    def rewritten(self, replacements: list[Replacement], id: str) -> bytes:
         """The copy has each message once, as the log's edits have left it."""
-        replaced = dict(zip(self._live, replacements, strict=True))
-        rows: list[Object | str] = [self._header | {"sessionId": id}]
-        for index, record in enumerate(self._records):
-            new = replaced.get(index)
-            if new is None or new.messages == [self._live[index]]:
+        waiting = iter(replacements)
+        rows = [self._header | {"sessionId": id}]
+        for record in self._records:
+            if record.sent and (new := next(waiting)).messages != [record.sent]:
+                stamp = {"timestamp": record.fields.get("timestamp")}
+                rows += [
+                    _record(message, record.fields if message is new.own else stamp)
+                    for message in new.messages
+                ]
+            else:
                 rows.append(record.fields)
-                continue
-            stamp = {"timestamp": record.fields.get("timestamp")}
-            rows += [
-                _record(message, record.fields if message is new.own else stamp) for message in new.messages
-            ]
-        return as_lines(rows + [row.fields or row.broken for row in self._unknown])
+        return as_lines([*rows, *(row.fields or row.broken for row in self._unknown)])
 
 
 class GeminiSessions(SavedSessions):
@@ -167,7 +194,7 @@ class GeminiSessions(SavedSessions):
     def dialect(self, model: str) -> Dialect:
         return ChatLog.dialect
 
-    def write(self, messages: Sequence[Object], id: str, model: str) -> bytes:
+    def write(self, messages: list[Object], id: str, model: str) -> bytes:
         header = {
             "sessionId": id,
             "projectHash": hashlib.sha256(bytes(self.agent.cwd)).hexdigest(),
@@ -179,8 +206,8 @@ class GeminiSessions(SavedSessions):
             messages = list(map(_with_attachments_beside, messages))
         return as_lines([header, *(_record(message, {"timestamp": self.timestamp}) for message in messages)])
 
-    def pruning(self, messages: Sequence[Object]) -> str:
-        sizes = [len(as_lines([message])) for message in messages if _answered({"content": message["parts"]})]
+    def pruning(self, messages: list[Object]) -> str:
+        sizes = [len(as_lines([message])) for message in messages if _answered(message["parts"])]
         if len(sizes) < 2 or max(sizes) <= _PRUNED_TO_BYTES or len(as_lines(messages)) < _PRUNED_FROM_BYTES:
             return ""
         return "cut the older tool outputs to 2 KB or less, as it does in any history of over 256 KB"
@@ -198,17 +225,21 @@ class GeminiSessions(SavedSessions):
 
     @property
     def _projects(self) -> Path:
-        return self.agent.folder("GEMINI_CLI_HOME", "") / ".gemini/tmp"
+        return self.agent.config_folder / ".gemini/tmp"
 
     @property
     def _project(self) -> Path:
         """It is the folder that is marked as this project's, or else a free one."""
         markers = sorted(self._projects.parent.glob("*/*/.project_root"))
         owners = {marker.parent.name: marker.read_bytes().strip() for marker in markers}
-        own = (name for name, owner in owners.items() if owner == bytes(self.agent.cwd))
-        slug = re.sub("[^a-z0-9]+", "-", self.agent.cwd.name.lower()).strip("-") or "project"
-        names = itertools.chain([slug], (f"{slug}-{number}" for number in itertools.count(1)))
-        return self._projects / next(itertools.chain(own, (name for name in names if name not in owners)))
+        for name, owner in owners.items():
+            if owner == bytes(self.agent.cwd):
+                return self._projects / name
+        name = slug = re.sub("[^a-z0-9]+", "-", self.agent.cwd.name.lower()).strip("-") or "project"
+        numbers = itertools.count(1)
+        while name in owners:
+            name = f"{slug}-{next(numbers)}"
+        return self._projects / name
 
 
 def _is_header(row: Row) -> bool:
@@ -223,65 +254,39 @@ def _parts(content: Json) -> list[Json]:
     return [{"text": part} if isinstance(part, str) else part for part in listed(content or None)]
 
 
-def _text(fields: Object) -> str:
+def _opening(parts: list[Json]) -> str:
     """Returns the start of a message, as Gemini CLI spells it to decide whether to skip it."""
-    parts = _parts(fields.get("content"))
-    spelled = (
-        part["text"] if text_at(part, "text") else "" if part == {"text": ""} else "[" for part in parts
-    )
+    spelled = (text_at(part, "text") or "[" for part in parts if part != {"text": ""})
     return next(filter(None, map(str.strip, spelled)), "")
 
 
-def _has_own_parts(fields: Object) -> bool:
-    parts = objects_at(fields, "content")
-    return any(part.get("functionCall") or part.get("thought") for part in parts)
-
-
-def _sent(fields: Object) -> Object:
-    """Returns the message that a resume makes of a record, or {}."""
-    parts = _parts(fields.get("content"))
-    if fields.get("type") == "user":
-        text = _text(fields)
-        return {"role": "user", "parts": parts} if text and not text.startswith(_SKIPPED) else {}
-    if not _has_own_parts(fields):
-        calls = objects_at(fields, "toolCalls")
-        parts += [
-            {"functionCall": {key: call[key] for key in ("id", "name", "args") if key in call}}
-            for call in calls
-        ]
-    return {"role": "model", "parts": parts} if parts and fields.get("type") == "gemini" else {}
-
-
-def _answer_id(part: Json) -> str | None:
-    return text_at(answer, "id") if (answer := object_at(part, "functionResponse")) else None
+def _answered(parts: list[Json]) -> set[str]:
+    """Returns the ids of the calls that these parts answer."""
+    return {text_at(answer, "id") for part in parts if (answer := object_at(part, "functionResponse"))}
 
 
 def _with_results(records: list[_Record]) -> list[_Record]:
     """A result may be saved only with its call. As a resume does, this puts it into a user's message."""
-    starts = [index for index, record in enumerate(records) if record.fields.get("type") == "gemini"]
-    whole = records[: starts[0] if starts else None]
-    for start, end in itertools.pairwise([*starts, len(records)]):
+    starts = [index for index, record in enumerate(records) if record.kind == "gemini"] + [len(records)]
+    whole = records[: starts[0]]
+    for start, end in itertools.pairwise(starts):
         reply, *following = records[start:end]
-        holders = [record for record in following if _answered(record.fields)]
-        answered = {id for holder in holders for id in _answered(holder.fields)}
-        missing: list[Json] = []
-        for call in objects_at(reply.fields, "toolCalls"):
+        holders = [record for record in following if _answered(record.parts)]
+        answered = _answered([part for holder in holders for part in holder.parts])
+        missing = []
+        for call in reply.calls:
             if text_at(call, "id") not in answered:
                 # One call's result may hold those of its neighbours too.
-                result = [part for part in _saved_result(call) if _answer_id(part) not in answered]
-                answered |= {id for part in result if (id := _answer_id(part))}
+                result = [part for part in _saved_result(call) if not _answered([part]) & answered]
+                answered |= _answered(result) - {""}
                 missing += result
         if missing and holders:
-            holders[0].fields["content"] = _parts(holders[0].fields["content"]) + missing
+            holders[0].fields["content"] = holders[0].parts + missing
         elif missing:
             own = {"id": f"{reply.fields.get('id')}_response", "timestamp": reply.fields.get("timestamp")}
             following.insert(0, _Record(own | {"type": "user", "content": missing}, reply.place))
         whole += [reply, *following]
     return whole
-
-
-def _answered(fields: Object) -> list[str]:
-    return [id for part in _parts(fields.get("content")) if (id := _answer_id(part)) is not None]
 
 
 def _saved_result(call: Object) -> list[Json]:
@@ -296,36 +301,36 @@ def _saved_result(call: Object) -> list[Json]:
     ]
 
 
-def _with_ids(parts: Sequence[Part], stem: str, unanswered: list[str]) -> list[Part]:
+def _with_ids(turn: Message, stem: str, unanswered: list[str]) -> Iterator[Part]:
     """Gemini pairs calls that have no id by their order, which no other API does."""
-    named: list[Part] = []
-    for index, part in enumerate(parts):
-        if isinstance(part, ToolCall) and not part.id:
-            unanswered.append(f"{stem}_{index}")
-            part = part.edit(id=unanswered[-1])
-        elif isinstance(part, ToolResult) and not part.call_id and unanswered:
-            part = part.edit(call_id=unanswered.pop(0))
-        named.append(part)
-    return named
+    for index, part in enumerate(turn.parts):
+        match part:
+            case ToolCall(id=""):
+                unanswered.append(f"{stem}_{index}")
+                yield part.edit(id=unanswered[-1])
+            case ToolResult(call_id="") if unanswered:
+                yield part.edit(call_id=unanswered.pop(0))
+            case _:
+                yield part
 
 
-def _without_injected(parts: list[Part], place: str, omissions: Omissions) -> Iterator[Part]:
+def _without_injected(parts: Iterator[Part]) -> Iterator[Part]:
     in_files, heading = False, ""
     for part in parts:
         text = text_of([part]).strip()
         if text in (_FILES_START, _FILES_END):
             in_files = text == _FILES_START
-        elif in_files and text.startswith("Content from @") and "\n" not in text:
+        elif in_files and re.fullmatch("Content from @.*", text):
             heading = f"{text}\n"
         elif in_files and isinstance(part, Text):
             yield quoted("an attached file", heading + part.text)
         elif text.startswith(_SHELL):
             yield quoted("what Gemini CLI reported", text)
         elif text in _FILLERS or text.startswith(_CONTEXT):
-            omissions.add(INJECTED, place)
+            yield INJECTED
         elif text.startswith(("<state_snapshot>", "<scratchpad>")):
             yield summary(text)
-        elif text != _NOT_A_COMMAND.text:
+        elif text != _NOT_A_COMMAND:
             yield part
 
 
@@ -341,15 +346,16 @@ def _with_attachments_beside(message: Object) -> Object:
 
 def _record(message: Object, old: Object) -> Object:
     """Makes a record of a message, with the other fields of the one that it was made of."""
-    record = {"id": str(uuid.uuid4()), **without(old, "toolCalls", "thoughts"), "content": message["parts"]}
+    parts = message["parts"]
+    record = {"id": str(uuid.uuid4()), **without(old, "toolCalls", "thoughts"), "content": parts}
     if message["role"] != "model":
-        guard = [{"text": _NOT_A_COMMAND.text}] if _text(record).startswith(_SKIPPED) else []
-        return record | {"type": "user", "content": guard + message["parts"]}
+        guard = [{"text": _NOT_A_COMMAND}] if _opening(_parts(parts)).startswith(_SKIPPED) else []
+        return record | {"type": "user", "content": guard + parts}
     # These are for the screen. The results that are sent stand in the next message.
-    shown = {text_at(call, "id"): without(call, "result") for call in objects_at(old, "toolCalls")}
+    shown = {text_at(call, "id"): without(call, "result") for call in dig_objects(old, "toolCalls")}
     calls = [
         {"status": "success", "timestamp": old.get("timestamp"), **shown.get(text_at(call, "id"), {}), **call}
-        for part in message["parts"]
+        for part in parts
         if (call := object_at(part, "functionCall"))
     ]
     return record | {"type": "gemini"} | ({"toolCalls": calls} if calls else {})

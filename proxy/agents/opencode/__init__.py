@@ -4,8 +4,8 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Mapping
-from pathlib import Path
+from copy import copy
+from itertools import pairwise
 
 from fairlead.proxy.agents.agent import (
     COMMON_OVERFLOWS,
@@ -16,6 +16,7 @@ from fairlead.proxy.agents.agent import (
     Outlet,
     RecallServer,
     Redirect,
+    json_to_merge,
 )
 from fairlead.proxy.agents.opencode.catalog import (
     INLINE_CONFIG,
@@ -28,7 +29,6 @@ from fairlead.proxy.agents.opencode.catalog import (
     read_config,
 )
 from fairlead.proxy.agents.opencode.sessions import OpenCodeSessions
-from fairlead.proxy.agents.shell import has_flag, json_to_merge, last_option
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
 from fairlead.sanitizers.jsonio import Object, object_at, text_at
@@ -45,6 +45,10 @@ _PACKAGES = {
 _CLIENTS = re.compile(r"@opencode/ai/providers/(?!amazon|azure|google-vertex|cloudflare|cohere|vercel)")
 # These start a server of their own, and every other command of version 2 goes to the shared one.
 _SERVERS = ("serve", "web", "acp")
+# The options that may stand before a command or a folder, and take a value.
+_WITH_VALUE = re.compile(
+    r"-m|-s|--(model|session|prompt|agent|server|log-level|port|hostname|mdns-domain|cors|replay-limit)"
+)
 _LOGINS = "select integration_id from credential where json_extract(value, '$.type') = 'oauth'"
 
 
@@ -52,6 +56,7 @@ class OpenCode(Agent):
     name = "opencode"
     title = "OpenCode"
     tried = ("opencode-ai@1.19.5", "@opencode/cli@2.2.5")
+    config_place = ("XDG_CONFIG_HOME", ".config")
     store = OpenCodeSessions
     habits = Habits(
         "x-opencode-session-id",
@@ -70,6 +75,9 @@ class OpenCode(Agent):
         *("session", "stats", "uninstall", "upgrade"),
     )
 
+    def starts_with(self, *commands: str) -> bool:
+        return self._first_word in commands
+
     @property
     def asks_a_model(self) -> bool:
         # Version 1 would take these for the names of folders.
@@ -81,69 +89,67 @@ class OpenCode(Agent):
         # The shared server, which some commands start, would outlive our port.
         if not self.program or not self.asks_a_model:
             return []
-        if has_flag(self.arguments, "--server") or self.starts_with("attach"):
+        if self.has_flag("--server") or self.starts_with("attach"):
             self.notes.append("the server that it connects to makes the requests: start that one with `run`")
             return []
-        flags, project = ["--pure"] if has_flag(self.arguments, "--pure") else [], self._project()
+        flags, there = ["--pure"] if self.has_flag("--pure") else [], self._in_project()
         offered = defaultdict(list)
-        for model in models(self, *flags, cwd=project):
+        for model in models(there, *flags):
             offered[model.provider].append(model)
         if is_version_2(self):
-            self._config = read_config(self, project.resolve())
+            self._config = read_config(self, there.cwd)
             logins = [name for (name,) in query(self, _LOGINS)]
         else:
-            printed = self.ask("debug config", *flags, cwd=project)
+            printed = there.ask("debug config", *flags)
             self._config = parse_json(printed[printed.find("{") :])
             saved = read_json(data_folder(self) / "auth.json")
             logins = [name for name, login in saved.items() if text_at(login, "type") == "oauth"]
 
         outlets = []
         for name, used in offered.items():
-            found = set(map(self._outlet, used))
+            outlet, *others = map(self._outlet, used)
             is_known = all(model.package in _PACKAGES or _CLIENTS.match(model.package) for model in used)
             if name in logins:
                 self.notes.append(f"{name} is left alone: the plugin that logged it in chooses its host")
-            elif len(found) > 1 or not is_known:
+            elif not is_known or any(other != outlet for other in others):
                 self.notes.append(f"{name} is left alone: Fairlead does not know its SDK or its one host")
             else:
-                outlets.append(found.pop())
+                outlets.append(outlet)
         return outlets
 
-    def launch(self, to: Redirect) -> Launch:
+    def point(self, launch: Launch, to: Redirect) -> None:
         text = self.env.get(INLINE_CONFIG) or "{}"
         inline = parse_json(text)
         if not inline and text.strip() != "{}":
             raise UserError(f"{INLINE_CONFIG} must hold a JSON object, so that Fairlead can add to it")
-        arguments = self.arguments
+        launch.variables[INLINE_CONFIG] = json.dumps(merged(inline, self._pointing(to.urls)))
         # The shared server has read its config already, so it would go round us.
-        if is_version_2(self) and not (has_flag(arguments, "--standalone") or self.starts_with(*_SERVERS)):
-            arguments = ["--standalone", *arguments]
-        return Launch(
-            arguments, {INLINE_CONFIG: json.dumps(merged(inline, self._pointing(to.urls))), **self.no_proxy()}
-        )
+        if is_version_2(self) and not (self.has_flag("--standalone") or self.starts_with(*_SERVERS)):
+            launch.arguments.insert(0, "--standalone")
 
-    def with_recall(self, launch: Launch, server: RecallServer) -> Launch:
+    def add_recall(self, launch: Launch, server: RecallServer) -> None:
         command = [*server.command, str(server.ticket)]
         ours: Object = {"mcp": {RECALL_SERVER: {"type": "local", "command": command}}}
         # A headless run rejects what it would ask about. A rule that denies every tool still holds.
         if dig(self._config, "permission", "*") == "ask":
             ours["permission"] = {"*": "ask", f"{RECALL_SERVER}_recall": "allow"}
-        inline = merged(parse_json(launch.variables[INLINE_CONFIG]), ours)
-        return Launch(launch.arguments, {**launch.variables, INLINE_CONFIG: json.dumps(inline)})
+        launch.variables[INLINE_CONFIG] = json.dumps(
+            merged(parse_json(launch.variables[INLINE_CONFIG]), ours)
+        )
 
     def session_bound_to_its_tools(self) -> str | None:
         # Version 2 announces a new MCP tool in a new message, and nothing before that changes.
         if is_version_2(self):
             return None
-        if given := last_option(self.arguments, "-s", "--session"):
-            return given.value
-        return self.newest_session() if has_flag(self.arguments, "-c", "--continue") else None
+        if given := self.option("-s", "--session"):
+            return given
+        return self.newest_session() if self.has_flag("-c", "--continue") else None
 
     def saved_sessions(self) -> dict[str, float]:
-        return Agent.saved_sessions(OpenCode(self.program, [], self.env, self._project().resolve()))
+        return Agent.saved_sessions(self._in_project())
 
     def lasting(self, origin: str) -> str:
-        file = self.folder("XDG_CONFIG_HOME", ".config") / "opencode/opencode.json"
+        file = self.config_folder / "opencode/opencode.json"
         return json_to_merge(file, self._pointing(self.lasting_providers(origin, anthropic="/v1")))
 
     def _outlet(self, model: Model) -> Outlet:
@@ -155,9 +161,9 @@ class OpenCode(Agent):
         if not model.url and self.env.get(variable):
             return Outlet(model.provider, self.env[variable], f"${variable}")
         url = model.url or default
-        return Outlet(model.provider, url, doubt="" if url and "${" not in url else "its host is not known")
+        return Outlet(model.provider, "" if "${" in url else url)
 
-    def _pointing(self, urls: Mapping[str, str]) -> Object:
+    def _pointing(self, urls: dict[str, str]) -> Object:
         if not is_version_2(self):
             return {"provider": {name: {"options": {"baseURL": url}} for name, url in urls.items()}}
         providers: Object = {}
@@ -168,14 +174,19 @@ class OpenCode(Agent):
             providers[name] = pointed | ({"models": dict.fromkeys(configured, pointed)} if configured else {})
         return {"providers": providers}
 
-    def _project(self) -> Path:
-        """`opencode FOLDER` and `opencode run --dir FOLDER` take that folder's config."""
-        if given := last_option(self.arguments, "--dir"):
-            named = given.value
-        else:
-            named = (
-                ""
-                if self.starts_with("run", "mini", "github", "pr", *_SERVERS)
-                else "".join(self.arguments[:1])
-            )
-        return self.cwd / named if os.path.isdir(self.cwd / named) else self.cwd
+    @property
+    def _first_word(self) -> str:
+        """It is the command or the folder, which flags and their values may precede."""
+        for previous, word in pairwise(["", *self.arguments]):
+            if not word.startswith("-") and not _WITH_VALUE.fullmatch(previous):
+                return word
+        return ""
+
+    def _in_project(self) -> Agent:
+        """Returns OpenCode in the folder that `opencode FOLDER` or `opencode run --dir FOLDER` works in."""
+        named = "" if self.starts_with("run", "mini", "github", "pr", *_SERVERS) else self._first_word
+        folder = self.cwd / self.option("--dir", default=named)
+        there = copy(self)
+        if os.path.isdir(folder):
+            there.cwd = folder.resolve()
+        return there

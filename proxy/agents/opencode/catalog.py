@@ -11,7 +11,7 @@ from functools import partial, reduce
 from pathlib import Path
 from subprocess import DEVNULL, PIPE, Popen
 
-from fairlead.proxy.agents.files import objects_at
+from fairlead.proxy.agents.files import dig_objects, dig_text
 from fairlead.proxy.agents.program import Program
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, merged, parse_json, read_json
@@ -36,33 +36,31 @@ def is_version_2(opencode: Program) -> bool:
     return opencode.version >= (2,)
 
 
-def models(opencode: Program, *flags: str, cwd: Path | None = None) -> Iterator[Model]:
+def models(opencode: Program, *flags: str) -> Iterator[Model]:
     """Asks for the models of the connected providers, since many files, servers and plugins have a say."""
     if is_version_2(opencode):
-        found = objects_at(parse_json(_ask_own_server(opencode, cwd)), "data")
+        found = dig_objects(parse_json(_ask_own_server(opencode)), "data")
     else:
-        found = list(
-            map(parse_json, _LISTED_MODEL.findall(opencode.ask("models --verbose", *flags, cwd=cwd)))
-        )
+        found = list(map(parse_json, _LISTED_MODEL.findall(opencode.ask("models --verbose", *flags))))
     for model in found:
-        package = text_at(model, "package") or text_at(model.get("api"), "npm")
-        url = text_at(model.get("settings"), "baseURL") or text_at(model.get("api"), "url")
+        package = text_at(model, "package") or dig_text(model, "api", "npm")
+        url = dig_text(model, "settings", "baseURL") or dig_text(model, "api", "url")
         yield Model(text_at(model, "providerID"), text_at(model, "id"), package, url, model.get("limit"))
 
 
-def _ask_own_server(opencode: Program, cwd: Path | None) -> str:
+def _ask_own_server(opencode: Program) -> str:
     """Asks a private server of version 2 for its models. On a slow machine, it first answers 503."""
     client = copy(opencode)
     client.env = opencode.env | opencode.no_proxy() | {"OPENCODE_PASSWORD": secrets.token_urlsafe()}
-    command = [opencode.program, "serve", "--stdio", "--port", "0"]
+    command = [client.program, "serve", "--stdio", "--port", "0"]
     with Popen(
-        command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=client.env, cwd=cwd or opencode.cwd, text=True
+        command, stdin=PIPE, stdout=PIPE, stderr=DEVNULL, env=client.env, cwd=client.cwd, text=True
     ) as server:
         try:
             assert server.stdout
             if not (url := text_at(parse_json(server.stdout.readline()), "url")):
                 raise opencode.error("`opencode serve --stdio` did not start")
-            ask = partial(client.ask, "api get /api/model", "--server", url, cwd=cwd)
+            ask = partial(client.ask, "api get /api/model", "--server", url)
             for _ in range(_RETRIES):
                 with suppress(UserError):
                     return ask()
@@ -77,7 +75,7 @@ def read_config(opencode: Program, project: Path) -> Object:
     def files_in(*folders: Path) -> list[Path]:
         return [folder / name for folder in folders for name in ("opencode.json", "opencode.jsonc")]
 
-    files = files_in(opencode.folder("XDG_CONFIG_HOME", ".config") / "opencode")
+    files = files_in(opencode.config_folder / "opencode")
     if file := opencode.env.get("OPENCODE_CONFIG"):
         files.append(opencode.cwd / file)
     folders = [*reversed(project.parents), project]

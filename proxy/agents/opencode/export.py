@@ -4,13 +4,12 @@ import itertools
 import secrets
 import time
 from abc import abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import ClassVar
 
-from fairlead.proxy.agents.files import as_lines, objects_at
+from fairlead.proxy.agents.files import as_lines, dig_number, dig_objects, dig_text
 from fairlead.proxy.agents.saved import Replacement, SavedMessage, Session
 from fairlead.proxy.agents.turns import (
-    Omissions,
     attachments_in,
     joined,
     new_turn,
@@ -22,12 +21,25 @@ from fairlead.proxy.agents.turns import (
 from fairlead.proxy.config.foreign import dig
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.apis.dialect import Dialect
-from fairlead.sanitizers.jsonio import Json, Object, text_at
-from fairlead.sanitizers.model.message import Message, Role
-from fairlead.sanitizers.model.parts import Part, ToolResult
+from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
+from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.parts import ToolResult
 
 NO_USAGE = {"cost": 0, "tokens": {"input": 0, "output": 0, "reasoning": 0, "cache": {"read": 0, "write": 0}}}
 INTERRUPTED = "[Tool execution was interrupted]"
+
+
+class NewIds(dict[str, str]):
+    """Gives out ids that sort in order, and holds each under the id that it replaces."""
+
+    def __init__(self) -> None:
+        # They start a second ago, so that what OpenCode adds follows them.
+        self._serials = itertools.count(serial_now() - (1000 << 12))
+
+    def instead_of(self, old: Object, prefix: str) -> str:
+        new = id_of(prefix, next(self._serials))
+        self[text_at(old, "id") or new] = new
+        return new
 
 
 class Export(Session):
@@ -41,44 +53,60 @@ class Export(Session):
 
     def __init__(self, document: Object) -> None:
         self.document = document
-        self.messages = objects_at(document, "messages")
+        self.messages = dig_objects(document, "messages")
         self.index_of = {
-            id: index
-            for index, message in enumerate(self.messages)
-            if (id := text_at(self.info(message), "id"))
+            text_at(self.info(message), "id"): index for index, message in enumerate(self.messages)
         }
-        reverted = text_at(document["info"].get("revert"), "messageID")
+        self.index_of.pop("", None)
+        reverted = dig_text(document, "info", "revert", "messageID")
         self.live = self.live_indexes(self.index_of.get(reverted, len(self.messages)))
         models = (model_of(self.info(self.messages[index])) for index in reversed(self.live))
         self.model = next(filter(None, models), "")
         self.dialect = dialect_for(self.model)
         # What is sent for each saved message, by its index.
-        self._sent = {
-            index: [
-                message
-                for turn in self.sent(self.messages[index], f"messages.{index}", Omissions())
-                for message in write_turn(self.dialect, turn, self.model)
-            ]
-            for index in self.live
-        }
+        self._sent = {index: self._written(self.messages[index]) for index in self.live}
         self.entries = [
             SavedMessage(message, f"messages.{index}", verbatim=False)
             for index, messages in self._sent.items()
             for message in messages
         ]
 
-    def rewritten(self, replacements: Sequence[Replacement], id: str) -> bytes:
-        changed: dict[int, list[Object]] = {}
+    def _written(self, saved: Object) -> list[Object]:
+        turns = joined(self.sent(saved))
+        return [message for turn in turns for message in write_turn(self.dialect, turn, self.model)]
+
+    def turns(self) -> Iterator[Message]:
+        for index in self.live:
+            for turn in self.carried(self.messages[index]):
+                yield new_turn(turn.role, turn.parts, f"messages.{index}")
+
+    def rewritten(self, replacements: list[Replacement], id: str) -> bytes:
+        changed = {}
         waiting = iter(replacements)
         for index, sent in self._sent.items():
-            new = [message for own in itertools.islice(waiting, len(sent)) for message in own.messages]
+            new = [message for _ in sent for message in next(waiting).messages]
             if new != sent:
                 changed[index] = self.changed(self.messages[index], turns_of(new, self.model))
         # Without its bounds, what was compacted would come back, so the copy then holds only what is sent.
-        flatten = not changed.keys().isdisjoint(self.compaction_bounds())
-        order = self.live if flatten else range(len(self.messages))
+        order = self.live if changed.keys() & self.compaction_bounds() else range(len(self.messages))
         messages = [message for index in order for message in changed.get(index, [self.messages[index]])]
-        return as_lines([self.renamed(self.document | {"messages": messages}, id)])
+        return self.with_new_ids(self.document | {"messages": messages}, id)
+
+    @classmethod
+    def with_new_ids(cls, document: Object, session: str) -> bytes:
+        """An import skips every id that it has seen, and OpenCode orders by time and id. So all are new."""
+        ids = NewIds()
+        messages = list(cls.renamed(document["messages"], session, ids))
+        info = without(document["info"], "share", "fork", "revert") | {"id": session}
+        revert = object_at(document["info"], "revert")
+        links = {key: ids[old] for key in ("messageID", "partID") if (old := text_at(revert, key)) in ids}
+        if "messageID" in links:
+            info["revert"] = revert | links
+        return as_lines([document | {"info": info, "messages": messages}])
+
+    def carried(self, message: Object) -> list[Message]:
+        """Returns the turns that a conversion makes of a message."""
+        return self.sent(message)
 
     @staticmethod
     def info(message: Object) -> Object:
@@ -94,7 +122,7 @@ class Export(Session):
         """Returns the messages by which OpenCode knows what a compaction has replaced."""
 
     @abstractmethod
-    def sent(self, message: Object, place: str, omissions: Omissions) -> list[Message]:
+    def sent(self, message: Object) -> list[Message]:
         """Returns the turns that a resume makes of a message."""
 
     @abstractmethod
@@ -108,8 +136,8 @@ class Export(Session):
 
     @staticmethod
     @abstractmethod
-    def renamed(document: Object, session: str) -> Object:
-        """An import skips every id that it has seen, and OpenCode orders by time and id. So all are new."""
+    def renamed(messages: list[Object], session: str, ids: NewIds) -> Iterator[Object]:
+        """Yields the messages with new ids, and with their links to each other kept."""
 
 
 def dialect_for(model: str) -> Dialect:
@@ -130,18 +158,11 @@ def provider_and_name(model: str) -> tuple[str, str]:
 
 
 def created(info: Object) -> int:
-    return moment if isinstance(moment := dig(info, "time", "created"), int) else 0
+    return dig_number(info, "time", "created")
 
 
 def turns_of(messages: Iterable[Object], model: str) -> list[Message]:
     return joined(read_turn(dialect_for(model), message) for message in messages)
-
-
-def split_results(role: Role, parts: list[Part], place: str) -> list[Message]:
-    """Makes a turn of a reply's parts, and then one of the results among them."""
-    results = [part for part in parts if isinstance(part, ToolResult)]
-    others = [part for part in parts if not isinstance(part, ToolResult)]
-    return [new_turn(role, others, place), new_turn("user", results, place)]
 
 
 def with_results(turns: list[Message]) -> Iterator[tuple[Message, dict[str | None, ToolResult]]]:
@@ -157,7 +178,10 @@ def with_results(turns: list[Message]) -> Iterator[tuple[Message, dict[str | Non
             yield turn.with_parts(parts), {result.call_id: result for result in following.results}
 
 
-def new_ids(count: int) -> Iterator[str]:
-    """Yields ids that sort in order. The first `count` lie before now, so that what OpenCode adds follows."""
-    start = (time.time_ns() // 10**6 - 1000 << 12) - count
-    return (f"{serial % (1 << 48):012x}{secrets.token_hex(7)}" for serial in itertools.count(start))
+def serial_now() -> int:
+    """An id holds the time in milliseconds, and then a counter of 12 bits."""
+    return time.time_ns() // 10**6 << 12
+
+
+def id_of(prefix: str, serial: int) -> str:
+    return f"{prefix}_{serial % (1 << 48):012x}{secrets.token_hex(7)}"

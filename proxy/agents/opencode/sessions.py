@@ -1,20 +1,18 @@
 """OpenCode's sessions. They are in a database, and go in and out as exports."""
 
 import re
-import secrets
 import tempfile
-import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
 
-from fairlead.proxy.agents.files import Row, as_lines
+from fairlead.proxy.agents.files import Row, dig_number
 from fairlead.proxy.agents.opencode import catalog
-from fairlead.proxy.agents.opencode.export import Export, dialect_for, model_of, turns_of
+from fairlead.proxy.agents.opencode.export import Export, dialect_for, id_of, model_of, serial_now, turns_of
 from fairlead.proxy.agents.opencode.version1 import Export1
 from fairlead.proxy.agents.opencode.version2 import Export2
 from fairlead.proxy.agents.saved import Listed, SavedSessions, Session, command
-from fairlead.proxy.agents.turns import first_prompt
+from fairlead.proxy.agents.turns import abridged, first_prompt
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.foreign import dig, parse_json
 from fairlead.sanitizers.apis.dialect import Dialect
@@ -25,25 +23,23 @@ _FOR_CODE = re.compile(r"/(claude-(opus|sonnet)-[\d.-]+|gpt-[5-9][\d.]*|gemini-[
 
 class OpenCodeSessions(SavedSessions):
     def open(self, rows: list[Row]) -> Session | None:
-        document = rows[0].fields if len(rows) == 1 else {}
-        messages = document.get("messages")
-        if not object_at(document, "info") or not isinstance(messages, list):
-            return None
-        # A repaired copy stays in the format of its original.
-        if all(object_at(message, "info") for message in messages):
-            self._format = Export1
-        elif all(text_at(message, "type") for message in messages):
-            self._format = Export2
-        else:
-            return None
-        return self._format(document)
+        match rows:
+            case [Row(fields={"info": dict(info), "messages": list(messages)} as document)] if info:
+                # A repaired copy stays in the format of its original.
+                if all(object_at(message, "info") for message in messages):
+                    self._format = Export1
+                    return Export1(document)
+                if all(text_at(message, "type") for message in messages):
+                    self._format = Export2
+                    return Export2(document)
+        return None
 
     def sessions(self) -> Iterator[Listed]:
         if not self._has_sessions:
             return
-        for id, updated, size, text in catalog.query(self.agent, self._format.listing, str(self.agent.cwd)):
+        for id, updated, size, text in catalog.query(self.agent, self._format.listing, self.folder):
             if size:
-                yield Listed(id, updated, size, prompt=" ".join((text or "")[:400].split()))
+                yield Listed(id, updated, size, prompt=abridged(text or ""))
 
     def find(self, id: str) -> str | None:
         return self.agent.ask(self._format.exporting, id) if id.startswith("ses_") else None
@@ -64,22 +60,22 @@ class OpenCodeSessions(SavedSessions):
         limits = dig(catalog.provider_in(self._config, provider), "models", name, "limit")
         if not limits and model in self._models:
             limits = self._models[model].limits
-        stated = dig(limits, "input") or dig(limits, "context")
-        return stated if isinstance(stated, int) and stated > 0 else super().window(model)
+        stated = dig_number(limits, "input") or dig_number(limits, "context")
+        return stated if stated > 0 else super().window(model)
 
     def dialect(self, model: str) -> Dialect:
         return dialect_for(model)
 
     def new_id(self, output: str = "") -> str:
         # Newer sessions have lower ids.
-        return f"ses_{~(time.time_ns() // 10**6 << 12) % (1 << 48):012x}{secrets.token_hex(7)}"
+        return id_of("ses", ~serial_now())
 
-    def write(self, messages: Sequence[Object], id: str, model: str) -> bytes:
+    def write(self, messages: list[Object], id: str, model: str) -> bytes:
         turns, now = turns_of(messages, model), int(self.now.timestamp() * 1000)
-        document = self._format.new_document(turns, model, str(self.agent.cwd), now)
+        document = self._format.new_document(turns, model, self.folder, now)
         title = first_prompt(turns)[:80] or "Converted session"
         document["info"] |= {"title": title, "time": {"created": now, "updated": now}}
-        return as_lines([self._format.renamed(document, id)])
+        return self._format.with_new_ids(document, id)
 
     def file(self, id: str) -> Path:
         return Path(f"{id}.json")

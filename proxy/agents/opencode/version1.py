@@ -2,30 +2,30 @@
 
 from collections.abc import Iterator
 
-from fairlead.proxy.agents.files import objects_at
+from fairlead.proxy.agents.files import dig_objects, dig_text
 from fairlead.proxy.agents.opencode.export import (
     INTERRUPTED,
     NO_USAGE,
     Export,
+    NewIds,
     created,
-    new_ids,
     provider_and_name,
-    split_results,
     with_results,
 )
 from fairlead.proxy.agents.turns import (
     INJECTED,
     REASONING,
-    Omissions,
     attachments_in,
-    joined,
+    carried,
     new_call,
     new_turn,
     quoted,
     read_content,
     summary,
     text_of,
+    unknown,
 )
+from fairlead.proxy.config.foreign import dig
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
 from fairlead.sanitizers.media.attachments import data_url
 from fairlead.sanitizers.model.message import Message
@@ -58,7 +58,7 @@ class Export1(Export):
         messages, index_of = self.messages, self.index_of
         order = list(range(end))
         for index in reversed(range(end)):
-            start = index_of.get(text_at(_info(messages[index]), "parentID"), index)
+            start = index_of.get(dig_text(messages[index], "info", "parentID"), index)
             if _is_summary(messages[index]) and (marks := _parts(messages[start], "compaction")):
                 tail = index_of.get(text_at(marks[0], "tail_start_id"), start)
                 order = [*range(start, index + 1), *range(tail, start), *range(index + 1, end)]
@@ -66,47 +66,52 @@ class Export1(Export):
         return [index for index in order if not _has_failed(messages[index])]
 
     def compaction_bounds(self) -> Iterator[int]:
-        marks = (part for message in self.messages for part in _parts(message, "compaction"))
-        tails = {text_at(mark, "tail_start_id") for mark in marks}
         for index, message in enumerate(self.messages):
-            if (
-                _is_summary(message)
-                or _parts(message, "compaction")
-                or text_at(_info(message), "id") in tails
-            ):
-                yield index
-
-    def turns(self, omissions: Omissions) -> Iterator[Message]:
-        for index in self.live:
-            message, place = self.messages[index], f"messages.{index}"
             if _is_summary(message):
-                text = "\n".join(text_at(part, "text") for part in _parts(message, "text"))
-                yield new_turn("user", [summary(text)], place)
-            else:
-                yield from self.sent(_without_injected(message, place, omissions), place, omissions)
+                yield index
+            for mark in _parts(message, "compaction"):
+                yield from (index, self.index_of.get(text_at(mark, "tail_start_id"), index))
 
-    def sent(self, message: Object, place: str, omissions: Omissions) -> list[Message]:
+    def carried(self, message: Object) -> list[Message]:
+        if _is_summary(message):
+            text = "\n".join(text_at(part, "text") for part in _parts(message, "text"))
+            return [new_turn("user", [summary(text)])]
+        # OpenCode marks its own text as synthetic. It attaches a file as a note of a read, and the content.
+        parts, injected = [], []
+        follows_read = False
+        for part in _parts(message):
+            text = text_at(part, "text") if part.get("synthetic") else ""
+            if not text:
+                if part.get("type") != "compaction":
+                    parts.append(part)
+            elif follows_read and not text.endswith(" read successfully"):
+                parts.append(_node(quoted("an attached file", text)))
+            else:
+                injected.append(INJECTED)
+            follows_read = text.startswith(_READ)
+        return [new_turn("user", injected), *self.sent(message | {"parts": parts})]
+
+    def sent(self, message: Object) -> list[Message]:
         role = _info(message).get("role")
         if role not in ("user", "assistant"):
-            omissions.unknown("messages", str(role), place)
-            return []
+            return [new_turn("user", [unknown("messages", str(role))])]
         steps: list[list[Part]] = [[]]
         for part in _parts(message):
             if part.get("type") == "step-start":
                 steps.append([])
-            steps[-1] += _content(part, place, omissions)
+            steps[-1] += _content(part)
         if _parts(message, "compaction"):
             steps[-1].append(Text("What did we do so far?"))
-        return joined(turn for step in steps for turn in split_results(role, step, place))
+        return [new_turn(role, step) for step in steps]
 
     def changed(self, old: Object, turns: list[Message]) -> list[Object]:
         info = _info(old)
-        folder = text_at(info.get("path"), "cwd")
+        folder = dig_text(info, "path", "cwd")
         made: list[Object] = self.new_document(turns, self.model, folder, created(info))["messages"]
         if heir := next((new for new in reversed(made) if new["info"]["role"] == info.get("role")), None):
             tools = {text_at(part, "callID"): part for part in _parts(old, "tool")}
-            content = [_with_fields(part, tools.get(text_at(part, "callID"), {})) for part in heir["parts"]]
-            others = [part for part in _parts(old) if not _content(part, "", Omissions())]
+            content = [_with_fields(part, tools.get(part.get("callID"))) for part in heir["parts"]]
+            others = [part for part in _parts(old) if not carried(_content(part))]
             last = [part for part in others if part.get("type") in ("step-finish", "patch")]
             heir |= old | {"parts": [part for part in others if part not in last] + content + last}
         return made
@@ -137,42 +142,32 @@ class Export1(Export):
         return {"info": info, "messages": messages}
 
     @staticmethod
-    def renamed(document: Object, session: str) -> Object:
-        ids = new_ids(8 * sum(1 + len(_parts(message)) for message in document["messages"]))
-        renamed: dict[str, str] = {}
-        messages, prompt, latest = [], "", 0
-        for message in document["messages"]:
-            info, id = _info(message), f"msg_{next(ids)}"
-            renamed[text_at(info, "id") or id] = id
-            latest = max(latest, created(info))
+    def renamed(messages: list[Object], session: str, ids: NewIds) -> Iterator[Object]:
+        prompt, latest = "", 0
+        for message in messages:
+            info = _info(message)
+            id, latest = ids.instead_of(info, "msg"), max(latest, created(info))
             info = info | {
                 "id": id,
                 "sessionID": session,
                 "time": object_at(info, "time") | {"created": latest},
             }
             if info.get("role") == "assistant":
-                info["parentID"] = renamed.get(text_at(info, "parentID"), prompt or id)
+                info["parentID"] = ids.get(text_at(info, "parentID"), prompt or id)
             else:
                 prompt = id
             owner = {"sessionID": session, "messageID": id}
-            parts = []
-            for old in _parts(message):
-                part: Object = without(old, "tail_start_id") | owner | {"id": f"prt_{next(ids)}"}
-                renamed[text_at(old, "id") or part["id"]] = part["id"]
-                # In a flat copy the kept messages follow the summary, so it names none.
-                if tail := renamed.get(text_at(old, "tail_start_id")):
-                    part["tail_start_id"] = tail
-                if files := objects_at(part.get("state"), "attachments"):
-                    files = [file | owner | {"id": f"prt_{next(ids)}"} for file in files]
-                    part["state"] = part["state"] | {"attachments": files}
-                parts.append(part)
-            messages.append(message | {"info": info, "parts": parts})
-        info = without(document["info"], "share", "revert") | {"id": session}
-        revert = object_at(document["info"], "revert")
-        links = {key: renamed.get(text_at(revert, key)) for key in ("messageID", "partID")}
-        if links["messageID"]:
-            info["revert"] = revert | {key: link for key, link in links.items() if link}
-        return document | {"info": info, "messages": messages}
+            yield message | {"info": info, "parts": [_renamed(part, owner, ids) for part in _parts(message)]}
+
+
+def _renamed(old: Object, owner: Object, ids: NewIds) -> Object:
+    part = without(old, "tail_start_id") | owner | {"id": ids.instead_of(old, "prt")}
+    # In a flat copy the kept messages follow the summary, so it names none.
+    if tail := ids.get(text_at(old, "tail_start_id")):
+        part["tail_start_id"] = tail
+    if files := dig_objects(old, "state", "attachments"):
+        part["state"] = old["state"] | {"attachments": [_renamed(file, owner, ids) for file in files]}
+    return part
 
 
 def _info(message: Json) -> Object:
@@ -180,7 +175,7 @@ def _info(message: Json) -> Object:
 
 
 def _parts(message: Object, kind: str = "") -> list[Object]:
-    return [part for part in objects_at(message, "parts") if kind in ("", part.get("type"))]
+    return [part for part in dig_objects(message, "parts") if kind in ("", part.get("type"))]
 
 
 def _is_summary(message: Object) -> bool:
@@ -194,47 +189,29 @@ def _has_failed(message: Object) -> bool:
     return bool(error) and error.get("name") != "MessageAbortedError"
 
 
-def _content(part: Object, place: str, omissions: Omissions) -> list[Part]:
-    kind = text_at(part, "type")
-    if kind == "tool":
-        state = object_at(part, "state")
-        call = new_call(text_at(part, "callID"), text_at(part, "tool"), state.get("input"))
-        failed = state.get("status") != "completed"
-        return [call, ToolResult(call.id, tuple(_output(state, place, omissions)), call.name, failed)]
-    if kind == "reasoning":
-        omissions.add(REASONING, place)
-    elif kind not in _BOOKKEEPING and not part.get("ignored") and part.get("mime") not in _NOT_SENT:
-        return read_content([without(part, "source") if kind == "file" else part], place, omissions)
-    return []
+def _content(part: Object) -> list[Part]:
+    match text_at(part, "type"):
+        case "tool":
+            state = object_at(part, "state")
+            call = new_call(text_at(part, "callID"), text_at(part, "tool"), state.get("input"))
+            return [call, ToolResult(call.id, _output(state), call.name, state.get("status") != "completed")]
+        case "reasoning":
+            return [REASONING]
+        case kind if kind in _BOOKKEEPING or part.get("ignored") or part.get("mime") in _NOT_SENT:
+            return []
+        case "file":
+            return read_content([without(part, "source")])
+    return read_content([part])
 
 
-def _output(state: Object, place: str, omissions: Omissions) -> list[Part]:
+def _output(state: Object) -> tuple[Part, ...]:
     if state.get("status") != "completed":
-        metadata = object_at(state, "metadata")
-        so_far = text_at(metadata, "output") if metadata.get("interrupted") else ""
-        return [Text(so_far or text_at(state, "error") or INTERRUPTED)]
-    if object_at(state, "time").get("compacted"):
-        return [Text("[Old tool result content cleared]")]
+        so_far = dig_text(state, "metadata", "output") if dig(state, "metadata", "interrupted") else ""
+        return (Text(so_far or text_at(state, "error") or INTERRUPTED),)
+    if dig(state, "time", "compacted"):
+        return (Text("[Old tool result content cleared]"),)
     texts = [Text(text)] if (text := text_at(state, "output")) else []
-    return [*texts, *read_content(state.get("attachments"), place, omissions)]
-
-
-def _without_injected(message: Object, place: str, omissions: Omissions) -> Object:
-    """OpenCode marks its own text as synthetic. It attaches a file as a note of a read, and the content."""
-    parts: list[Object] = []
-    follows_read = False
-    for part in _parts(message):
-        text = text_at(part, "text")
-        if part.get("type") == "compaction":
-            continue
-        if not (part.get("synthetic") and text):
-            parts.append(part)
-        elif follows_read and not text.endswith(" read successfully"):
-            parts.append(_node(quoted("an attached file", text)))
-        else:
-            omissions.add(INJECTED, place)
-        follows_read = bool(part.get("synthetic")) and text.startswith(_READ)
-    return message | {"parts": parts}
+    return (*texts, *read_content(state.get("attachments")))
 
 
 def _node(part: Part) -> Object:
@@ -259,12 +236,11 @@ def _tool(call: ToolCall, result: ToolResult | None, now: int) -> Object:
     return {"type": "tool", "tool": call.name, "callID": call.id, "state": state}
 
 
-def _with_fields(new: Object, old: Object) -> Object:
+def _with_fields(new: Object, old: Object | None) -> Object:
     """Gives a tool part what the one that it replaces had for the screen."""
-    state = object_at(old, "state")
-    if new["type"] != "tool":
+    if not old:
         return new
-    if state.get("status") != new["state"]["status"]:
+    if dig(old, "state", "status") != new["state"]["status"]:
         return old | new
-    kept = without(state, "attachments") | without(new["state"], "title", "metadata", "time")
+    kept = without(old["state"], "attachments") | without(new["state"], "title", "metadata", "time")
     return old | new | {"state": kept}

@@ -2,15 +2,14 @@
 
 from collections.abc import Iterator
 
-from fairlead.proxy.agents.files import objects_at
+from fairlead.proxy.agents.files import dig_objects, dig_text
 from fairlead.proxy.agents.opencode.export import (
     INTERRUPTED,
     NO_USAGE,
     Export,
+    NewIds,
     created,
-    new_ids,
     provider_and_name,
-    split_results,
     with_results,
 )
 from fairlead.proxy.agents.turns import (
@@ -18,20 +17,21 @@ from fairlead.proxy.agents.turns import (
     REASONING,
     SEALED,
     SEARCHES,
-    Omissions,
     attachments_in,
-    joined,
+    carried,
     new_call,
+    new_turn,
     note,
     quoted,
     read_content,
     summary,
     text_of,
+    unknown,
 )
 from fairlead.proxy.config.foreign import dig
 from fairlead.sanitizers.jsonio import Object, object_at, text_at, without
 from fairlead.sanitizers.media.attachments import data_url
-from fairlead.sanitizers.model.message import Message, Role
+from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Attachment, Part, Text, ToolCall, ToolResult
 
 _BOOKKEEPING = ("idle", "agent-switched", "model-switched", "location-switched")
@@ -72,23 +72,17 @@ class Export2(Export):
                 yield from (index, self._first_kept(index))
 
     def _first_kept(self, summary: int) -> int:
-        kept = text_at(self.messages[summary].get("metadata"), "keepID")
-        return self.index_of.get(kept, summary)
+        return self.index_of.get(dig_text(self.messages[summary], "metadata", "keepID"), summary)
 
-    def turns(self, omissions: Omissions) -> Iterator[Message]:
-        for index in self.live:
-            yield from self.sent(self.messages[index], f"messages.{index}", omissions)
-
-    def sent(self, message: Object, place: str, omissions: Omissions) -> list[Message]:
-        role: Role = "assistant" if message.get("type") == "assistant" else "user"
-        return joined(split_results(role, list(_content(message, place, omissions)), place))
+    def sent(self, message: Object) -> list[Message]:
+        return [new_turn("assistant" if message.get("type") == "assistant" else "user", _content(message))]
 
     def changed(self, old: Object, turns: list[Message]) -> list[Object]:
         made: list[Object] = self.new_document(turns, self.model, "", created(old))["messages"]
         if heir := next((new for new in reversed(made) if new["type"] == old.get("type")), None):
             if "content" in heir:
                 heir["content"][:0] = [
-                    item for item in objects_at(old, "content") if not list(_item(item, "", Omissions()))
+                    item for item in dig_objects(old, "content") if not carried(_item(item))
                 ]
             heir |= without(old, "text", "files", "content")
         return made
@@ -122,80 +116,72 @@ class Export2(Export):
         return {"info": info, "messages": messages}
 
     @staticmethod
-    def renamed(document: Object, session: str) -> Object:
-        ids = new_ids(len(document["messages"]))
-        renamed, messages = {}, []
-        for message in document["messages"]:
-            new = message | {"id": f"msg_{next(ids)}"}
-            renamed[text_at(message, "id")] = new["id"]
-            if kept := text_at(message.get("metadata"), "keepID"):
+    def renamed(messages: list[Object], session: str, ids: NewIds) -> Iterator[Object]:
+        for message in messages:
+            new = message | {"id": ids.instead_of(message, "msg")}
+            if kept := dig_text(message, "metadata", "keepID"):
                 # In a flat copy the kept messages follow the summary, so it names none.
-                new["metadata"] = message["metadata"] | {"keepID": renamed.get(kept)}
-            messages.append(new)
-        info = without(document["info"], "revert", "fork") | {"id": session}
-        revert = object_at(document["info"], "revert")
-        if revert and (reverted := renamed.get(text_at(revert, "messageID"))):
-            info["revert"] = revert | {"messageID": reverted}
-        return document | {"info": info, "messages": messages}
+                new["metadata"] = message["metadata"] | {"keepID": ids.get(kept)}
+            yield new
 
 
 def _is_summary(message: Object) -> bool:
     """A provider's own compaction is of use to that model alone, so it does not count."""
-    is_complete = message.get("type") == "compaction" and message.get("status") == "completed"
-    return is_complete and not dig(message, "native", "messages")
+    match message:
+        case {"type": "compaction", "status": "completed"}:
+            return not dig(message, "native", "messages")
+    return False
 
 
-def _content(message: Object, place: str, omissions: Omissions) -> Iterator[Part]:
+def _content(message: Object) -> Iterator[Part]:
     text = text_at(message, "text")
     match text_at(message, "type"):
         case "user":
             yield Text(text)
             if message.get("skills"):
-                omissions.add(INJECTED, place)
-            for file in objects_at(message, "files"):
+                yield INJECTED
+            for file in dig_objects(message, "files"):
                 # A folder is saved as its listing.
                 mime = text_at(file, "mime").replace("application/x-directory", "text/plain")
-                yield from read_content(
-                    [without(file, "source") | {"type": "file", "mime": mime}], place, omissions
-                )
+                yield from read_content([without(file, "source") | {"type": "file", "mime": mime}])
         case "assistant":
-            for item in objects_at(message, "content"):
-                yield from _item(item, place, omissions)
+            for item in dig_objects(message, "content"):
+                yield from _item(item)
         case "compaction" if _is_summary(message):
             yield summary(
-                f"{text_at(message, 'summary')}\n\n{text_at(message.get('metadata'), 'recent')}".strip()
+                f"{text_at(message, 'summary')}\n\n{dig_text(message, 'metadata', 'recent')}".strip()
             )
         case "compaction":
             if message.get("status") == "completed":
-                omissions.add(SEALED, place)
+                yield SEALED
         case "shell":
-            output = text_at(message.get("output"), "output")
+            output = dig_text(message, "output", "output")
             yield quoted("what OpenCode reported", f"$ {text_at(message, 'command')}\n{output}")
         case "synthetic" if not text.startswith(_INSTRUCTIONS):
             # The reports of subagents and of commands in the background come so.
             yield quoted("what OpenCode reported", text)
         case "synthetic" | "system" | "skill":
-            omissions.add(INJECTED, place)
+            yield INJECTED
         case kind if kind not in _BOOKKEEPING:
-            omissions.unknown("messages", kind, place)
+            yield unknown("messages", kind)
 
 
-def _item(item: Object, place: str, omissions: Omissions) -> Iterator[Part]:
-    if item.get("type") == "reasoning":
-        omissions.add(REASONING, place)
-    elif item.get("type") != "tool":
-        yield from read_content([item], place, omissions)
-    elif item.get("executed"):
-        omissions.add(SEARCHES, place)
-    else:
-        state = object_at(item, "state")
-        call = new_call(text_at(item, "id"), text_at(item, "name"), state.get("input"))
-        nodes = [node | {"url": node.get("uri")} for node in objects_at(state, "content")]
-        content, failed = read_content(nodes, place, omissions), state.get("status") != "completed"
-        if failed:
-            content.insert(0, Text(text_at(state.get("error"), "message") or INTERRUPTED))
-        yield call
-        yield ToolResult(call.id, tuple(content), call.name, failed)
+def _item(item: Object) -> list[Part]:
+    match item.get("type"):
+        case "reasoning":
+            return [REASONING]
+        case "tool" if item.get("executed"):
+            return [SEARCHES]
+        case "tool":
+            state = object_at(item, "state")
+            call = new_call(text_at(item, "id"), text_at(item, "name"), state.get("input"))
+            content = read_content(
+                [node | {"url": node.get("uri")} for node in dig_objects(state, "content")]
+            )
+            if failed := state.get("status") != "completed":
+                content.insert(0, Text(dig_text(state, "error", "message") or INTERRUPTED))
+            return [call, ToolResult(call.id, tuple(content), call.name, failed)]
+    return read_content([item])
 
 
 def _file(part: Attachment) -> Object:

@@ -23,8 +23,8 @@ class ToyLog(Session):
     def __init__(self, rows):
         self.entries = [SavedMessage(row.fields["toy"], f"{row.place}: toy") for row in rows]
 
-    def turns(self, omissions):
-        return (read_turn(CHAT, entry.message, entry.place, omissions) for entry in self.entries)
+    def turns(self):
+        return (read_turn(CHAT, entry.message, entry.place) for entry in self.entries)
 
     def rewritten(self, replacements, id):
         return as_lines({"toy": message} for new in replacements for message in new.messages)

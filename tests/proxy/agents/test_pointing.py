@@ -252,6 +252,25 @@ class TestOpenCode:
         assert config["theme"] == "dark" and config["provider"]["mine"]["options"]["timeout"] == 5
         assert "openai is left alone" in plan.notes and "amazon-bedrock is left alone" in plan.notes
 
+    @pytest.mark.parametrize(
+        ("arguments", "folder"),
+        [
+            (["-c", "app"], "app"),
+            (["--agent", "docs", "--pure", "app"], "app"),
+            (["--prompt", "app"], "project"),
+            (["--print-logs", "run", "app"], "project"),
+            (["run", "--dir", "app", "docs"], "app"),
+        ],
+    )
+    def test_the_folder_that_it_is_given_has_the_config(self, user, arguments, folder):
+        # It names its provider after the folder that it is asked in.
+        model = '{\\n"providerID": "%s", "api": {"npm": "@ai-sdk/openai"}\\n}'
+        user.write("bin/opencode", f"#!/bin/sh\nprintf '{model}' ${{PWD##*/}}").chmod(0o755)
+        for name in ("app", "docs"):
+            (user.project / name).mkdir()
+
+        assert list(Plan(user.survey(OpenCode, *arguments)).paths) == [folder]
+
 
 class TestOpenCode2:
     @pytest.fixture(autouse=True)
@@ -283,6 +302,7 @@ class TestOpenCode2:
             (["run", "serve"], ["--standalone"]),
             (["run", "--standalone"], []),
             (["serve"], []),
+            (["--log-level", "debug", "serve"], []),
         ],
     )
     def test_it_is_kept_from_its_shared_server(self, user, arguments, added):
