@@ -34,13 +34,19 @@ from fairlead.proxy.records.readable import printable
 from fairlead.proxy.records.record import API_NOT_SERVED
 from fairlead.proxy.running.summary import ADVICE, not_translated
 from fairlead.proxy.running.wiring import own_origin, shown
-from fairlead.proxy.runtime.process import bind
+from fairlead.proxy.runtime.ports import bind, who_answers
 from fairlead.proxy.server.network import trusted_authorities, unreachable
 from fairlead.proxy.server.upstream import Upstream
 from fairlead.sanitizers.apis.anthropic import ANTHROPIC
 from fairlead.sanitizers.apis.chat import OPENAI
 from fairlead.sanitizers.apis.gemini import GEMINI
 from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
+
+_PATIENCE = aiohttp.ClientTimeout(total=8)
+_SVG = b'<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"><rect width="8" height="8"/></svg>'
+# A coding agent's system prompt and tools leave little room in less.
+_AGENTS_WINDOW = 32_000
+_REQUESTS_READ = 500
 
 
 class CheckResult(NamedTuple):
@@ -53,9 +59,6 @@ class CheckResult(NamedTuple):
     def __str__(self) -> str:
         lines = [*self.text.splitlines(), *([f"Fix: {self.fix}"] if self.fix else [])]
         return f"{self.level:<5} {self.subject:<9} " + f"\n{'':16}".join(map(str.strip, lines))
-
-
-_SVG = b'<svg xmlns="http://www.w3.org/2000/svg" width="8" height="8"><rect width="8" height="8"/></svg>'
 
 
 def check_data_dir(folder: Path) -> CheckResult:
@@ -76,10 +79,11 @@ def check_data_dir(folder: Path) -> CheckResult:
 
 def check_media() -> CheckResult:
     """Real files go through the worker process, as a request's would."""
+    converter, as_png = default_engine().converter(), ImageLimits(frozenset({"image/png"}))
     probes: dict[str, Callable[[], object]] = {
-        "pyvips[binary]": lambda: _to_png(_SVG),
-        "pillow": lambda: _to_png(_sample("BMP")),
-        "pypdfium2": lambda: default_engine().converter().inspect_pdf(_sample("PDF")),
+        "pyvips[binary]": lambda: converter.fit_image(_SVG, as_png),
+        "pillow": lambda: converter.fit_image(_sample("BMP"), as_png),
+        "pypdfium2": lambda: converter.inspect_pdf(_sample("PDF")),
         "pi-heif": lambda: __import__("pi_heif"),
     }
     broken = []
@@ -95,10 +99,6 @@ def check_media() -> CheckResult:
     return CheckResult("FAIL", "media", text, "pip install --force-reinstall " + " ".join(map(repr, broken)))
 
 
-def _to_png(image: bytes) -> object:
-    return default_engine().converter().fit_image(image, ImageLimits(frozenset({"image/png"})))
-
-
 def _sample(kind: str) -> bytes:
     from PIL import Image
 
@@ -107,30 +107,12 @@ def _sample(kind: str) -> bytes:
     return file.getvalue()
 
 
-_PATIENCE = aiohttp.ClientTimeout(total=8)
-
-
-async def who_answers(origin: str) -> str | None:
-    """Returns None if nothing listens there."""
-    try:
-        async with (
-            aiohttp.ClientSession(timeout=_PATIENCE) as session,
-            session.get(f"{origin}/healthz", allow_redirects=False) as reply,
-        ):
-            ours = reply.headers.get("server") == "fairlead"
-            return "Fairlead" if ours else "something else"
-    except aiohttp.ClientConnectorError:
-        return None
-    except (aiohttp.ClientError, TimeoutError):
-        return "something else"
-
-
 async def check_port(settings: Settings) -> CheckResult:
-    origin = own_origin(settings)
     try:
         for listener in bind(settings.host, settings.port):
             listener.close()
     except UserError as error:
+        origin = own_origin(settings)
         if settings.port and await who_answers(origin) == "Fairlead":
             return CheckResult("ok", "port", f"Fairlead is running at {origin}")
         cause = str(error).partition(" Stop")[0].rstrip(".")
@@ -140,7 +122,7 @@ async def check_port(settings: Settings) -> CheckResult:
     return CheckResult("ok", "port", f"{settings.port} is free for `fairlead serve`")
 
 
-def upstreams(routes: Routes) -> list[URL]:
+def _upstreams(routes: Routes) -> list[URL]:
     default = [routes.default.upstream] if routes.default.upstream else map(URL, (ANTHROPIC, OPENAI, GEMINI))
     return list(
         dict.fromkeys([*default, *(route.upstream for route in routes.named.values() if route.upstream)])
@@ -172,16 +154,11 @@ async def check_windows(upstream: Upstream, url: URL) -> list[CheckResult]:
         text = printable(
             f"{'the model' if model == ANY_MODEL else model} has {window:,} tokens in {kind.name}"
         )
-        is_small = window < _AGENTS_WINDOW
-        findings.append(
-            CheckResult("note" if is_small else "ok", "window", text, kind.setting if is_small else "")
-        )
+        if window < _AGENTS_WINDOW:
+            findings.append(CheckResult("note", "window", text, kind.setting))
+        else:
+            findings.append(CheckResult("ok", "window", text))
     return findings or [CheckResult("note", "window", f"{kind.name} at {url.origin()} has no model loaded")]
-
-
-# A coding agent's system prompt and tools leave little room in less.
-_AGENTS_WINDOW = 32_000
-_REQUESTS_READ = 500
 
 
 def check_history(settings: Settings) -> list[CheckResult]:
@@ -237,14 +214,12 @@ async def check_agent(name: str, origin: str) -> list[CheckResult]:
     except UserError as error:
         return [CheckResult("FAIL", name, str(error), "run that command to see why")]
     findings = [await _check_outlet(name, outlet, origin) for outlet in agent.outlets if outlet.source]
-    if defaults := [outlet for outlet in agent.outlets if not outlet.source]:
-        hosts = ", ".join(
-            dict.fromkeys(outlet.url.split("/")[2] for outlet in defaults if "//" in outlet.url)
+    defaults = [outlet.url for outlet in agent.outlets if not outlet.source]
+    if defaults and (not findings or agent.has_many_providers):
+        hosts = ", ".join(dict.fromkeys(url.split("/")[2] for url in defaults if "//" in url))
+        findings.append(
+            CheckResult("note", name, f"goes straight to {hosts or 'its provider'}", _advice(name))
         )
-        if not findings or agent.has_many_providers:
-            findings.append(
-                CheckResult("note", name, f"goes straight to {hosts or 'its provider'}", _advice(name))
-            )
     return findings + [CheckResult("note", name, note) for note in agent.notes]
 
 
@@ -281,7 +256,7 @@ async def examine(load: Callable[[], Settings], file: str | None, offline: bool)
         origin = ""
     else:
         findings = [CheckResult("ok", "config", f"{file} is valid" if file else "valid, with no file")]
-        findings += await _check_proxy(settings, [] if offline else upstreams(routes), offline)
+        findings += await _check_proxy(settings, [] if offline else _upstreams(routes), offline)
         origin = own_origin(settings)
     media = asyncio.create_task(asyncio.to_thread(check_media))
     agents = await asyncio.gather(*(check_agent(name, origin) for name in AGENTS))

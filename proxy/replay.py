@@ -38,6 +38,8 @@ _TELLING_LINE = 20
 
 # It takes a request's body, and returns the body that would be sent.
 Shrink = Callable[[bytes], bytes]
+# Each is a key of NEEDS, with the texts that must all be in view.
+Needs = list[tuple[str, list[str]]]
 
 
 @dataclass
@@ -68,11 +70,10 @@ class Replay:
         self._tokens = cache(lambda raw: meter.message(self._read(raw)).tokens)
         self._history = [encode(message) for message in request[self._key]]
         self._sent = msgspec.json.Decoder(msgspec.defstruct("Sent", [(self._key, list[msgspec.Raw])]))
-        self.tokens: int = sum(map(self._tokens, self._history))
-        # For each request, by how many messages it had: what its reply needed. Each case is some texts.
+        # For each request, by how many messages it had: what its reply needed.
         self.needs = self._needs(list(map(self._read, self._history)))
 
-    def run(self, shrink: Shrink, tally: ReplayTally, progress: Callable[[], None] = lambda: None) -> None:
+    def run(self, shrink: Shrink, tally: ReplayTally) -> None:
         last_uncut, last_sent = list[bytes](), list[bytes]()
         for end, needs in self.needs.items():
             uncut = self._history[:end]
@@ -87,7 +88,6 @@ class Replay:
                 for need, texts in needs:
                     tally.needed[need] += 1
                     tally.missing[need] += not all(text in view for text in texts)
-            progress()
 
     def _cost(self, messages: list[bytes], before: list[bytes]) -> float:
         """Bills a request as a prefix cache would that still holds the one before."""
@@ -95,21 +95,21 @@ class Replay:
         tokens: list[int] = list(map(self._tokens, messages))
         return CACHE_READ * sum(tokens[:cached]) + CACHE_WRITE * sum(tokens[cached:])
 
-    def _needs(self, messages: list[Message]) -> dict[int, list[tuple[str, list[str]]]]:
-        requests: dict[int, list[tuple[str, list[str]]]] = {}
-        needs: list[tuple[str, list[str]]] = []
+    def _needs(self, messages: list[Message]) -> dict[int, Needs]:
+        requests: dict[int, Needs] = {}
+        needs: Needs = []
         prompts, replies, files, plan = list[str](), list[str](), dict[str, None](), list[str]()
         earlier, talk = "", ""
         for place, message in enumerate(messages):
             if place and message.role == "assistant" and messages[place - 1].role != "assistant":
                 needs = requests[place] = [("plan", plan)] if plan else []
-                lasting = (
-                    ("prompts", prompts),
-                    ("replies", replies[:-1]),
-                    ("question", replies[-1:]),
-                    ("files", files),
-                )
-                needs += [(need, [text]) for need, texts in lasting for text in texts]
+                lasting = {
+                    "prompts": prompts,
+                    "replies": replies[:-1],
+                    "question": replies[-1:],
+                    "files": files,
+                }
+                needs += [(need, [text]) for need, texts in lasting.items() for text in texts]
             for call in message.calls:
                 line = max(map(str.strip, replaced_by(call).splitlines()), key=len, default="")
                 needs += _shown("edits", [line] if len(line) >= _TELLING_LINE else [], earlier)
@@ -128,7 +128,7 @@ class Replay:
         return requests
 
 
-def _shown(need: str, texts: Iterable[str], earlier: str) -> list[tuple[str, list[str]]]:
+def _shown(need: str, texts: Iterable[str], earlier: str) -> Needs:
     """Only what the conversation had shown can have gone out of view."""
     shown = [text for text in texts if text in earlier]
     return [(need, shown)] if shown else []

@@ -1,32 +1,34 @@
 """`fairlead run`."""
 
-import argparse
 import contextlib
 import os
 import shlex
 import shutil
-import sys
 import tempfile
-from collections.abc import Iterable
+from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from fairlead.proxy.agents.agent import Agent, Launch, Redirect
 from fairlead.proxy.agents.registry import AGENTS, kind_of
-from fairlead.proxy.cli.options import add_proxy_options, settings_from
+from fairlead.proxy.cli.options import add_proxy_options, flags_again, settings_from
+from fairlead.proxy.cli.output import tell
 from fairlead.proxy.config.errors import UserError, did_you_mean
 from fairlead.proxy.config.files import config_in_force
+from fairlead.proxy.config.secrets import looks_for_secrets
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.masking.looks import secrets_among
+from fairlead.proxy.mcp.ticket import Ticket
 from fairlead.proxy.running.child import end_like, run_child
-
-if TYPE_CHECKING:
-    from fairlead.proxy.config.settings import Settings
-    from fairlead.proxy.running.summary import Summary
+from fairlead.proxy.running.recalling import with_recall
+from fairlead.proxy.running.sidecar import Sidecar
+from fairlead.proxy.running.summary import Summary
+from fairlead.proxy.running.wiring import outbound_variables, private_settings, wire
 
 # As shells have them.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_run(parser: ArgumentParser) -> None:
     parser.usage = "%(prog)s [OPTIONS] AGENT [ARGS...]\n       %(prog)s [OPTIONS] -- COMMAND [ARGS...]"
     parser.add_argument(
         "--upstream", metavar="URL", help="send everything here, and not where it went before"
@@ -36,33 +38,28 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-recall", action="store_true", help="do not give the agent the recall tool")
     parser.add_argument(
         "words",
-        nargs=argparse.REMAINDER,
+        nargs=REMAINDER,
         metavar="AGENT",
         help=f"{', '.join(AGENTS)}, or any program that uses a provider's SDK. What follows is its own",
     )
 
 
-def run(args: argparse.Namespace) -> int:
-    from fairlead.proxy.config.secrets import looks_for_secrets
-    from fairlead.proxy.masking.looks import secrets_among
-    from fairlead.proxy.mcp.ticket import Ticket
-    from fairlead.proxy.running.recalling import with_recall
-    from fairlead.proxy.running.sidecar import Sidecar
-    from fairlead.proxy.running.wiring import outbound_variables, private_settings, wire
-
+def run_run(args: Namespace) -> int:
     words = args.words[1:] if args.words[:1] == ["--"] else args.words
     if not words:
         raise UserError(f"name what to run: {', '.join(AGENTS)}, or `-- COMMAND`")
     name, *arguments = words
-    if not (program := shutil.which(name) or (os.sep in name and os.path.exists(name) and name)):
-        _say([f"{name}: command not found.{'' if name in AGENTS else did_you_mean(name, AGENTS)}"])
+    # A file that cannot be run gets the error of trying to.
+    program = name if os.sep in name and os.path.exists(name) else shutil.which(name)
+    if not program:
+        _say(f"{name}: command not found.{'' if name in AGENTS else did_you_mean(name, AGENTS)}")
         return _NOT_FOUND
 
     settings = settings_from(args)
     agent = kind_of(name)(program, arguments, os.environ, Path.cwd()).surveyed()
     wiring = wire(agent.outlets, settings.upstream)
     secrets = secrets_among(agent.env) if looks_for_secrets(settings) else {}
-    settings = settings.model_copy(update={"secret_variables": (*settings.secret_variables, *secrets)})
+    settings.secret_variables += tuple(secrets)
     detours = [*agent.notes, *wiring.notes]
     if settings.secrets == "mask" and agent.asks_a_model and (detours or not wiring.paths):
         why = ". ".join(detours) or "It has no provider that Fairlead can stand in front of"
@@ -70,11 +67,11 @@ def run(args: argparse.Namespace) -> int:
             f"{agent.title} was not started, because it could send secrets round the mask: {why}."
         )
     for note in detours:
-        _say([f"not through Fairlead: {note}."])
+        _say(f"not through Fairlead: {note}.")
 
     def explain(cause: str) -> None:
         if not args.quiet:
-            _say([f"no recall tool in this run: {cause}."])
+            _say(f"no recall tool in this run: {cause}.")
 
     with tempfile.TemporaryDirectory(prefix="fairlead-") as scratch:
         ticket, url = Ticket(Path(scratch, "ticket")), settings.database_url
@@ -84,29 +81,25 @@ def run(args: argparse.Namespace) -> int:
         )
         try:
             urls = {setting: sidecar.origin + path for setting, path in wiring.paths.items()}
-            launch = (
-                agent.launch(Redirect(urls, Path(scratch), settings.upstream))
-                if urls
-                else Launch(arguments, {})
-            )
-            with (
-                with_recall(agent, launch, settings, ticket, explain)
-                if urls and not args.no_recall
-                else contextlib.nullcontext(launch)
-            ) as launch:
-                status = run_child([program, *launch.arguments], {**os.environ, **launch.variables})
+            launch = Launch(arguments, {})
+            if urls:
+                launch = agent.launch(Redirect(urls, Path(scratch), settings.upstream))
+            with contextlib.ExitStack() as stack:
+                if urls and not args.no_recall:
+                    launch = stack.enter_context(with_recall(agent, launch, settings, ticket, explain))
+                status = run_child([program, *launch.arguments], os.environ | launch.variables)
         except OSError as error:
-            _say([f"cannot run {name}: {error.strerror}."])
+            _say(f"cannot run {name}: {error.strerror}.")
             return _CANNOT_RUN
         finally:
             summary = sidecar.stop()
     if not args.quiet and (agent.asks_a_model or (summary and summary.requests)):
-        _say(_farewell(summary, agent, settings, args, sidecar.log))
+        _say(*_farewell(summary, agent, settings, args, sidecar.log))
     return end_like(status)
 
 
 def _farewell(
-    summary: "Summary | None", agent: Agent, settings: "Settings", args: argparse.Namespace, log: Path
+    summary: Summary | None, agent: Agent, settings: Settings, args: Namespace, log: Path
 ) -> list[str]:
     if summary is None:
         return [f"the proxy stopped before {agent.title} did. See {log}"]
@@ -116,29 +109,23 @@ def _farewell(
             f"{agent.detour_advice} {agent.upgrade_advice()}".strip(),
         ]
     command = ["fairlead", "audit", "open"]
-    command += ["--config", args.config] if args.config != config_in_force(None) else []
+    if args.config != config_in_force():
+        command += ["--config", args.config]
     if args.data_dir or "FAIRLEAD_DATA_DIR" in os.environ:
         command += ["--data-dir", str(settings.data_dir)]
     lines = summary.lines(settings.mode == "report")
     if settings.secrets == "mask" and agent.store and (sessions := agent.saved_sessions()):
         resume = agent.store(agent).resume(max(sessions, key=sessions.__getitem__), None)
-        lines.append(
-            f"To resume with secrets masked: {shlex.join(['fairlead', 'run', *_flags(args)])} {resume}"
-        )
+        # The agent's own hint for resuming leaves Fairlead out.
+        args.secrets = "mask"
+        again = ["fairlead", "run", *flags_again(args)]
+        if args.no_recall:
+            again.append("--no-recall")
+        lines.append(f"To resume with secrets masked: {shlex.join(again)} {resume}")
     return [*lines, f"See more with `{shlex.join(command)}`, or in {log}"]
 
 
-def _flags(args: argparse.Namespace) -> list[str]:
-    """Spells this run's own flags again. The agent's hint for resuming leaves Fairlead out."""
-    from fairlead.proxy.config.settings import Settings
-
-    given = {key: value for key, value in vars(args).items() if key in Settings.model_fields}
-    given |= {"secrets": "mask", "config": args.config if args.config != config_in_force(None) else None}
-    flags = [f"--{key.replace('_', '-')}={value}" for key, value in given.items() if value is not None]
-    return [*flags, "--no-recall"] if args.no_recall else flags
-
-
-def _say(lines: Iterable[str]) -> None:
-    """On stderr, since stdout is the child's. The terminal may be gone by now."""
+def _say(*lines: str) -> None:
+    """The terminal may be gone by now."""
     with contextlib.suppress(OSError):
-        print("fairlead: " + "\n  ".join(lines), file=sys.stderr, flush=True)
+        tell("fairlead: " + "\n  ".join(lines))

@@ -1,36 +1,180 @@
-"""`fairlead service`."""
+"""`fairlead service`, which gives the proxy to systemd or launchd."""
 
-import argparse
 import asyncio
 import contextlib
 import os
+import plistlib
 import re
+import shlex
 import shutil
+import subprocess
 import sys
 import time
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from fairlead.proxy.agents.registry import AGENTS
-from fairlead.proxy.cli.env import print_settings
-from fairlead.proxy.cli.options import add_proxy_options, given_flags, settings_from
+from fairlead.proxy.cli.options import absolute, add_proxy_options, flags_again, settings_from
+from fairlead.proxy.cli.output import tell
+from fairlead.proxy.cli.serving import print_settings
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.config.files import config_in_force
-from fairlead.proxy.config.loading import flag_of
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings, marks_at, variables_named
 from fairlead.proxy.config.values import Mark
-from fairlead.proxy.doctor import check_port, who_answers
+from fairlead.proxy.doctor import check_port
 from fairlead.proxy.records.private import write_private
 from fairlead.proxy.running.wiring import own_origin
-from fairlead.proxy.runtime.service_managers import Manager, native_manager, running_manager
+from fairlead.proxy.runtime.ports import who_answers
 
 START_SECONDS = 8
+_PATIENCE_SECONDS = 60
+# An open reply gets this long to finish when the service stops, so that a logout does not hang.
+_STOP_SECONDS = 20
+_UNIT = "fairlead.service"
 # Besides the settings, these variables decide how the proxy runs.
 _PLACES = ("FAIRLEAD_CONFIG", "XDG_CONFIG_HOME", "XDG_DATA_HOME", "SSL_CERT_FILE", "SSL_CERT_DIR")
 _OUTBOUND = ("HTTP_PROXY", "HTTPS_PROXY", "NO_PROXY")
 _PASSWORD = re.compile(r"[^/@]+@")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+class Manager:
+    """A service manager, which is asked and told through its own command.
+
+    `definition` is the file that runs a command at login, and again when it fails. `start` replaces a service
+    that runs, and `remove` also deletes the file. Those two raise UserError.
+    """
+
+    command: tuple[str, ...]
+
+    def _call(self, *words: str) -> subprocess.CompletedProcess[str]:
+        command = [*self.command, *words]
+        try:
+            return subprocess.run(
+                command,
+                stdin=subprocess.DEVNULL,
+                env=os.environ,
+                capture_output=True,
+                text=True,
+                errors="replace",
+                timeout=_PATIENCE_SECONDS,
+            )
+        except (OSError, subprocess.TimeoutExpired) as error:
+            return subprocess.CompletedProcess(command, 1, "", str(error))
+
+    def _insist(self, *words: str) -> None:
+        done = self._call(*words)
+        if done.returncode:
+            raise UserError(f"`{shlex.join(done.args)}` failed: {done.stderr.strip() or done.returncode}")
+
+
+class Systemd(Manager):
+    command = ("systemctl", "--user")
+    logs = "journalctl --user -u fairlead"
+
+    def __init__(self) -> None:
+        self.file = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config", "systemd/user", _UNIT)
+
+    def definition(self, command: Sequence[str], variables: Mapping[str, str]) -> bytes:
+        # systemd expands $ in a command's arguments, but not in its program or in a variable.
+        words = [command[0], *(word.replace("$", "$$") for word in command[1:])]
+        environment = "".join(
+            f"Environment={_quoted(f'{name}={value}')}\n" for name, value in variables.items()
+        )
+        return os.fsencode(f"""\
+# Written by `fairlead service install`, which replaces it.
+[Unit]
+Description=Fairlead, a proxy for AI agents' requests
+
+[Service]
+Type=exec
+{environment}ExecStart={" ".join(map(_quoted, words))}
+ExecReload=kill -HUP $MAINPID
+Restart=on-failure
+RestartSec=3
+# SIGTERM goes to the parent alone, which passes it on.
+KillMode=mixed
+TimeoutStopSec={_STOP_SECONDS}
+UMask=0077
+
+[Install]
+WantedBy=default.target
+""")
+
+    def is_reachable(self) -> bool:
+        return not self._call("show-environment").returncode
+
+    def is_running(self) -> bool:
+        return not self._call("is-active", "--quiet", _UNIT).returncode
+
+    def start(self) -> None:
+        self._insist("daemon-reload")
+        self._insist("enable", _UNIT)
+        self._insist("restart", _UNIT)
+
+    def remove(self) -> None:
+        self._insist("disable", "--now", _UNIT)
+        self.file.unlink(missing_ok=True)
+        self._insist("daemon-reload")
+
+
+def _quoted(word: str) -> str:
+    escapes = {"\\": "\\\\", '"': '\\"', "%": "%%"} | {chr(code): f"\\x{code:02x}" for code in range(32)}
+    return f'"{word.translate(str.maketrans(escapes))}"'
+
+
+class Launchd(Manager):
+    command = ("launchctl",)
+
+    def __init__(self) -> None:
+        self.file = Path.home() / "Library/LaunchAgents/fairlead.plist"
+        self._log = str(Path.home() / "Library/Logs/fairlead.log")
+        self.logs = f"tail {shlex.quote(self._log)}"
+        self._domain = f"gui/{os.getuid()}"
+        self._target = f"{self._domain}/fairlead"
+
+    def definition(self, command: Sequence[str], variables: Mapping[str, str]) -> bytes:
+        # launchd rotates no log, and the audit store has every request, so standard output is not kept.
+        job = {
+            "Label": "fairlead",
+            "ProgramArguments": list(command),
+            "EnvironmentVariables": dict(variables),
+            "RunAtLoad": True,
+            "KeepAlive": {"SuccessfulExit": False},
+            "ExitTimeOut": _STOP_SECONDS,
+            # Any other kind of job is throttled.
+            "ProcessType": "Interactive",
+            "Umask": 0o077,
+            "StandardErrorPath": self._log,
+        }
+        try:
+            return plistlib.dumps(job)
+        except ValueError:
+            raise UserError("launchd takes no control character in a path or a variable") from None
+
+    def is_reachable(self) -> bool:
+        return not self._call("print", self._domain).returncode
+
+    def is_running(self) -> bool:
+        return "state = running" in self._call("print", self._target).stdout
+
+    def start(self) -> None:
+        self._unload()
+        self._insist("enable", self._target)
+        self._insist("bootstrap", self._domain, str(self.file))
+
+    def remove(self) -> None:
+        self._unload()
+        self.file.unlink(missing_ok=True)
+
+    def _unload(self) -> None:
+        """`bootout` may return before the job has gone, and until then `bootstrap` fails."""
+        self._call("bootout", self._target)
+        if not _wait_until(lambda: not self.is_running(), _STOP_SECONDS + 5):
+            raise UserError(f"`launchctl bootout {self._target}` did not stop the service")
+
+
+def configure_service(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(dest="action", metavar="ACTION", required=True)
     install = actions.add_parser("install", help="start the proxy now and at each login")
     add_proxy_options(install, "address")
@@ -39,10 +183,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     actions.add_parser("uninstall", help="stop the service and remove it; the data stays")
 
 
-def run(args: argparse.Namespace) -> int:
+def run_service(args: Namespace) -> int:
+    manager = Launchd() if sys.platform == "darwin" else Systemd()
     if args.action == "install":
-        return _install(args)
-    manager = running_manager()
+        _install(args, manager)
+        return 0
+    _require(manager)
     if not manager.file.exists():
         print("The service is not installed. `fairlead service install` installs it.")
         return int(args.action == "status")
@@ -57,62 +203,65 @@ def run(args: argparse.Namespace) -> int:
     return int(not running)
 
 
-def _install(args: argparse.Namespace) -> int:
+def _require(manager: Systemd | Launchd) -> None:
+    program = manager.command[0]
+    if not shutil.which(program):
+        cause = "neither systemd nor launchd is installed"
+    elif not manager.is_reachable():
+        cause = f"{program} reaches no session of this user's, as in a container or under sudo"
+    else:
+        return
+    raise UserError(
+        f"there is no service manager here: {cause}. Start `fairlead serve` from your login script, "
+        "or use `fairlead run AGENT`, which needs no service."
+    )
+
+
+def _install(args: Namespace, manager: Systemd | Launchd) -> None:
     settings = settings_from(args)
     _refuse_what_cannot_last(settings)
-    variables, withheld = _carried_variables()
-    manager = native_manager() if args.print else running_manager()
-    definition = manager.definition(_command(args), variables)
-    for name in withheld:
-        _warn(f"the service does not get {name}, which may hold a secret.")
+    if not args.print:
+        _require(manager)
+    command = [sys.executable, "-P", "-m", "fairlead.proxy.cli", "serve", *flags_again(args)]
+    definition = manager.definition(command, _carried_variables())
     if args.print:
         sys.stdout.buffer.write(definition)
-        return 0
+        return
+    origin = own_origin(settings)
     if not manager.is_running():
-        _refuse_a_taken_port(settings)
+        asyncio.run(_refuse_a_taken_port(settings, origin))
     try:
         write_private(manager.file, definition)
     except OSError as error:
         raise UserError(f"cannot write {manager.file}: {error.strerror}") from None
     manager.start()
-    origin = own_origin(settings)
     print(f"Installed {manager.file}. Fairlead starts at each login, at {origin}.")
-    _await_answer(origin, manager)
+    if not _wait_until(lambda: asyncio.run(who_answers(origin)) == "Fairlead", START_SECONDS):
+        tell(f"fairlead: it does not answer yet. See `{manager.logs}`.")
     print("No agent's files were changed. To point an agent at it:")
-    _print_agents_settings(origin, settings.upstream)
-    return 0
+    for name in (*filter(shutil.which, AGENTS), "sdk"):
+        print(f"\n# fairlead env {name} --url {origin}")
+        # The command above explains an agent whose settings cannot be read.
+        with contextlib.suppress(UserError):
+            print_settings(name, origin, settings.upstream)
 
 
-def _command(args: argparse.Namespace) -> list[str]:
-    command = [sys.executable, "-P", "-m", "fairlead.proxy.cli", "serve"]
-    # The service finds the default file by itself, and so still starts once that is deleted.
-    if args.config != config_in_force(None):
-        command.append(f"--config={_absolute(args.config)}")
-    for key, value in given_flags(args).items():
-        command.append(f"{flag_of(key)}={_absolute(value) if Mark.PATH in marks_at(key) else value}")
-    return command
-
-
-def _carried_variables() -> tuple[dict[str, str], list[str]]:
-    """Returns the variables that the service takes from this shell, and the names of the secret ones."""
+def _carried_variables() -> dict[str, str]:
+    """Returns the variables that the service takes from this shell, and names the secret ones."""
     known = {f"FAIRLEAD_{key.upper()}": marks_at(key) for key in Settings.model_fields}
     known |= {name: {Mark.PATH} for name in _PLACES} | {name: set() for name in _OUTBOUND}
-    carried, withheld = {}, []
+    carried = {}
     for name, value in sorted(os.environ.items()):
         marks = known.get(name.upper())
         if not value or marks is None:
             continue
         if Mark.PATH in marks:
-            carried[name] = _absolute(value)
+            carried[name] = absolute(value)
         elif Mark.SECRET in marks or _PASSWORD.search(value):
-            withheld.append(name)
+            tell(f"fairlead: the service does not get {name}, which may hold a secret.")
         else:
             carried[name] = value
-    return carried, withheld
-
-
-def _absolute(path: str) -> str:
-    return os.path.abspath(os.path.expanduser(path))
+    return carried
 
 
 def _refuse_what_cannot_last(settings: Settings) -> None:
@@ -129,29 +278,19 @@ def _refuse_what_cannot_last(settings: Settings) -> None:
     build_routes(settings)
 
 
-def _refuse_a_taken_port(settings: Settings) -> None:
-    if (finding := asyncio.run(check_port(settings))).level == "FAIL":
+async def _refuse_a_taken_port(settings: Settings, origin: str) -> None:
+    finding = await check_port(settings)
+    if finding.level == "FAIL":
         raise UserError(f"{finding.text}. Stop what uses it, or choose another --port.")
-    if asyncio.run(who_answers(origin := own_origin(settings))):
+    if await who_answers(origin):
         raise UserError(f"Fairlead is already running at {origin}. Stop it, or choose another --port.")
 
 
-def _await_answer(origin: str, manager: Manager) -> None:
-    deadline = time.monotonic() + START_SECONDS
-    while asyncio.run(who_answers(origin)) != "Fairlead":
+def _wait_until(condition: Callable[[], bool], seconds: float) -> bool:
+    """Returns False if the time ran out first."""
+    deadline = time.monotonic() + seconds
+    while not condition():
         if time.monotonic() > deadline:
-            _warn(f"it does not answer yet. See `{manager.logs}`.")
-            return
+            return False
         time.sleep(0.2)
-
-
-def _print_agents_settings(origin: str, upstream: str | None) -> None:
-    for name in (*filter(shutil.which, AGENTS), "sdk"):
-        print(f"\n# fairlead env {name} --url {origin}")
-        # The command above explains an agent whose settings cannot be read.
-        with contextlib.suppress(UserError):
-            print_settings(name, origin, upstream)
-
-
-def _warn(text: str) -> None:
-    print(f"fairlead: {text}", file=sys.stderr)
+    return True

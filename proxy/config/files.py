@@ -40,7 +40,7 @@ def user_config() -> Path | None:
         return None
 
 
-def config_in_force(named: str | None) -> str | None:
+def config_in_force(named: str | None = None) -> str | None:
     """Returns the file that a flag or FAIRLEAD_CONFIG names, or else the user's, if there is one."""
     if named := named or os.environ.get("FAIRLEAD_CONFIG"):
         return named

@@ -1,5 +1,7 @@
 """Reads agents' own settings files. The agent is the one to complain of a broken file."""
 
+import io
+import logging
 import tomllib
 from pathlib import Path
 
@@ -40,9 +42,6 @@ def read_toml(path: Path) -> Object:
 
 
 def read_dotenv(path: Path) -> dict[str, str]:
-    import io
-    import logging
-
     from dotenv import dotenv_values
 
     logging.getLogger("dotenv.main").disabled = True

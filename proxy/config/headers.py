@@ -12,36 +12,29 @@ from fairlead.proxy.config.settings import AddedHeader, Settings
 
 # What single sign-on and the proxies around it say about a person.
 IDENTITY_HEADERS = (
-    *("cookie", "cookie2", "x-real-ip", "true-client-ip", "x-original-forwarded-for"),
-    *("x-forwarded-*", "x-auth-request-*", "gap-auth", "gap-signature"),  # oauth2-proxy, Envoy, Traefik
-    *("x-user", "x-email", "x-envoy-external-address"),  # The same, behind nginx's auth_request or Envoy
-    *("x-auth-user*", "x-auth-groups", "x-auth-roles", "x-auth-subject"),  # Keycloak's Gatekeeper
-    *("cf-access-*", "cf-connecting-ip"),  # Cloudflare Access
-    *("x-amzn-oidc-*", "x-amzn-ava-*", "x-amzn-mtls-*"),  # AWS load balancers and Verified Access
-    *("x-goog-iap-*", "x-goog-authenticated-user-*", "x-serverless-authorization"),  # Google
-    *("x-ms-client-principal*", "x-ms-token-*"),  # Azure App Service
-    *("remote-user", "remote-email", "remote-name", "remote-groups", "x-remote-*"),  # Authelia, Apache
-    *(
-        "x-authentik-*",
-        "x-pomerium-*",
-        "x-vouch-*",
-        "x-webauth-*",
-        "tailscale-user-*",
-        "teleport-jwt-assertion",
-    ),
-    *("oidc-claim-*", "oidc-access-token*", "oidc-id-token*", "x-userinfo", "x-id-token", "x-access-token"),
-    *("x-jwt-*", "x-consumer-*", "x-credential-identifier", "x-authenticated-*"),  # Envoy, Kong
-    *("ssl-client-*", "x-ssl-client-*", "x-client-cert*", "client-cert*"),
-)
+    "cookie", "cookie2", "x-real-ip", "true-client-ip", "x-original-forwarded-for",
+    "x-forwarded-*", "x-auth-request-*", "gap-auth", "gap-signature",  # oauth2-proxy, Envoy, Traefik
+    "x-user", "x-email", "x-envoy-external-address",  # The same, behind nginx's auth_request or Envoy
+    "x-auth-user*", "x-auth-groups", "x-auth-roles", "x-auth-subject",  # Keycloak's Gatekeeper
+    "cf-access-*", "cf-connecting-ip",  # Cloudflare Access
+    "x-amzn-oidc-*", "x-amzn-ava-*", "x-amzn-mtls-*",  # AWS load balancers and Verified Access
+    "x-goog-iap-*", "x-goog-authenticated-user-*", "x-serverless-authorization",  # Google
+    "x-ms-client-principal*", "x-ms-token-*",  # Azure App Service
+    "remote-user", "remote-email", "remote-name", "remote-groups", "x-remote-*",  # Authelia, Apache
+    "x-authentik-*", "x-pomerium-*", "x-vouch-*", "x-webauth-*", "tailscale-user-*", "teleport-jwt-assertion",
+    "oidc-claim-*", "oidc-access-token*", "oidc-id-token*", "x-userinfo", "x-id-token", "x-access-token",
+    "x-jwt-*", "x-consumer-*", "x-credential-identifier", "x-authenticated-*",  # Envoy, Kong
+    "ssl-client-*", "x-ssl-client-*", "x-client-cert*", "client-cert*",
+)  # fmt: skip
 _FRAMING = ("content-length", "content-encoding", "transfer-encoding", "connection", "upgrade")
 
 
 @dataclass(frozen=True, slots=True)
 class HeaderEdits:
-    removed: re.Pattern[str] | None = None
-    added: tuple[tuple[str, str], ...] = field(default=(), repr=False)
+    removed: re.Pattern[str] | None
+    added: tuple[tuple[str, str], ...] = field(repr=False)
     # The added values that came from variables.
-    secrets: tuple[str, ...] = field(default=(), repr=False)
+    secrets: tuple[str, ...] = field(repr=False)
 
     def remove(self, headers: CIMultiDict[str]) -> None:
         if self.removed:

@@ -6,19 +6,26 @@ import os
 import re
 import tomllib
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple, get_args, get_origin
 from urllib.parse import urlsplit
 
-from pydantic import BaseModel, ValidationError
+from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 from pydantic_settings import EnvSettingsSource, SettingsError
 
 from fairlead.proxy.config.errors import VARIABLE_NAME, UserError, did_you_mean
 from fairlead.proxy.config.files import read_text
-from fairlead.proxy.config.settings import Settings, given_values, marks_at, variables_named
-from fairlead.proxy.config.values import Mark, parts_at
+from fairlead.proxy.config.settings import (
+    Settings,
+    given_values,
+    is_table,
+    marks_at,
+    parts_at,
+    variables_named,
+)
+from fairlead.proxy.config.values import Mark
 
 _PREFIX = "FAIRLEAD_"
 _NEVER_QUOTED = {Mark.SECRET, Mark.HIDDEN, Mark.UNQUOTED, Mark.VARIABLE}
@@ -35,49 +42,36 @@ class SettingInForce(NamedTuple):
     source: str
 
 
-def load_settings(file: str | Path | None = None, /, **flags: object) -> Settings:
-    """Flags beat variables, which beat the file. A flag that is None was not given."""
-    file = file or os.environ.get(f"{_PREFIX}CONFIG")
+def load_settings(file: str | Path | None = None, /, **flags: Any) -> Settings:
+    """Flags beat variables, which beat the file."""
     written = _read_toml(file) if file else {}
-    variables = _read_variables()
-    flags = {key: value for key, value in flags.items() if value is not None}
-
-    def source(place: Sequence[str]) -> str:
-        key, *inner = place
-        if key in flags:
-            return flag_of(key)
-        if key in variables:
-            return ".".join([_PREFIX + key.upper(), *inner])
-        return f"{file}: {'.'.join(place)}"
-
-    values: dict[str, Any] = written | variables | flags
     try:
-        settings = Settings(**values)
+        settings = Settings(**written | _read_variables() | flags)
     except ValidationError as invalid:
-        problems = []
+        sources, problems = _sources(flags), []
         for error in invalid.errors():
-            place = [str(step) for step in error["loc"] if step not in ("[key]", "[table]", "[list]")] or [
-                "settings"
-            ]
-            problems.append(f"{source(place)}: {_explain(error, place)}")
+            place = [str(step) for step in error["loc"] if step not in ("[key]", "[table]", "[list]")]
+            key, *inner = place or ["settings"]
+            source = ".".join([sources.get(key, f"{file}: {key}"), *inner])
+            problems.append(f"{source}: {_explain(error, place)}")
         raise UserError("\n  ".join(problems)) from None
     _refuse_misspelt_variables(settings)
     return settings
 
 
-def settings_in_force(file: str | None, flags: Mapping[str, object]) -> list[SettingInForce]:
+def _sources(flags: Iterable[str]) -> dict[str, str]:
+    """Names the flag or the variable of each setting that one gives."""
+    return {key: _PREFIX + key.upper() for key in _read_variables()} | {key: flag_of(key) for key in flags}
+
+
+def settings_in_force(file: str | None, flags: Mapping[str, object]) -> Iterator[SettingInForce]:
     """Lists every top-level setting and each key that a table was given, in a form that is safe to paste."""
-    sources = (
-        dict.fromkeys(_read_toml(file) if file else (), "file")
-        | {key: _PREFIX + key.upper() for key in _read_variables()}
-        | {key: flag_of(key) for key, value in flags.items() if value is not None}
-    )
-    found = []
-    for name, whole in sorted(load_settings(file, **flags)):
+    settings = load_settings(file, **flags)
+    sources = dict.fromkeys(settings.model_fields_set, "file") | _sources(flags)
+    for name, whole in sorted(settings):
         for place, value in list(given_values(whole, [name])) or [([name], None)]:
             key = ".".join(step if _BARE_KEY.fullmatch(step) else json.dumps(step) for step in place)
-            found.append(SettingInForce(key, _shown(value, marks_at(*place)), sources.get(name, "default")))
-    return found
+            yield SettingInForce(key, _shown(value, marks_at(*place)), sources.get(name, "default"))
 
 
 def _shown(value: object, marks: set[Mark]) -> object:
@@ -173,8 +167,8 @@ def _explain(error: ErrorDetails, place: list[str]) -> str:
 
 def _nearest_key(place: list[str]) -> str:
     key = place[-1]
-    table = [part for part, is_last in parts_at(Settings, place[:-1]) if is_last]
-    keys = [name for part in table if isinstance(part, type) for name in getattr(part, "model_fields", ())]
+    *_, table = filter(is_table, parts_at(Settings, place[:-1]))
+    keys = table.model_fields
     if close := did_you_mean(key, keys, 0.8):
         return close
     # The commonest slip in TOML is the right key under the wrong heading.
@@ -184,11 +178,11 @@ def _nearest_key(place: list[str]) -> str:
     return did_you_mean(key, keys) or f" The keys here are: {', '.join(keys)}."
 
 
-def _tables(model: type[BaseModel], path: str = "") -> Iterator[tuple[str, type[BaseModel]]]:
+def _tables(model: Any, path: str = "") -> Iterator[tuple[str, Any]]:
     yield f"under [{path[1:]}]" if path else "at the top of the file, before any [heading]", model
     for name, field in model.model_fields.items():
         inner, step = field.annotation, f".{name}"
         if get_origin(inner) is dict:
             inner, step = get_args(inner)[1], f"{step}.NAME"
-        if isinstance(inner, type) and issubclass(inner, BaseModel):
+        if is_table(inner):
             yield from _tables(inner, path + step)

@@ -92,9 +92,7 @@ class AuthProxySettings(SourceSettings):
 
     @model_validator(mode="after")
     def _one_secret(self) -> Self:
-        if self.secret_env and self.secret_file:
-            raise ValueError("secret_env and secret_file exclude each other")
-        return self
+        return self._allow_one_of("secret_env", "secret_file")
 
     @property
     def teams_are_groups(self) -> bool:

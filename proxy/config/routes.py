@@ -17,6 +17,10 @@ from fairlead.proxy.config.people import TeamSettings
 from fairlead.proxy.config.secrets import secret_sources
 from fairlead.proxy.config.settings import ProfileSettings, RouteSettings, Settings, SharedSettings
 from fairlead.proxy.policy import ModelPolicy, Overrides, Policy, SecretSources
+from fairlead.sanitizers.apis.anthropic import ANTHROPIC
+from fairlead.sanitizers.apis.chat import OPENAI
+from fairlead.sanitizers.apis.gemini import GEMINI
+from fairlead.sanitizers.apis.responses import CHATGPT
 from fairlead.sanitizers.profiles import Provider
 
 _HOSTS: tuple[tuple[str, Provider], ...] = (
@@ -26,6 +30,14 @@ _HOSTS: tuple[tuple[str, Provider], ...] = (
     (r"(.+-)?aiplatform\.(.+\.)?googleapis\.com", "vertex"),
     (r".+\.(openai|cognitiveservices|services\.ai)\.azure\.(com|us)", "azure"),
     (r"(.+\.)?bedrock-.+\.(amazonaws\.com(\.cn)?|api\.aws)", "bedrock"),
+)
+_BY_PATH = (
+    ("/v1/messages", ANTHROPIC),
+    ("/v1/chat/completions", OPENAI),
+    ("/v1/responses", OPENAI),
+    ("/backend-api/codex/*", CHATGPT),
+    ("/v1beta/models/*", GEMINI),
+    ("other paths", "the provider that their headers show"),
 )
 DEFAULT = "default"
 _STRICTNESS = ("off", "report", "mask")
@@ -70,14 +82,14 @@ class Route:
     upstream: URL | None
     provider: Provider | None
     policy: Policy
-    relays_responses_websocket: bool = False
-    api_key: str | None = field(default=None, repr=False)
-    signer: AwsSigner | None = None
-    open_paths: tuple[str, ...] = ()
-    headers: HeaderEdits = field(default_factory=HeaderEdits)
+    relays_responses_websocket: bool
+    api_key: str | None = field(repr=False)
+    signer: AwsSigner | None
+    open_paths: tuple[str, ...]
+    headers: HeaderEdits
     # None allows every model.
-    allowed_models: tuple[str, ...] | None = None
-    teams: dict[str, TeamSettings] = field(default_factory=dict, compare=False)
+    allowed_models: tuple[str, ...] | None
+    teams: dict[str, TeamSettings] = field(compare=False)
 
     @property
     def holds_credential(self) -> bool:
@@ -103,17 +115,45 @@ class Route:
 class Routes:
     default: Route
     named: dict[str, Route]
-    serves_default: bool = True
+    serves_default: bool
     # By the name of the authenticating proxy.
-    proxy_secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    proxy_secrets: dict[str, str] = field(repr=False)
 
 
 def build_routes(settings: Settings) -> Routes:
     """Also reads the routes' credentials and the proxies' secrets. Raises UserError."""
     sources = secret_sources(settings)
-    default = _route(DEFAULT, settings, settings, sources)
+    # The default route is one that sets nothing of its own, and may have no upstream.
+    bare = RouteSettings.model_construct(upstream=settings.upstream or "", provider=settings.provider)
+    default = _route(DEFAULT, bare, settings, sources)
     named = {name: _route(name, own, settings, sources) for name, own in settings.routes.items()}
     return Routes(default, named, settings.default_route, _proxy_secrets(settings))
+
+
+def describe_routes(routes: Routes) -> str:
+    rows = [(f"/{name}/*", f"{route.upstream}{_traits(route)}") for name, route in routes.named.items()]
+    default = routes.default
+    if not routes.serves_default:
+        rows.append(("other paths", "refused"))
+    elif default.upstream:
+        rows.append(("other paths" if rows else "every path", f"{default.upstream}{_traits(default)}"))
+    else:
+        rows += [(path, f"{host}{_traits(default)}") for path, host in _BY_PATH]
+    width = max(len(path) for path, _ in rows)
+    return "\n".join(f"  {path:{width}}  ->  {goes_to}" for path, goes_to in rows)
+
+
+def _traits(route: Route) -> str:
+    policy = route.policy
+    traits = [
+        policy.mode != "enforce" and f"{policy.mode} mode",
+        policy.budget_tokens and f"budget {policy.budget_tokens:,} tokens",
+        route.api_key and "holds the provider's key",
+        route.allowed_models is not None and f"only {' '.join(route.allowed_models) or 'no model'}",
+        route.signer and f"signs for {route.signer.region}",
+    ]
+    listed = ", ".join(trait for trait in traits if trait)
+    return f"  ({listed})" if listed else ""
 
 
 def provider_at(host: str) -> Provider | None:
@@ -125,16 +165,11 @@ def provider_of(settings: Settings | RouteSettings) -> Provider | None:
     return settings.provider or provider_at(urlsplit(settings.upstream or "").hostname or "")
 
 
-def _route(name: str, own: Settings | RouteSettings, top: Settings, sources: SecretSources) -> Route:
+def _route(name: str, own: RouteSettings, top: Settings, sources: SecretSources) -> Route:
     upstream = _upstream(name, own.upstream, top) if own.upstream else None
-    host = (upstream and upstream.host) or ""
     merged = _inherit(own, top)
-    api_key, signer, added = None, None, {}
-    open_paths: tuple[str, ...] = ()
-    if isinstance(own, RouteSettings):
-        added, open_paths = own.add_headers, own.open_paths
-        api_key = _credential(f"routes.{name}.api_key", own.api_key_env, own.api_key_file)
-        signer = AwsSigner(name, host, own.aws_region) if own.aws_sign else None
+    api_key = _credential(f"routes.{name}.api_key", own.api_key_env, own.api_key_file)
+    signer = AwsSigner(name, urlsplit(own.upstream).hostname or "", own.aws_region) if own.aws_sign else None
     return Route(
         name,
         upstream,
@@ -143,8 +178,8 @@ def _route(name: str, own: Settings | RouteSettings, top: Settings, sources: Sec
         relays_responses_websocket=merged.responses_websocket == "relay",
         api_key=api_key,
         signer=signer,
-        open_paths=open_paths,
-        headers=header_edits(name, merged, added, bool(api_key or signer)),
+        open_paths=own.open_paths,
+        headers=header_edits(name, merged, own.add_headers, bool(api_key or signer)),
         allowed_models=merged.allowed_models,
         teams=top.teams,
     )

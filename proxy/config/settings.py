@@ -2,17 +2,17 @@
 
 from collections.abc import Iterator, Sequence
 from ipaddress import ip_network
-from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args, get_origin
 
-from pydantic import BaseModel, BeforeValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import BaseModel, BeforeValidator, Field, model_validator
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from fairlead.proxy.config.errors import did_you_mean
-from fairlead.proxy.config.files import POSTGRES_SCHEMES, default_data_dir
+from fairlead.proxy.config.files import default_data_dir
 from fairlead.proxy.config.people import AuthProxySettings, IssuerSettings, TeamSettings
 from fairlead.proxy.config.values import (
     Count,
+    Days,
     FilePath,
     Flag,
     HeaderName,
@@ -20,9 +20,11 @@ from fairlead.proxy.config.values import (
     Mark,
     Network,
     PathPattern,
+    PostgresUrl,
     RouteName,
     RuleName,
     Seconds,
+    Secret,
     Size,
     SourceName,
     Table,
@@ -31,7 +33,6 @@ from fairlead.proxy.config.values import (
     ValkeyUrl,
     Variable,
     Whole,
-    parts_at,
 )
 from fairlead.proxy.policy import OnOverflow
 from fairlead.sanitizers.model.changes import Mode, SecretsMode
@@ -146,10 +147,7 @@ class RouteSettings(SharedSettings):
 
     @model_validator(mode="after")
     def _one_credential(self) -> Self:
-        given = [key for key in ("api_key_env", "api_key_file", "aws_sign") if getattr(self, key)]
-        if len(given) > 1:
-            raise ValueError(f"{' and '.join(given)} exclude each other")
-        return self
+        return self._allow_one_of("api_key_env", "api_key_file", "aws_sign")
 
 
 class Settings(BaseSettings, SharedSettings):
@@ -173,11 +171,11 @@ class Settings(BaseSettings, SharedSettings):
     """Whether paths outside the named routes are served."""
     data_dir: Annotated[FilePath, Mark.RESTART] = Field(default_factory=default_data_dir)
     """Where records and lessons are kept."""
-    database_url: Annotated[SecretStr | None, Mark.RESTART] = None
+    database_url: Annotated[PostgresUrl | None, Mark.RESTART] = None
     """A postgresql:// URL. Without it, the database is SQLite in `data_dir`."""
     keep_originals: Annotated[bool | None, Mark.RESTART] = None
     """Keep the originals of what was changed. By default on with SQLite, and off with PostgreSQL."""
-    originals_days: Annotated[float, Mark.RESTART] = Field(7, gt=0, le=36_500)
+    originals_days: Days = 7
     """How long an original is kept after a request last held it."""
     originals_max_bytes: Annotated[Size, Mark.RESTART] = 1024 * MIB
     """The size of all originals together. Past it, those unused for longest go."""
@@ -189,7 +187,7 @@ class Settings(BaseSettings, SharedSettings):
     """How long requests' records are kept."""
     spool_max_bytes: Annotated[Size, Mark.RESTART] = 512 * MIB
     """How much may wait on disk while the database can't be written to."""
-    admin_token: Annotated[SecretStr | None, Mark.RESTART] = None
+    admin_token: Annotated[Secret | None, Mark.RESTART] = None
     """Opens the pages and the API under /_fairlead/. By default one is made in `data_dir`."""
     secret_variables: tuple[Variable, ...] = ()
     """The variables whose values are secrets, wherever they stand."""
@@ -199,9 +197,9 @@ class Settings(BaseSettings, SharedSettings):
     """RE2 patterns of further secrets, by kind. If one has groups, the first is the secret."""
     allowed_secrets: Annotated[tuple[Text, ...], Mark.HIDDEN] = ()
     """Values that are never taken for secrets."""
-    secrets_key: Annotated[SecretStr, Field(min_length=16)] | None = None
+    secrets_key: Annotated[Secret, Field(min_length=16)] | None = None
     """The key that seals remembered secrets and makes placeholders. By default one is made in `data_dir`."""
-    secrets_days: Annotated[float, Mark.RESTART] = Field(30, gt=0, le=36_500)
+    secrets_days: Days = 30
     """How long a masked secret is remembered after its last use."""
     ca_bundle: Annotated[FilePath | None, Mark.RESTART] = None
     """A PEM file of certificate authorities to trust, besides the system's."""
@@ -239,13 +237,6 @@ class Settings(BaseSettings, SharedSettings):
     """The addresses or ranges of proxies in front, whose X-Forwarded-For gives the client's address."""
     teams: dict[Text, TeamSettings] = Field(default_factory=dict)
     """Teams' shared limits, and the settings that they have their own value of."""
-
-    @field_validator("database_url")
-    @classmethod
-    def _postgres_only(cls, url: SecretStr | None) -> SecretStr | None:
-        if url and not url.get_secret_value().startswith(POSTGRES_SCHEMES):
-            raise ValueError("it must start with postgresql://. Leave it out to use SQLite")
-        return url
 
     @model_validator(mode="after")
     def _parts_agree(self) -> Self:
@@ -318,11 +309,27 @@ class Settings(BaseSettings, SharedSettings):
         return [self.teams[team].keep_originals for team in teams if team in self.teams]
 
 
+def parts_at(annotation: Any, place: Sequence[str]) -> Iterator[Any]:
+    """Yields the types and marks on the way to a dotted key."""
+    yield annotation
+    if get_origin(annotation) is dict:
+        if place:
+            yield from parts_at(get_args(annotation)[1], place[1:])
+    elif is_table(annotation):
+        if place and place[0] in annotation.model_fields:
+            yield from parts_at(annotation.model_fields[place[0]].rebuild_annotation(), place[1:])
+    else:
+        for inner in get_args(annotation):
+            yield from parts_at(inner, place)
+
+
+def is_table(annotation: Any) -> bool:
+    return isinstance(annotation, type) and issubclass(annotation, Table)
+
+
 def marks_at(*place: str) -> set[Mark]:
     """Returns the marks of the setting at this dotted key, those of the tables round it included."""
-    by_type = {Path: Mark.PATH, SecretStr: Mark.SECRET}
-    parts = [by_type.get(part) if isinstance(part, type) else part for part, _ in parts_at(Settings, place)]
-    return {part for part in parts if isinstance(part, Mark)}
+    return {part for part in parts_at(Settings, place) if isinstance(part, Mark)}
 
 
 def given_values(value: object, place: Sequence[str] = ()) -> Iterator[tuple[Sequence[str], Any]]:

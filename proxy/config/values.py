@@ -7,10 +7,10 @@ the settings that are paths, secrets or flags, or that need a restart.
 import enum
 import ipaddress
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Container
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -26,16 +26,16 @@ from pydantic import (
 )
 
 from fairlead.proxy.config.errors import did_you_mean
+from fairlead.proxy.config.files import POSTGRES_SCHEMES
 
 # A route of such a name would hide Fairlead's own paths, or those of an API.
-_RESERVED = frozenset({"healthz", "readyz", "metrics", "default", "v1", "v1beta", "model", "backend-api"})
-_ROUTE_NAME = "^[A-Za-z0-9][A-Za-z0-9._-]*$"
+_RESERVED = ("healthz", "readyz", "metrics", "default", "v1", "v1beta", "model", "backend-api")
 
 
 class Mark(enum.Enum):
-    # A relative one starts at the config file's folder. Every `Path` has this mark.
+    # A relative one starts at the config file's folder.
     PATH = enum.auto()
-    # A credential, which is never shown, quoted or written to a service's file. Every `SecretStr` has it.
+    # A credential, which is never shown, quoted or written to a service's file.
     SECRET = enum.auto()
     # It may hold a secret, so `config show` hides it and no error quotes it.
     HIDDEN = enum.auto()
@@ -59,18 +59,24 @@ class Flag:
     metavar: str = ""
 
 
-def parts_at(annotation: Any, place: Sequence[str]) -> Iterator[tuple[Any, bool]]:
-    """Yields the types and marks on the way to a dotted key, and whether each belongs to its last step."""
-    yield annotation, not place
-    if get_origin(annotation) is dict:
-        if place:
-            yield from parts_at(get_args(annotation)[1], place[1:])
-    elif isinstance(annotation, type) and issubclass(annotation, BaseModel):
-        if place and place[0] in annotation.model_fields:
-            yield from parts_at(annotation.model_fields[place[0]].rebuild_annotation(), place[1:])
-    else:
-        for inner in get_args(annotation):
-            yield from parts_at(inner, place)
+def _matching(pattern: str, advice: str) -> AfterValidator:
+    def check(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(advice)
+        return text
+
+    return AfterValidator(check)
+
+
+def _name_of(owner: str, reserved: Container[str]) -> AfterValidator:
+    def check(name: str) -> str:
+        if not re.fullmatch("[A-Za-z0-9][A-Za-z0-9._-]*", name):
+            raise ValueError(f"{owner}'s name takes only letters, digits, '.', '_' and '-'")
+        if name in reserved:
+            raise ValueError("this name is reserved")
+        return name
+
+    return AfterValidator(check)
 
 
 def _not_boolean(value: object) -> object:
@@ -99,14 +105,6 @@ def _upstream(value: str) -> str:
     return value.rstrip("/")
 
 
-def _route_name(name: str) -> str:
-    if not re.fullmatch(_ROUTE_NAME, name):
-        raise ValueError("a route's name takes only letters, digits, '.', '_' and '-'")
-    if name in _RESERVED:
-        raise ValueError("this name is reserved")
-    return name
-
-
 def _rule_name(name: str) -> str:
     from fairlead.sanitizers.rules import RULE_NAMES
 
@@ -117,10 +115,10 @@ def _rule_name(name: str) -> str:
     return name
 
 
-def _path_pattern(pattern: str) -> str:
-    if not re.fullmatch(r"((GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) )?/\S*", pattern):
-        raise ValueError('it must be a path below the route, such as "/v1/audio/*" or "GET /v1/files/*"')
-    return pattern
+def _postgres_url(url: SecretStr) -> SecretStr:
+    if url and not url.get_secret_value().startswith(POSTGRES_SCHEMES):
+        raise ValueError("it must start with postgresql://. Leave it out to use SQLite")
+    return url
 
 
 def _valkey_url(url: SecretStr) -> SecretStr:
@@ -130,26 +128,6 @@ def _valkey_url(url: SecretStr) -> SecretStr:
     if urlsplit(url.get_secret_value()).port == 0:  # Reading the port also checks its range.
         raise ValueError("its port cannot be 0")
     return url
-
-
-def _source_name(name: str) -> str:
-    if not re.fullmatch(_ROUTE_NAME, name):
-        raise ValueError("a source's name takes only letters, digits, '.', '_' and '-'")
-    if name in ("cli", "signal"):  # Events name their actors so.
-        raise ValueError("this name is reserved")
-    return name
-
-
-def _header_name(name: str) -> str:
-    if not re.fullmatch(r"[\w.-]+", name, re.ASCII):
-        raise ValueError("a header's name takes only letters, digits, '-', '_' and '.'")
-    return name.lower()
-
-
-def _header_pattern(pattern: str) -> str:
-    if not re.fullmatch(r"[\w.*-]+", pattern, re.ASCII):
-        raise ValueError('it must be a header\'s name, in which * stands for any text, such as "x-corp-*"')
-    return pattern.lower()
 
 
 def is_loopback(host: str) -> bool:
@@ -187,26 +165,52 @@ def _network(value: str) -> str:
 class Table(BaseModel):
     model_config = ConfigDict(extra="forbid", use_attribute_docstrings=True, defer_build=True)
 
+    def _allow_one_of(self, *keys: str) -> Self:
+        given = [key for key in keys if getattr(self, key)]
+        if len(given) > 1:
+            raise ValueError(f"{' and '.join(given)} exclude each other")
+        return self
+
 
 Whole = Annotated[int, Field(ge=0), BeforeValidator(_not_boolean)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_not_boolean)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False), BeforeValidator(_not_boolean)]
+Days = Annotated[float, Field(gt=0, le=36_500), Mark.RESTART]
 Size = Annotated[
     int,
     Field(gt=0),
     BeforeValidator(_bytes),
     WithJsonSchema({"type": ["integer", "string"], "minimum": 1, "examples": ["20MB", "20MiB"]}),
 ]
-FilePath = Annotated[Path, AfterValidator(lambda path: Path.expanduser(path))]
+FilePath = Annotated[Path, AfterValidator(lambda path: Path.expanduser(path)), Mark.PATH]
+Secret = Annotated[SecretStr, Mark.SECRET]
 Variable = Annotated[str, Field(min_length=1), Mark.VARIABLE]
 Upstream = Annotated[str, AfterValidator(_upstream), Mark.UNQUOTED]
-ValkeyUrl = Annotated[SecretStr, AfterValidator(_valkey_url)]
-PathPattern = Annotated[str, AfterValidator(_path_pattern)]
-RouteName = Annotated[str, AfterValidator(_route_name)]
+PostgresUrl = Annotated[Secret, AfterValidator(_postgres_url)]
+ValkeyUrl = Annotated[Secret, AfterValidator(_valkey_url)]
+PathPattern = Annotated[
+    str,
+    _matching(
+        r"((GET|HEAD|POST|PUT|PATCH|DELETE|OPTIONS) )?/\S*",
+        'it must be a path below the route, such as "/v1/audio/*" or "GET /v1/files/*"',
+    ),
+]
+RouteName = Annotated[str, _name_of("a route", _RESERVED)]
 RuleName = Annotated[str, AfterValidator(_rule_name)]
-SourceName = Annotated[str, AfterValidator(_source_name)]
-HeaderName = Annotated[str, AfterValidator(_header_name)]
-HeaderPattern = Annotated[str, AfterValidator(_header_pattern)]
+# Events name their actors "cli:..." and "signal:...".
+SourceName = Annotated[str, _name_of("a source", ("cli", "signal"))]
+HeaderName = Annotated[
+    str,
+    _matching("[A-Za-z0-9_.-]+", "a header's name takes only letters, digits, '-', '_' and '.'"),
+    AfterValidator(str.lower),
+]
+HeaderPattern = Annotated[
+    str,
+    _matching(
+        "[A-Za-z0-9_.*-]+", 'it must be a header\'s name, in which * stands for any text, such as "x-corp-*"'
+    ),
+    AfterValidator(str.lower),
+]
 TrustedUrl = Annotated[str, AfterValidator(_trusted_url), Mark.UNQUOTED]
 Network = Annotated[str, AfterValidator(_network)]
 Text = Annotated[str, Field(min_length=1)]

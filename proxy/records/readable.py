@@ -10,19 +10,12 @@ _MAX_CHANGES_SHOWN = 8
 _DIM, _RED, _GREEN, _YELLOW = "2", "31", "32", "33"
 
 
-def action_in_words(change: Mapping[str, Any], record: Mapping[str, Any]) -> str:
-    is_made = was_made(change["rule"], record["mode"], record["notes"])
-    return f"{'' if is_made else 'would be '}{change['action']}"
-
-
 def printable(value: object) -> str:
     """Returns text that can neither start a line nor steer a terminal."""
     text = str(value)
-    return (
-        text
-        if text.isprintable()
-        else "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
-    )
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
 
 
 def size(count: float) -> str:
@@ -64,12 +57,13 @@ def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
         paint(_RED, event["outcome"]) if event["outcome"] != "relayed" else "",
         paint(_DIM, event["request_id"]),
     ]
-    details = [
-        f"{paint(_YELLOW if change['lossy'] else _GREEN, action_in_words(change, event))} "
-        f"{printable(change['path'])}: {printable(change['reason'])} {paint(_DIM, change['rule'])}"
-        + (" (lossy)" if change["lossy"] else "")
-        for change in event["changes"][:_MAX_CHANGES_SHOWN]
-    ]
+    details = []
+    for change in event["changes"][:_MAX_CHANGES_SHOWN]:
+        tense = "" if was_made(change["rule"], event["mode"], event["notes"]) else "would be "
+        action = paint(_YELLOW if change["lossy"] else _GREEN, tense + change["action"])
+        where_and_why = printable(f"{change['path']}: {change['reason']}")
+        loss = " (lossy)" if change["lossy"] else ""
+        details.append(f"{action} {where_and_why} {paint(_DIM, change['rule'])}{loss}")
     if (more := len(event["changes"]) - _MAX_CHANGES_SHOWN) > 0:
         details.append(f"and {more:,} more: fairlead audit show {event['request_id']}")
     if repeated := sum(event["repeated"].values()):

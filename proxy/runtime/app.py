@@ -4,13 +4,14 @@ import asyncio
 import contextlib
 import logging
 from collections.abc import AsyncIterator
+from functools import partial
 
 from aiohttp import web
 
 from fairlead.proxy.audit.background import detached
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.gateway.metrics import CONTENT_TYPE
+from fairlead.proxy.gateway.metrics import CONTENT_TYPE, Metrics
 from fairlead.proxy.gateway.visitors import GatewayVisitors
 from fairlead.proxy.mcp.endpoint import add_recall
 from fairlead.proxy.records.log import lost_log_lines
@@ -51,62 +52,49 @@ def create_app(settings: Settings) -> web.Application:
             return web.json_response({"status": "waiting for the keys table"}, status=503)
         return web.json_response({"status": "ready"})
 
-    async def proxy(request: web.Request) -> web.StreamResponse:
-        return await handle(services, request)
+    async def metrics(request: web.Request) -> web.Response:
+        # It names routes and teams, so it is not for everyone whom an authenticating proxy lets through.
+        if any(proxy.caller_header in request.headers for proxy in services.settings.auth_proxies.values()):
+            raise web.HTTPNotFound
+        services.metrics.sample()
+        body = await asyncio.to_thread(services.metrics.render)
+        return web.Response(body=body, headers={"content-type": CONTENT_TYPE})
 
-    async def start(_: web.Application) -> None:
-        await services.audit.start()
-
-    async def close(_: web.Application) -> None:
-        services.placement.close()
-        await services.gate.close()
-        await services.upstream.close()
-        await services.audit.close()
-        await services.vault.close()
-        if services.tracing:
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(detached(services.tracing.close), _LAST_SPANS_SECONDS)
-
+    _watch(services)
     app.router.add_get("/healthz", healthz)
     app.router.add_get("/readyz", readyz)
-    _add_metrics(app, services)
+    app.router.add_get("/metrics", metrics)
     add_recall(app, services)
     site = Site(settings, services.audit.database, GatewayVisitors(services.gate))
     site.settings = lambda: services.settings
     site.mount(app)
-    app.router.add_route("*", r"/{path:[\s\S]*}", proxy)
+    app.router.add_route("*", r"/{path:[\s\S]*}", partial(handle, services))
     app.on_response_prepare.append(drop_default_headers)
-    app.on_startup.append(start)
-    app.on_cleanup.append(close)
+    app.cleanup_ctx.append(_lifetime)
     return app
 
 
-def _add_metrics(app: web.Application, services: Services) -> None:
-    """Serves /metrics, and keeps this worker's gauges fresh for whichever worker is asked."""
-    metrics = services.metrics
-    _watch(services)
+async def _lifetime(app: web.Application) -> AsyncIterator[None]:
+    services = app[SERVICES]
+    sampling = asyncio.create_task(_keep_sampling(services.metrics))
+    await services.audit.start()
+    yield
+    sampling.cancel()
+    services.placement.close()
+    await services.gate.close()
+    await services.upstream.close()
+    await services.audit.close()
+    await services.vault.close()
+    if services.tracing:
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(detached(services.tracing.close), _LAST_SPANS_SECONDS)
 
-    async def scrape(request: web.Request) -> web.Response:
-        # It names routes and teams, so it is not for everyone whom an authenticating proxy lets through.
-        if any(proxy.caller_header in request.headers for proxy in services.settings.auth_proxies.values()):
-            raise web.HTTPNotFound
+
+async def _keep_sampling(metrics: Metrics) -> None:
+    """Keeps this worker's gauges fresh, for whichever worker is asked."""
+    while True:
         metrics.sample()
-        return web.Response(
-            body=await asyncio.to_thread(metrics.render), headers={"content-type": CONTENT_TYPE}
-        )
-
-    async def keep_sampling() -> None:
-        while True:
-            metrics.sample()
-            await asyncio.sleep(_SAMPLE_SECONDS)
-
-    async def sampling(_: web.Application) -> AsyncIterator[None]:
-        task = asyncio.create_task(keep_sampling())
-        yield
-        task.cancel()
-
-    app.router.add_get("/metrics", scrape)
-    app.cleanup_ctx.append(sampling)
+        await asyncio.sleep(_SAMPLE_SECONDS)
 
 
 def _watch(services: Services) -> None:

@@ -4,13 +4,11 @@ import asyncio
 import socket
 import time
 from collections.abc import Callable
-from functools import partial
-from typing import Any
 
 import structlog
 
 from fairlead.proxy.audit.background import detached
-from fairlead.proxy.audit.db.database import StoreError
+from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.service import Audit
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import Routes, build_routes
@@ -35,12 +33,14 @@ from fairlead.proxy.tracing import start_tracing
 
 log = structlog.get_logger()
 
-_RETRY_SECONDS = 5
-NEEDS_RESTART = [key for key in Settings.model_fields if Mark.RESTART in marks_at(key)]
+Reread = Callable[[], Settings]
+
+RETRY_SECONDS = 5
+_NEEDS_RESTART = [key for key in Settings.model_fields if Mark.RESTART in marks_at(key)]
 
 
 def as_reloaded(current: Settings, new: Settings) -> Settings:
-    return new.model_copy(update={key: getattr(current, key) for key in NEEDS_RESTART})
+    return new.model_copy(update={key: getattr(current, key) for key in _NEEDS_RESTART})
 
 
 def build_services(settings: Settings) -> Services:
@@ -82,7 +82,7 @@ def _routes(settings: Settings) -> Routes:
 
 async def reload(services: Services, settings: Settings) -> None:
     """Open requests keep the route that they began with. Raises UserError before changing anything."""
-    ignored = [key for key in NEEDS_RESTART if getattr(settings, key) != getattr(services.settings, key)]
+    ignored = [key for key in _NEEDS_RESTART if getattr(settings, key) != getattr(services.settings, key)]
     settings = as_reloaded(services.settings, settings)
     # The first route or team that looks for secrets has the scanner compile its rules, for seconds.
     services.routes, services.settings = await asyncio.to_thread(_routes, settings), settings
@@ -95,40 +95,31 @@ async def reload(services: Services, settings: Settings) -> None:
     log.info("config_reloaded", routes=list(services.routes.named), needs_restart=ignored)
 
 
-class Reloads:
-    """Answers SIGHUP. Only one of a replica's workers `keeps_events`, so that a reload leaves one event."""
+async def try_reload(services: Services, reread: Reread) -> list[str] | None:
+    """Returns the settings that changed, or None if the config is refused."""
+    before = dict(services.settings)
+    try:
+        await reload(services, reread())
+    except UserError as error:
+        log.error("config_not_reloaded", cause=str(error))
+        return None
+    return [key for key, value in services.settings if value != before[key]]
 
-    def __init__(self, services: Services, reread: Callable[[], Settings], keeps_events: bool) -> None:
-        self._services, self._reread, self._keeps_events = services, reread, keeps_events
-        self._writing: set[asyncio.Task[None]] = set()
 
-    async def reload(self) -> None:
-        before, changed = dict(self._services.settings), None
-        try:
-            await reload(self._services, self._reread())
-            changed = [key for key, value in self._services.settings if value != before[key]]
-        except UserError as error:
-            log.error("config_not_reloaded", cause=str(error))
-        if self._keeps_events:
-            task = asyncio.create_task(self._keep(changed, time.time()))
-            self._writing.add(task)
-            task.add_done_callback(self._writing.discard)
+async def keep_reload_event(database: Database, changed: list[str] | None) -> None:
+    """Tries until the database takes it."""
+    at = time.time()
 
-    async def close(self) -> None:
-        if self._writing:
-            await asyncio.wait(self._writing, timeout=_RETRY_SECONDS)
-
-    async def _keep(self, changed: list[str] | None, at: float) -> None:
-        while True:
-            try:
-                return await detached(partial(self._write, changed, at))
-            except StoreError:
-                await asyncio.sleep(_RETRY_SECONDS)
-
-    def _write(self, changed: list[str] | None, at: float) -> None:
+    def write() -> None:
         from fairlead.proxy.audit.events import Action, add_event
 
         action: Action = "config_not_reloaded" if changed is None else "config_reloaded"
-        details: dict[str, Any] = {} if changed is None else {"changed": changed}
-        with self._services.audit.database.write() as connection:
+        details = {} if changed is None else {"changed": changed}
+        with database.write() as connection:
             add_event(connection, "signal:SIGHUP", action, socket.gethostname(), details, at)
+
+    while True:
+        try:
+            return await detached(write)
+        except StoreError:
+            await asyncio.sleep(RETRY_SECONDS)

@@ -6,8 +6,8 @@ file holds by then. The sockets stay open in the parent, so no waiting connectio
 
 import contextlib
 import multiprocessing
-import multiprocessing.connection
 import os
+import queue
 import shutil
 import signal
 import socket
@@ -27,13 +27,11 @@ from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.metrics import share_between_workers
 from fairlead.proxy.records.log import configure_logging, flush_log
-from fairlead.proxy.runtime.wiring import as_reloaded
+from fairlead.proxy.runtime.wiring import Reread, as_reloaded
 
 log = structlog.get_logger()
 
-Reread = Callable[[], Settings]
-Work = Callable[[Settings, Sequence[socket.socket], Reread, int], None]
-
+_SIGNALS = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD}
 # A worker that dies younger than this is replaced after a pause, which doubles up to the same length.
 _YOUNG_SECONDS = 5.0
 _FIRST_PAUSE_SECONDS = 0.1
@@ -51,33 +49,32 @@ class _WorkerSlot:
 
 
 class Supervisor:
-    """Runs `work` in `settings.workers` processes. SIGTERM, SIGINT and SIGHUP are passed on to them."""
+    """Runs `work(settings, number)` in each worker, and passes SIGTERM, SIGINT and SIGHUP on to them."""
 
     def __init__(
-        self, work: Work, settings: Settings, sockets: Sequence[socket.socket], reread: Reread
+        self,
+        work: Callable[[Settings, int], None],
+        settings: Settings,
+        sockets: Sequence[socket.socket],
+        reread: Reread,
     ) -> None:
         self._work, self._settings, self._sockets, self._reread = work, settings, sockets, reread
         self._slots = [_WorkerSlot(number) for number in range(settings.workers)]
         # The workers share their metrics through files.
         self._metrics_folder = Path(tempfile.mkdtemp(prefix="fairlead-metrics-"))
-        self._signals = {signal.SIGTERM, signal.SIGINT, signal.SIGHUP}
+        self._signals: queue.SimpleQueue[int] = queue.SimpleQueue()
         self._deadline: float | None = None
         self._failed = False
-        # Each signal writes its number to this pair.
-        self._signal_read, self._signal_write = socket.socketpair()
         # Only the parent holds the writing end, so a read ends when the parent dies.
         self._parent_alive_read, self._parent_alive_write = socket.socketpair()
 
     def run(self) -> int:
         """Returns the exit status once every worker has stopped."""
-        self._signal_write.setblocking(False)
-        signal.set_wakeup_fd(self._signal_write.fileno())
-        for number in self._signals:
-            signal.signal(number, lambda *_: None)
-        with self._signal_read, self._signal_write, self._parent_alive_read, self._parent_alive_write:
+        for number in _SIGNALS:
+            signal.signal(number, lambda received, _: self._signals.put(received))
+        with self._parent_alive_read, self._parent_alive_write:
             while self._deadline is None or self._running():
                 self._supervise_once()
-            signal.set_wakeup_fd(-1)
         shutil.rmtree(self._metrics_folder, ignore_errors=True)
         return int(self._failed)
 
@@ -88,10 +85,9 @@ class Supervisor:
         for slot in self._slots:
             if self._deadline is None and slot.process is None and slot.starts_at <= time.monotonic():
                 self._start(slot)
-        # The timeout also covers a dead worker whose own children keep its sentinel open.
-        watched = [self._signal_read.fileno(), *(process.sentinel for process in self._running())]
-        if self._signal_read.fileno() in multiprocessing.connection.wait(watched, timeout=0.25):
-            for number in self._signal_read.recv(64):
+        with contextlib.suppress(queue.Empty):
+            number = self._signals.get(timeout=0.25)
+            if number != signal.SIGCHLD:  # That one only ends the wait.
                 self._forward_signal(number)
         for slot in self._slots:
             if slot.process and not slot.process.is_alive():
@@ -119,7 +115,7 @@ class Supervisor:
     def _start(self, slot: _WorkerSlot) -> None:
         process = multiprocessing.get_context("fork").Process(target=self._become_worker, args=(slot.number,))
         # A signal that arrives now must not run the parent's handler in the child.
-        signal.pthread_sigmask(signal.SIG_BLOCK, self._signals)
+        signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)
         try:
             process.start()
         except OSError as error:
@@ -129,7 +125,7 @@ class Supervisor:
             log.info("worker_started", worker=slot.number, pid=process.pid)
             slot.process, slot.starts_at = process, time.monotonic()
         finally:
-            signal.pthread_sigmask(signal.SIG_UNBLOCK, self._signals)
+            signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
 
     def _note_exit(self, slot: _WorkerSlot, process: BaseProcess) -> None:
         if self._deadline is None or process.exitcode not in (0, -signal.SIGTERM, -signal.SIGINT):
@@ -143,18 +139,16 @@ class Supervisor:
     def _become_worker(self, number: int) -> None:
         # In its own group a worker hears Ctrl-C once, from the parent, and not also from the terminal.
         os.setpgid(0, 0)
-        signal.set_wakeup_fd(-1)
-        for handled in self._signals:
+        for handled in _SIGNALS:
             signal.signal(handled, signal.SIG_DFL)
         # SIGHUP waits until the worker can act on it.
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, self._signals - {signal.SIGHUP})
-        for end in (self._signal_read, self._signal_write, self._parent_alive_write):
-            end.close()
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS - {signal.SIGHUP})
+        self._parent_alive_write.close()
         threading.Thread(target=self._follow_parent, name="parent-watch", daemon=True).start()
         configure_logging()
         share_between_workers(self._metrics_folder, number)
         try:
-            self._work(self._settings, self._sockets, self._reread, number)
+            self._work(self._settings, number)
         except UserError as error:
             log.error("worker_not_started", worker=number, error=str(error))
             sys.exit(2)

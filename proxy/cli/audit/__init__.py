@@ -1,18 +1,19 @@
-"""`fairlead audit`."""
+"""The flags of `fairlead audit` and `fairlead lessons`, which work on the audit store."""
 
-import argparse
 import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
-from fairlead.proxy.cli.options import add_config_options, settings_from
+from fairlead.proxy.cli import add_command
+from fairlead.proxy.cli.options import add_config_options
+
+LESSON_FILTERS = ("route", "model", "caller", "conversation", "kind")
 
 
-def configure(parser: argparse.ArgumentParser) -> None:
+def configure_audit(parser: ArgumentParser) -> None:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(
-        name: str, summary: str, *, filters: bool = False, json: bool = True
-    ) -> argparse.ArgumentParser:
-        subparser = commands.add_parser(name, help=summary, description=summary[0].upper() + summary[1:])
+    def command(name: str, summary: str, *, filters: bool = False, json: bool = True) -> ArgumentParser:
+        subparser = add_command(commands, name, summary)
         if filters:
             _add_filters(subparser)
         if json:
@@ -79,21 +80,37 @@ def configure(parser: argparse.ArgumentParser) -> None:
     opener.add_argument("--no-browser", action="store_true", help="only print the link")
 
 
-def run(args: argparse.Namespace) -> int:
-    from fairlead.proxy.cli.audit import commands
-
-    settings = settings_from(args)
+def run_audit(args: Namespace) -> None:
     if args.command == "open":
         from fairlead.proxy.cli.audit.viewing import open_pages
 
-        open_pages(args, settings)
+        open_pages(args)
     else:
-        with commands.existing_store(settings) as database:
-            commands.BY_NAME[args.command](args, settings, database)
-    return 0
+        from fairlead.proxy.cli.audit import commands
+
+        commands.audit(args)
 
 
-def _add_times(parser: argparse.ArgumentParser) -> None:
+def configure_lessons(parser: ArgumentParser) -> None:
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    listing = commands.add_parser("list", help="show what providers' refusals have taught")
+    forget = commands.add_parser("forget", help="forget lessons, in running proxies too")
+    forget.add_argument("ids", nargs="*", metavar="ID", help="as `fairlead lessons list` shows it")
+    forget.add_argument("--all", action="store_true", help="forget every lesson")
+    for command in (listing, forget):
+        for name in LESSON_FILTERS:
+            command.add_argument(f"--{name}", help=f"only those of this {name}")
+        command.add_argument("--json", action="store_true", help="print JSON")
+        add_config_options(command)
+
+
+def run_lessons(args: Namespace) -> None:
+    from fairlead.proxy.cli.audit import commands
+
+    commands.lessons(args)
+
+
+def _add_times(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--since",
         metavar="TIME",
@@ -102,7 +119,7 @@ def _add_times(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--until", metavar="TIME", help="before this time")
 
 
-def _add_filters(parser: argparse.ArgumentParser) -> None:
+def _add_filters(parser: ArgumentParser) -> None:
     _add_times(parser)
     parser.add_argument("--caller", help="a key's name, or a credential's fingerprint")
     parser.add_argument("--team", metavar="NAME")
@@ -119,10 +136,10 @@ def _add_filters(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--cause", help="cache misses of this cause, such as tools or idle")
 
 
-def _add_limit(parser: argparse.ArgumentParser, default: int) -> None:
+def _add_limit(parser: ArgumentParser, default: int) -> None:
     def limit(text: str) -> int:
         if not re.fullmatch("[0-9]{1,5}", text) or not 1 <= int(text) <= 10_000:
-            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from 1 to 10000")
+            raise ArgumentTypeError(f"{text!r} is not a whole number from 1 to 10000")
         return int(text)
 
     parser.add_argument("--limit", "-n", type=limit, default=default, metavar="N", help=f"default: {default}")

@@ -1,22 +1,25 @@
-"""What each `fairlead audit` command does. They read the database itself, so no proxy need be running."""
+"""What `fairlead audit` and `fairlead lessons` do. They read the database itself, so no proxy need run."""
 
 import contextlib
 import json
 import math
+import os
 import sys
 import time
 from argparse import Namespace
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict
+from datetime import UTC, datetime
 from functools import partial
-from typing import Any
+from typing import Any, BinaryIO
 
 import msgspec
 
+from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.audit.db.tables import SUMS
 from fairlead.proxy.audit.entries import Purge, storable
 from fairlead.proxy.audit.events import add_event, command_line_actor, local_user, recent_events
+from fairlead.proxy.audit.lessons.table import forget_lessons, live_lessons
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters, checked_filters, conversation_id
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
@@ -29,51 +32,70 @@ from fairlead.proxy.audit.stored import FullRecord
 from fairlead.proxy.audit.wording import counted
 from fairlead.proxy.audit.writing.purge import check_caller, purge_database
 from fairlead.proxy.audit.writing.spool import Spool
-from fairlead.proxy.cli.audit import printing
-from fairlead.proxy.cli.audit.export import export, output_to
+from fairlead.proxy.cli.audit import LESSON_FILTERS, printing
+from fairlead.proxy.cli.options import given, settings_from
+from fairlead.proxy.cli.output import as_json, tell
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.people import canonical_name
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.records.readable import printable
+from fairlead.sanitizers.jsonio import encode
 
 _TAIL_SECONDS = 0.5
 _SPOOL_WAIT_SECONDS = 60
 # As the pages show it. A shorter start of an id is too easily a slip to remove anything by.
 _SHORT_ID = 8
 
+_WHOSE = ("request_id", "time", "caller", "team", "route", "model", "conversation", "mode")
+_REQUEST_COLUMNS = (
+    *_WHOSE, "method", "path", "dialect", "status", "outcome", "attempts",
+    "bytes_in", "bytes_sent", "bytes_out", "tokens_in", "tokens_sent", "tokens_cut", "budget",
+    "added_ms", "first_byte_ms", "duration_ms", "change_count", "new_count", "lossy_count", "rules",
+    "input_tokens", "output_tokens", "cache_read_tokens", "cache_write_tokens", "notes",
+    "client", "client_version", "trace_id", "provider_request_id", "stream_error",
+    "received_sha256", "sent_sha256", "would_try", "reported_lossy_count",
+    "cost_usd", "cache_miss_cause", "cache_miss_path", "cache_miss_tokens", "cache_miss_usd",
+)  # fmt: skip
+_CHANGE_COLUMNS = (
+    *_WHOSE, "rule", "action", "lossy", "path", "reason", "bytes_before", "bytes_after", "original_hash",
+)  # fmt: skip
 
-@contextlib.contextmanager
-def existing_store(settings: Settings) -> Iterator[Database]:
+
+def audit(args: Namespace) -> None:
+    settings = settings_from(args)
+    with existing_store(settings) as database:
+        _BY_NAME[args.command](args, settings, database)
+
+
+def existing_store(settings: Settings) -> contextlib.closing[Database]:
     database = database_of(settings)
-    try:
-        if database.file and not database.file.exists() and not Spool(settings.data_dir).has_files():
-            raise UserError(
-                f"there is no store in {settings.data_dir}. "
-                "Start `fairlead serve`, or give the --data-dir or --config that it runs with."
-            )
-        yield database
-    except StoreError as error:
-        raise UserError(str(error)) from None
-    finally:
-        database.close()
+    if database.file and not database.file.exists() and not Spool(settings.data_dir).has_files():
+        raise UserError(
+            f"there is no store in {settings.data_dir}. "
+            "Start `fairlead serve`, or give the --data-dir or --config that it runs with."
+        )
+    return contextlib.closing(database)
 
 
-def emit(args: Namespace, value: Any, as_text: Callable[[Any], str]) -> None:
-    print(json.dumps(msgspec.to_builtins(value), indent=2) if args.json else as_text(value))
+def _emit(args: Namespace, value: Any, as_text: Callable[[Any], str]) -> None:
+    print(as_json(value) if args.json else as_text(value))
 
 
 def _list(args: Namespace, settings: Settings, database: Database) -> None:
     filters = checked_filters(database, settings, vars(args))
     page = requests.newest(database, filters, args.limit)
-    emit(args, page.records, printing.request_list)
+    _emit(args, page.records, printing.request_list)
     if page.records and not args.json:
         count = counted(requests.count(database, filters), "request")
-        more = f"{args.limit:,} of {count}: raise --limit, or narrow the filters."
-        print(more if page.cursor else f"{count}.", file=sys.stderr)
+        tell(
+            f"{args.limit:,} of {count}: raise --limit, or narrow the filters."
+            if page.cursor
+            else f"{count}."
+        )
 
 
 def _show(args: Namespace, _: Settings, database: Database) -> None:
-    emit(args, _find(database, args.id), printing.request)
+    _emit(args, _find(database, args.id), printing.request)
 
 
 def _find(database: Database, request_id: str) -> FullRecord:
@@ -97,14 +119,14 @@ def _stats(args: Namespace, settings: Settings, database: Database) -> None:
     if args.csv and (args.json or not args.by):
         raise UserError(f"--csv needs --by {'|'.join(BY)}, and does not go with --json.")
     if not args.by:
-        emit(args, stats(database, filters), printing.stats)
+        _emit(args, stats(database, filters), printing.stats)
         return
     by = args.by.strip().lower()
     groups = breakdown(database, filters, by)
     if args.csv:
-        write_csv(sys.stdout.buffer, (by, *SUMS), groups)
+        write_csv(sys.stdout.buffer, (by, *tables.SUMS), groups)
     else:
-        emit(args, groups, partial(printing.breakdown, by))
+        _emit(args, groups, partial(printing.breakdown, by))
 
 
 def _sent(args: Namespace, settings: Settings, database: Database) -> None:
@@ -125,17 +147,66 @@ def _write(data: bytes, path: str | None) -> None:
     if not path and sys.stdout.isatty():
         print(printable(data.decode(errors="replace")))
     else:
-        with output_to(path) as file:
+        with _output_to(path) as file:
             file.write(data)
 
 
+@contextlib.contextmanager
+def _output_to(path: str | None) -> Iterator[BinaryIO]:
+    if path is None or path == "-":
+        yield sys.stdout.buffer
+        return
+    try:
+        with open(path, "wb", opener=partial(os.open, mode=0o600)) as file:
+            yield file
+    except OSError as error:
+        raise UserError(f"cannot write {path}: {error.strerror}") from None
+
+
 def _export(args: Namespace, settings: Settings, database: Database) -> None:
+    from tqdm import tqdm
+
     as_csv = args.format == "csv" if args.format else (args.output or "").lower().endswith(".csv")
     filters = checked_filters(database, settings, vars(args))
     asked = {name: value for name, value in asdict(filters).items() if value is not None}
+    # This comes first, so that a database that is down does not cost the user the file that was there.
     with database.write() as connection:
         add_event(connection, command_line_actor(), "exported", args.output or "stdout", asked)
-    export(database, filters, args.output, as_csv=as_csv, by_change=args.changes)
+    with _output_to(args.output) as file:
+        records: Iterable[FullRecord] = requests.oldest_first(database, filters)
+        # A bar between lines on the same screen would only garble them.
+        if sys.stderr.isatty() and not file.isatty():
+            records = tqdm(records, total=requests.count(database, filters), unit=" requests")
+        if not as_csv:
+            file.writelines(encode(row) + b"\n" for row in (_changes(records) if args.changes else records))
+        elif args.changes:
+            write_csv(file, _CHANGE_COLUMNS, map(_dated, _changes(records)))
+        else:
+            write_csv(file, _REQUEST_COLUMNS, map(_dated, map(_flattened, records)))
+
+
+def _changes(records: Iterable[FullRecord]) -> Iterator[dict[str, Any]]:
+    for record in records:
+        for change in record.changes:
+            yield {name: getattr(record if name in _WHOSE else change, name) for name in _CHANGE_COLUMNS}
+
+
+def _flattened(record: FullRecord) -> dict[str, Any]:
+    row: dict[str, Any] = msgspec.to_builtins(record)
+    return {
+        **row,
+        **(row["usage"] or {}),
+        **{f"cache_miss_{name}": value for name, value in (row["cache_miss"] or {}).items()},
+        "attempts": len(record.attempts),
+        "tokens_cut": record.tokens_cut,
+        "would_try": record.would_try and record.would_try.remedy,
+        "rules": " ".join(f"{rule}:{count}" for rule, count in record.rules.items()),
+        "notes": " | ".join(record.notes),
+    }
+
+
+def _dated(row: dict[str, Any]) -> dict[str, Any]:
+    return row | {"time": datetime.fromtimestamp(row["time"], UTC).isoformat(timespec="milliseconds")}
 
 
 def _original(args: Namespace, settings: Settings, database: Database) -> None:
@@ -154,35 +225,35 @@ def _original(args: Namespace, settings: Settings, database: Database) -> None:
 
 
 def _events(args: Namespace, _: Settings, database: Database) -> None:
-    emit(args, recent_events(database, vars(args), args.limit), printing.events)
+    _emit(args, recent_events(database, vars(args), args.limit), printing.events)
 
 
 def _reads(args: Namespace, _: Settings, database: Database) -> None:
-    emit(args, recent_reads(database, Filters.parse(vars(args)), args.limit), printing.reads)
+    _emit(args, recent_reads(database, Filters.parse(vars(args)), args.limit), printing.reads)
 
 
 def _purge(args: Namespace, settings: Settings, database: Database) -> None:
-    given = {name: value for name in ("conversation", "caller") if (value := getattr(args, name)) is not None}
-    if bool(given) == args.all or not all(map(str.strip, given.values())):
+    whose = {name: storable(value.strip()) for name, value in given(args, ("conversation", "caller")).items()}
+    if bool(whose) == args.all or not all(whose.values()):
         raise UserError(
             "say whose data to remove: --conversation ID, --caller NAME or both, and not empty; or --all."
         )
-    if args.all and not args.yes and not sys.stdin.isatty():
+    if not args.yes and sys.stdin.isatty():
+        named = " of ".join(f"{name} {printable(value)}" for name, value in whose.items()) or "every caller"
+        print(f"Remove all data of {named}, for good? [y/N] ", end="", file=sys.stderr, flush=True)
+        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+            raise UserError("nothing was removed.")
+    elif not args.yes and args.all:
         raise UserError(
             "--all removes every caller's data for good. Add --yes, since there is no terminal to ask on."
         )
-    if not args.yes and sys.stdin.isatty():
-        whose = " of ".join(f"{name} {printable(value)}" for name, value in given.items()) or "every caller"
-        print(f"Remove all data of {whose}, for good? [y/N] ", end="", file=sys.stderr, flush=True)
-        if sys.stdin.readline().strip().lower() not in ("y", "yes"):
-            raise UserError("nothing was removed.")
-    if len(given.get("conversation", "")) >= _SHORT_ID:
+    if len(whose.get("conversation", "")) >= _SHORT_ID:
         # A spool is purged even while the database is down.
         with contextlib.suppress(StoreError):
-            given["conversation"] = conversation_id(database, Filters.parse(given)) or given["conversation"]
-    if "caller" in given:
-        given["caller"] = canonical_name(given["caller"].strip())
-    purge = Purge(time.time(), **{name: storable(value.strip()) for name, value in given.items()})
+            whose["conversation"] = conversation_id(database, Filters.parse(whose)) or whose["conversation"]
+    if "caller" in whose:
+        whose["caller"] = canonical_name(whose["caller"])
+    purge = Purge(time.time(), **whose)
     try:
         spooled = Spool(settings.data_dir).purge(purge, _SPOOL_WAIT_SECONDS)
     except OSError as error:
@@ -194,10 +265,10 @@ def _purge(args: Namespace, settings: Settings, database: Database) -> None:
     except StoreError as error:
         done = f"{spooled} records were removed from the spool, but the database is not purged"
         raise UserError(f"{done}. Run this again when it is back. {error}") from None
-    emit(args, removed | {"spooled_requests": spooled}, printing.purged)
+    _emit(args, removed | {"spooled_requests": spooled}, printing.purged)
 
 
-BY_NAME: dict[str, Callable[[Namespace, Settings, Database], None]] = {
+_BY_NAME: dict[str, Callable[[Namespace, Settings, Database], None]] = {
     "list": _list,
     "show": _show,
     "tail": _tail,
@@ -209,3 +280,32 @@ BY_NAME: dict[str, Callable[[Namespace, Settings, Database], None]] = {
     "events": _events,
     "purge": _purge,
 }
+
+
+def lessons(args: Namespace) -> None:
+    filters = given(args, LESSON_FILTERS)
+    wanted = [tables.lessons.c[name] == storable(value) for name, value in filters.items()]
+    if args.command == "forget" and not (args.ids or wanted or args.all):
+        raise UserError("say which lessons to forget: their ids, a filter such as --model, or --all.")
+    with existing_store(settings_from(args)) as database:
+        with database.read() as connection:
+            found = live_lessons(connection, *wanted)
+        if args.command == "list":
+            _emit(args, found, printing.lessons)
+            return
+        if args.ids:
+            wanted.append(tables.lessons.c.id.in_([_whole_id(start, found) for start in args.ids]))
+        with database.write() as connection:
+            count = forget_lessons(connection, *wanted)
+            told = {**filters, "ids": args.ids, "count": count}
+            add_event(connection, command_line_actor(), "lessons_forgotten", details=told)
+    print(as_json({"forgotten": count}) if args.json else f"Forgot {counted(count, 'lesson')}.")
+
+
+def _whole_id(start: str, found: list[dict[str, Any]]) -> str:
+    matches: list[str] = [lesson["id"] for lesson in found if start and lesson["id"].startswith(start)]
+    if len(matches) != 1:
+        raise UserError(
+            f"{'several lessons start' if matches else 'no lesson starts'} with the id {start!r}."
+        )
+    return matches[0]

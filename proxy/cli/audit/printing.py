@@ -16,13 +16,15 @@ from fairlead.proxy.audit.wording import (
     how_forwarded,
     note_in_words,
 )
-from fairlead.proxy.cli.report import table
+from fairlead.proxy.cli.output import paragraphs, rung_table, table
 from fairlead.proxy.records.readable import duration, printable, render_text, size
 from fairlead.proxy.records.record import WOULD_NOT_FIT, was_made
 from fairlead.sanitizers.model.changes import REF_LENGTH
 
+Rows = Sequence[Mapping[str, Any]]
 
-def when(moment: float) -> str:
+
+def _when(moment: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(moment))
 
 
@@ -30,12 +32,18 @@ def request_list(records: Sequence[ListedRecord]) -> str:
     heads = ("TIME", "ID", "STATUS", "MODEL", "CHANGES", "TOKENS", "CALLER", "CONVERSATION")
     rows = [
         (
-            *(when(record.time), record.request_id, _status(record), (record.model or record.path)[:40]),
-            *(_change_counts(record), _tokens(record), record.caller, record.conversation or "-"),
+            _when(record.time),
+            record.request_id,
+            _status(record),
+            (record.model or record.path)[:40],
+            _change_counts(record),
+            _tokens(record),
+            record.caller,
+            record.conversation or "-",
         )
         for record in records
     ]
-    return table(heads, rows) if rows else "No request matches."
+    return table(heads, rows) or "No request matches."
 
 
 def tail_lines(record: FullRecord) -> str:
@@ -49,9 +57,13 @@ def request(record: FullRecord) -> str:
     usage, ladder, changes = record.usage, record.ladder, record.changes
     facts = {
         "request": record.request_id,
-        "time": when(record.time),
+        "time": _when(record.time),
         "path": f"{record.method} {record.path}",
-        **{name: getattr(record, name) for name in ("route", "model", "caller", "team", "conversation")},
+        "route": record.route,
+        "model": record.model,
+        "caller": record.caller,
+        "team": record.team,
+        "conversation": record.conversation,
         "mode": record.mode + (f": {how_forwarded(record)}" if record.mode == "report" else ""),
         "status": _status(record),
         "size": f"{size(record.bytes_in)} received, {size(record.bytes_sent)} sent",
@@ -70,25 +82,20 @@ def request(record: FullRecord) -> str:
         "notes": "; ".join(map(note_in_words, record.notes)),
         "changes": _change_counts(record),
     }
-    sections = [_facts(facts)]
-    if story := story_of(record):
-        told = (" ".join(filter(None, [line.text, line.quote, ", ".join(line.rules)])) for line in story)
-        sections.append("\n".join(map(printable, told)))
-    if ladder:
-        rungs = [
-            (report.rung, f"{report.count:,}", f"{report.tokens_saved:,}", size(report.bytes_saved))
-            for report in ladder.rungs
-            if report.count
-        ]
-        lifted = "\nThe newest turns were cut too." if ladder.lifted else ""
-        sections.append(table(("RUNG", "EDITS", "TOKENS SAVED", "BYTES SAVED"), rungs) + lifted)
-    if changes:
-        heads = ("SEEN", "WHERE", "RULE", "ACTION", "LOSS", "SIZE", "ORIGINAL", "WHY")
-        sections.append(table(heads, [_change(change, record) for change in changes]))
-        sections.append("`fairlead audit original HASH` prints an original.")
-    if missing := record.change_count - len(changes):
-        sections.append(f"{missing:,} changes are not in the store: they were purged, or have not arrived.")
-    return "\n\n".join(sections)
+    story = (
+        " ".join(filter(None, [line.text, line.quote, ", ".join(line.rules)])) for line in story_of(record)
+    )
+    heads = ("SEEN", "WHERE", "RULE", "ACTION", "LOSS", "SIZE", "ORIGINAL", "WHY")
+    missing = record.change_count - len(changes)
+    return paragraphs(
+        _facts(facts),
+        "\n".join(map(printable, story)),
+        ladder
+        and rung_table(ladder.rungs, size) + ("\nThe newest turns were cut too." if ladder.lifted else ""),
+        table(heads, [_change(change, record) for change in changes]),
+        changes and "`fairlead audit original HASH` prints an original.",
+        missing and f"{missing:,} changes are not in the store: they were purged, or have not arrived.",
+    )
 
 
 def stats(totals: Mapping[str, Any]) -> str:
@@ -113,12 +120,14 @@ def stats(totals: Mapping[str, Any]) -> str:
         "cache hit rate": "-" if rate is None else f"{rate:.1%}",
     }
     secrets = [
-        row
-        | {"fate": "sent as it was" if row["sent_unmasked"] else "masked"}
-        | {"entered": ", ".join(f"{one['name']} {one['request_id']}".strip() for one in row["entries"][:3])}
+        {
+            **row,
+            "fate": "sent as it was" if row["sent_unmasked"] else "masked",
+            "entered": ", ".join(f"{one['name']} {one['request_id']}".strip() for one in row["entries"][:3]),
+        }
         for row in totals["secrets"]
     ]
-    sections = [
+    return paragraphs(
         _facts({name: line and line.format_map(totals) for name, line in facts.items()}),
         _rows(
             totals["cache_miss_causes"],
@@ -140,34 +149,33 @@ def stats(totals: Mapping[str, Any]) -> str:
             "fate",
             "entered:NAME AND REQUEST",
         ),
-        NOT_SCANNED if totals["unscanned"] else "",
-    ]
-    return "\n\n".join(filter(None, sections))
+        totals["unscanned"] and NOT_SCANNED,
+    )
 
 
-def breakdown(by: str, groups: Sequence[Mapping[str, Any]]) -> str:
+def breakdown(by: str, groups: Rows) -> str:
     """The JSON and the CSV have more columns than fit a terminal."""
-    counts = [
-        f"{kind}_requests:{kind}"
-        for kind in ("unpriced", "changed", "recovered", "lossy", "shrunk", "failed")
-    ]
-    tokens = [f"{kind}_tokens:{kind}" for kind in ("input", "output", "cache_read")]
-    costs = ["cost_usd:COST", "cache_miss_usd:MISSES", "shrink_saving_usd:SAVED"]
-    return _rows(groups, by, "requests", *costs, *counts, *tokens) or "No request matches."
+    columns = (
+        by, "requests", "cost_usd:COST", "cache_miss_usd:MISSES", "shrink_saving_usd:SAVED",
+        "unpriced_requests:UNPRICED", "changed_requests:CHANGED", "recovered_requests:RECOVERED",
+        "lossy_requests:LOSSY", "shrunk_requests:SHRUNK", "failed_requests:FAILED",
+        "input_tokens:INPUT", "output_tokens:OUTPUT", "cache_read_tokens:CACHE READ",
+    )  # fmt: skip
+    return _rows(groups, *columns) or "No request matches."
 
 
-def _rows(rows: Sequence[Mapping[str, Any]], *columns: str) -> str:
+def _rows(rows: Rows, *columns: str) -> str:
     """Returns a table, or "" if it has no rows. A column is a key, or "key:heading"."""
     keys = [column.partition(":")[0] for column in columns]
     heads = [column.rpartition(":")[2].replace("_", " ").upper() for column in columns]
-    return table(heads, [[_cell(key, row[key]) for key in keys] for row in rows]) if rows else ""
+    return table(heads, [[_cell(key, row[key]) for key in keys] for row in rows])
 
 
 def _cell(key: str, value: Any) -> str:
     if key.endswith("_usd"):
         return dollars(value)
     if isinstance(value, float) and key.endswith(("time", "_at", "until", "since")):
-        return when(value)
+        return _when(value)
     if isinstance(value, dict):
         return ", ".join(f"{name}: {_cell(name, inner)}" for name, inner in value.items())
     if isinstance(value, list):
@@ -175,13 +183,35 @@ def _cell(key: str, value: Any) -> str:
     return f"{value:,}" if type(value) is int else "-" if value in (None, "") else str(value)
 
 
-def reads(found: Sequence[Mapping[str, Any]]) -> str:
+def reads(found: Rows) -> str:
     rows = [{**read, "original": read["hash"][:REF_LENGTH]} for read in found]
     return _rows(rows, "time", "reader", "caller", "original") or "No read matches."
 
 
-def events(found: Sequence[Mapping[str, Any]]) -> str:
+def events(found: Rows) -> str:
     return _rows(found, "time", "actor:WHO", "action:WHAT", "subject", "details") or "No event matches."
+
+
+def lessons(found: Rows) -> str:
+    rows = [
+        (
+            lesson["id"][:8],
+            f"{lesson['kind']}:{lesson['name']}={lesson['value']}".removesuffix("=")[:60],
+            *(lesson[name] or "-" for name in ("route", "model", "caller", "conversation")),
+            _history(lesson["history"]),
+            _when(lesson["expires_at"]),
+        )
+        for lesson in found
+    ]
+    heads = ("ID", "LESSON", "ROUTE", "MODEL", "CALLER", "CONVERSATION", "APPLIES TO", "EXPIRES")
+    return table(heads, rows) or "No lessons."
+
+
+def _history(history: str) -> str:
+    if not history:
+        return "the order of searches"
+    length = int(history.partition(":")[0])
+    return f"a history of {counted(length, 'message')}" if length else "the whole conversation"
 
 
 def purged(removed: Mapping[str, int]) -> str:
@@ -231,7 +261,9 @@ def _usage(usage: Mapping[str, Any]) -> str:
 
 def _change(change: ListedChange, record: ListedRecord) -> tuple[str, ...]:
     return (
-        *("new" if change.new else "repeated", change.path, change.rule),
+        "new" if change.new else "repeated",
+        change.path,
+        change.rule,
         ("" if was_made(change.rule, record.mode, record.notes) else "would be ") + change.action,
         "lossy" if change.lossy else "lossless",
         f"{size(change.bytes_before)} -> {size(change.bytes_after)}",

@@ -2,12 +2,8 @@
 
 import asyncio
 import contextlib
-import http.client
-import socket
-import sys
 import webbrowser
 from argparse import Namespace
-from urllib.parse import urlsplit
 
 from aiohttp import web
 
@@ -16,17 +12,22 @@ from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.web.access import last_origin, login_link
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.cli.audit.commands import existing_store
+from fairlead.proxy.cli.options import settings_from
+from fairlead.proxy.cli.output import tell
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.runtime.ports import bind, origin_of, who_answers
 
 _LINK_SECONDS = 600
 _PROBE_SECONDS = 3
 
 
-def open_pages(args: Namespace, settings: Settings) -> None:
+def open_pages(args: Namespace) -> None:
+    settings = settings_from(args)
     if args.url and not args.url.startswith(("http://", "https://")):
         raise UserError("--url must start with http:// or https://")
-    if origin := args.url or _running_proxy(settings):
+    origin = args.url or last_origin(settings)
+    if origin and (args.url or asyncio.run(who_answers(origin, _PROBE_SECONDS)) == "Fairlead"):
         _show(login_link(settings, origin, _LINK_SECONDS), args.no_browser)
         return
     with existing_store(settings) as database, contextlib.suppress(KeyboardInterrupt):
@@ -35,30 +36,16 @@ def open_pages(args: Namespace, settings: Settings) -> None:
         asyncio.run(_serve(settings, database, args.no_browser))
 
 
-def _running_proxy(settings: Settings) -> str | None:
-    """Returns where this data directory's proxy last listened, if a Fairlead still answers there."""
-    if (origin := last_origin(settings)) is None:
-        return None
-    try:
-        with contextlib.closing(
-            http.client.HTTPConnection(urlsplit(origin).netloc, timeout=_PROBE_SECONDS)
-        ) as proxy:
-            proxy.request("GET", "/healthz")
-            return origin if proxy.getresponse().getheader("server") == "fairlead" else None
-    except (OSError, ValueError, http.client.HTTPException):
-        return None
-
-
 async def _serve(settings: Settings, database: Database, no_browser: bool) -> None:
     app = web.Application()
     Site(settings, database, is_a_proxy=False).mount(app)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1)
     await runner.setup()
     try:
-        listener = socket.create_server(("127.0.0.1", 0))
+        listener = bind("127.0.0.1", 0)[0]
         await web.SockSite(runner, listener).start()
-        link = login_link(settings, f"http://127.0.0.1:{listener.getsockname()[1]}", _LINK_SECONDS)
-        print("No proxy is running, so this command serves the pages. Stop it with Ctrl-C.", file=sys.stderr)
+        link = login_link(settings, origin_of(listener), _LINK_SECONDS)
+        tell("No proxy is running, so this command serves the pages. Stop it with Ctrl-C.")
         # A browser in the terminal does not return until it is closed.
         await detached(lambda: _show(link, no_browser))
         await asyncio.Event().wait()
@@ -69,6 +56,4 @@ async def _serve(settings: Settings, database: Database, no_browser: bool) -> No
 def _show(link: str, no_browser: bool) -> None:
     print(link, flush=True)
     if not no_browser and not webbrowser.open(link):
-        print(
-            f"No browser was found. The link works once, for {_LINK_SECONDS // 60} minutes.", file=sys.stderr
-        )
+        tell(f"No browser was found. The link works once, for {_LINK_SECONDS // 60} minutes.")

@@ -1,20 +1,27 @@
 """What each `fairlead keys` command does."""
 
+import contextlib
 import csv
-import json
+import io
 import re
 import sys
 import time
-from argparse import Namespace
-from collections.abc import Callable
+from argparse import ArgumentTypeError, Namespace
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
+from itertools import zip_longest
 from typing import Any
 
 from fairlead.proxy.audit.entries import storable
+from fairlead.proxy.audit.events import command_line_actor
+from fairlead.proxy.audit.service import database_of
+from fairlead.proxy.audit.wording import counted
 from fairlead.proxy.audit.writing.purge import check_caller
-from fairlead.proxy.cli.keys import terms
-from fairlead.proxy.cli.report import table
+from fairlead.proxy.cli.keys import TERMS, read_name
+from fairlead.proxy.cli.options import settings_from
+from fairlead.proxy.cli.output import as_json, table, tell
 from fairlead.proxy.config.errors import UserError, did_you_mean
+from fairlead.proxy.config.files import read_text
 from fairlead.proxy.config.people import canonical_name
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.key_store import KeyStore, NameTaken
@@ -36,9 +43,29 @@ _HEADINGS = {
     "state": "STATE",
 }
 
+# The row of headings, below any title: one of its cells is "name".
+_HEADING_ROW = re.compile(r'(^|[,;\t|])\s*"?\s*name\s*"?\s*([,;\t|]|$)', re.IGNORECASE)
+_READERS = {"name": read_name} | {term.field: term.read for term in TERMS.values()}
+# A column is headed by its field, as `keys list --json` names it, or by its flag.
+_COLUMNS = {field: field for field in _READERS} | {
+    flag.replace("-", "_"): term.field for flag, term in TERMS.items()
+}
+# Columns for people, which are passed over.
+_REMARKS = re.compile(r"(note|remark|comment|description)s?")
+_SUM_ROW = re.compile(r"(sub|grand)?totals?|sum", re.IGNORECASE)
+
+# Values for some fields of `Key`.
+Fields = dict[str, Any]
+
+
+def run(args: Namespace) -> None:
+    settings = settings_from(args)
+    with contextlib.closing(database_of(settings)) as database:
+        _BY_NAME[args.action](args, settings, KeyStore(database, command_line_actor()))
+
 
 def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
-    rows = terms.read_sheet(args.file) if args.file is not None else {"": {"name": args.name}}
+    rows = _read_sheet(args.file) if args.file is not None else {"": {"name": args.name}}
     made: dict[str, tuple[Key, str]] = {}
     teams: dict[str, str] = {}
     for place, row in rows.items():
@@ -57,32 +84,28 @@ def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
     except NameTaken as taken:
         raise UserError(f"there is already a key named {str(taken)!r}. A name is never used twice.") from None
     if args.file is None:
-        _show_secret(*made[args.name], args.json)
-        print(
-            f"Made the key {args.name!r} in {store.database}. It cannot be shown again.",
-            file=sys.stderr,
-        )
+        _show_secret(args, *made[args.name])
+        tell(f"Made the key {args.name!r} in {store.database}. It cannot be shown again.")
         return
     if args.json:
-        print(json.dumps([{**_describe(key), "key": secret} for key, secret in made.values()], indent=2))
+        print(as_json([_describe(key) | {"key": secret} for key, secret in made.values()]))
     else:
         lines = [("name", "team", "key"), *((key.name, key.team, secret) for key, secret in made.values())]
         csv.writer(sys.stdout, lineterminator="\n").writerows(lines)
-    count = "1 key" if len(made) == 1 else f"{len(made):,} keys"
-    print(f"Made {count} in {store.database}. No secret can be shown again.", file=sys.stderr)
+    tell(f"Made {counted(len(made), 'key')} in {store.database}. No secret can be shown again.")
 
 
 def _edit(args: Namespace, settings: Settings, store: KeyStore) -> None:
     key, values = _find(args.name, store), _checked(_flags(args), settings)
     for flag in args.clear or ():
-        if values.setdefault(terms.BY_FLAG[flag].field, None) is not None:
+        if values.setdefault(TERMS[flag].field, None) is not None:
             raise UserError(f"--{flag} and --clear {flag} exclude each other.")
     if not values:
-        raise UserError(f"say what to change: {', '.join(f'--{flag}' for flag in terms.BY_FLAG)} or --clear.")
+        raise UserError(f"say what to change: {', '.join(f'--{flag}' for flag in TERMS)} or --clear.")
     if not store.edit(key.name, values):
         raise _revoked(key)
     done = f"Changed the key {key.name!r}. Running proxies follow within seconds."
-    print(json.dumps(_describe(_find(key.name, store)), indent=2) if args.json else done)
+    print(as_json(_describe(_find(key.name, store))) if args.json else done)
 
 
 def _rotate(args: Namespace, _: Settings, store: KeyStore) -> None:
@@ -95,16 +118,14 @@ def _rotate(args: Namespace, _: Settings, store: KeyStore) -> None:
     until = min(now + args.overlap, key.expires_at or now + args.overlap)
     if not store.rotate(key.name, digest_of(secret), until, values):
         raise _revoked(key)
-    _show_secret(_find(key.name, store), secret, args.json)
+    _show_secret(args, _find(key.name, store), secret)
     old = f"works until {_moment(until)}" if until > now else "is refused within seconds"
-    print(
-        f"The key {key.name!r} has a new secret, which cannot be shown again. The old one {old}.",
-        file=sys.stderr,
-    )
+    tell(f"The key {key.name!r} has a new secret, which cannot be shown again. The old one {old}.")
 
 
 def _revoke(args: Namespace, _: Settings, store: KeyStore) -> None:
-    store.revoke(name := _find(args.name, store).name)
+    name = _find(args.name, store).name
+    store.revoke(name)
     print(f"Revoked the key {name!r}. Running proxies refuse it within seconds.")
 
 
@@ -119,7 +140,7 @@ def _block(args: Namespace, settings: Settings, store: KeyStore) -> None:
     try:
         check_caller(store.database, caller)
     except UserError as unknown:  # It may be a typo, or someone who has not called yet.
-        print(f"fairlead: check the name: {unknown}", file=sys.stderr)
+        tell(f"fairlead: check the name: {unknown}")
     print(f"Blocked {caller!r}. Running proxies refuse them within seconds.")
 
 
@@ -134,23 +155,21 @@ def _unblock(args: Namespace, _: Settings, store: KeyStore) -> None:
 def _list(args: Namespace, _: Settings, store: KeyStore) -> None:
     described = list(map(_describe, store.all()))
     if args.json:
-        print(json.dumps(described, indent=2))
-    elif not described:
-        print("There are no keys. Make one with `fairlead keys create NAME`.")
-    else:
-        rows = []
-        for fields in described:
-            fields |= {name: ",".join(fields[name] or ["all"]) for name in ("routes", "models")}
-            rows.append(["-" if fields[name] is None else str(fields[name]) for name in _HEADINGS])
-        print(table(list(_HEADINGS.values()), rows))
+        print(as_json(described))
+        return
+    rows = []
+    for fields in described:
+        fields |= {name: ",".join(fields[name] or ["all"]) for name in ("routes", "models")}
+        rows.append(["-" if fields[name] is None else fields[name] for name in _HEADINGS])
+    print(table(_HEADINGS.values(), rows) or "There are no keys. Make one with `fairlead keys create NAME`.")
 
 
-def _flags(args: Namespace) -> dict[str, Any]:
-    given = {term.field: getattr(args, f"key_{term.field}", None) for term in terms.BY_FLAG.values()}
+def _flags(args: Namespace) -> Fields:
+    given = {term.field: getattr(args, f"key_{term.field}", None) for term in TERMS.values()}
     return {field: value for field, value in given.items() if value is not None}
 
 
-def _checked(fields: dict[str, Any], settings: Settings, lead: str = "") -> dict[str, Any]:
+def _checked(fields: Fields, settings: Settings, lead: str = "") -> Fields:
     known = ["default", *settings.routes]
     for name in fields.get("routes", ()):
         # With no config at hand, any name may be right.
@@ -163,7 +182,7 @@ def _checked(fields: dict[str, Any], settings: Settings, lead: str = "") -> dict
         if meant := [name for name in settings.teams if name.lower() == team.lower()]:
             raise UserError(f"{lead or '--team: '}the config spells the team {team!r} as {meant[0]!r}.")
         if hint := did_you_mean(team, settings.teams, 0.8):
-            print(f"{lead}The config has no settings for the team {team!r}.{hint}", file=sys.stderr)
+            tell(f"{lead}The config has no settings for the team {team!r}.{hint}")
     return {
         name: tuple(dict.fromkeys(value)) if isinstance(value, list) else value
         for name, value in fields.items()
@@ -174,12 +193,11 @@ def _find(name: str, store: KeyStore) -> Key:
     if ":" in name:
         raise UserError(f"{name!r} is not a key. Use `keys block` for a person who uses single sign-on.")
     keys = store.all()
-    if name.startswith(PREFIX):
-        if key := next((key for key in keys if digest_of(name.strip()) in key.by_digest()), None):
+    for key in keys:
+        if key.name == name or digest_of(name.strip()) in key.by_digest():
             return key
+    if name.startswith(PREFIX):
         raise UserError("this is not one of the keys in this database.")
-    if key := next((key for key in keys if key.name == name), None):
-        return key
     raise UserError(f"there is no key named {name!r}.{did_you_mean(name, [key.name for key in keys])}")
 
 
@@ -187,11 +205,11 @@ def _revoked(key: Key) -> UserError:
     return UserError(f"the key {key.name!r} is revoked, and stays so. Make another.")
 
 
-def _show_secret(key: Key, secret: str, as_json: bool) -> None:
-    print(json.dumps({**_describe(key), "key": secret}, indent=2) if as_json else secret)
+def _show_secret(args: Namespace, key: Key, secret: str) -> None:
+    print(as_json(_describe(key) | {"key": secret}) if args.json else secret)
 
 
-def _describe(key: Key) -> dict[str, Any]:
+def _describe(key: Key) -> Fields:
     return {
         "name": key.name,
         "team": key.team,
@@ -212,7 +230,66 @@ def _moment(seconds: float | None) -> str | None:
     return None if seconds is None else f"{datetime.fromtimestamp(seconds, UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-BY_NAME: dict[str, Callable[[Namespace, Settings, KeyStore], None]] = {
+def _read_sheet(file: str) -> dict[str, Fields]:
+    """Returns the fields that each row of a CSV file gives, by its place in the file."""
+    (place, headings), *rows = _filled_rows(file)
+    columns = [_column(heading, place) for heading in headings]
+    for field in _READERS:
+        if columns.count(field) > 1:
+            raise UserError(f"{place}: the column {field!r} is there twice.")
+    if not rows:
+        raise UserError(f"{file} has no row below its headings.")
+    return {place: _fields(cells, columns, place) for place, cells in rows}
+
+
+def _filled_rows(file: str) -> Iterator[tuple[str, list[str]]]:
+    """Yields the rows from the headings on, each after its place in the file."""
+    lines = list(io.StringIO(read_text(file), newline=None))
+    start = next((number for number, line in enumerate(lines) if _HEADING_ROW.search(line)), None)
+    if start is None:
+        raise UserError(f"{file} has no column headed 'name'. Save it as CSV, with a row of headings.")
+    separator = ","
+    with contextlib.suppress(csv.Error):  # One column has no separator.
+        separator = csv.Sniffer().sniff(lines[start], ",;\t|").delimiter
+    reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
+    try:
+        for row in reader:
+            cells = [cell.strip() for cell in row]
+            if any(cells):
+                yield f"{file}: line {start + reader.line_num}", cells
+    except csv.Error as error:
+        raise UserError(f"{file}: line {start + reader.line_num}: {error}.") from None
+
+
+def _column(heading: str, place: str) -> str:
+    """Returns the field that the heading names. One that is not known may be a misspelt limit."""
+    spelling = re.sub(r"[\s_-]+", "_", heading.lower())
+    if spelling in _COLUMNS:
+        return _COLUMNS[spelling]
+    if heading and not _REMARKS.fullmatch(spelling):
+        hint = did_you_mean(spelling, _COLUMNS) or f" The columns are: {', '.join(_READERS)}."
+        raise UserError(f"{place}: there is no column {heading[:80]!r}.{hint}")
+    return spelling
+
+
+def _fields(cells: list[str], columns: list[str], place: str) -> Fields:
+    fields = {}
+    for cell, field in zip_longest(cells, columns):
+        if cell and not field:
+            raise UserError(f"{place}: {cell[:80]!r} stands under no heading.")
+        if cell and field in _READERS:
+            try:
+                fields[field] = _READERS[field](cell)
+            except ArgumentTypeError as error:
+                raise UserError(f"{place}, {field}: {error}.") from None
+    if "name" not in fields:
+        raise UserError(f"{place} has no name.")
+    if _SUM_ROW.fullmatch(fields["name"]):
+        raise UserError(f"{place}: {fields['name']!r} looks like a row of sums. Remove it.")
+    return fields
+
+
+_BY_NAME: dict[str, Callable[[Namespace, Settings, KeyStore], None]] = {
     "create": _create,
     "list": _list,
     "edit": _edit,

@@ -57,6 +57,12 @@ def test_a_named_file_takes_its_place(shown, own, tmp_path, monkeypatch):
     assert shown("--config", tmp_path / "b.toml")["port"] == (3, "file")
 
 
+def test_variable_may_name_the_file(shown, tmp_path, monkeypatch):
+    (tmp_path / "f.toml").write_text("port = 5")
+    monkeypatch.setenv("FAIRLEAD_CONFIG", str(tmp_path / "f.toml"))
+    assert shown()["port"] == (5, "file")
+
+
 def test_a_broken_one_is_named_and_never_skipped(fairlead, own):
     own.symlink_to(own.with_name("moved"))
     assert f"cannot read {own}" in fairlead("config", "show")[2]

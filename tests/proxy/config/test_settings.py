@@ -42,14 +42,8 @@ def test_flags_beat_variables_beat_the_file(load, monkeypatch):
     monkeypatch.setenv("FAIRLEAD_PORT", "2")
     monkeypatch.setenv("FAIRLEAD_BUDGET_TOKENS", "20")
     monkeypatch.setenv("FAIRLEAD_MODE", "")
-    settings = load('port = 1\nbudget_tokens = 10\nmode = "report"', port="3", budget_tokens=None)
+    settings = load('port = 1\nbudget_tokens = 10\nmode = "report"', port="3")
     assert (settings.port, settings.budget_tokens, settings.mode) == (3, 20, "report")
-
-
-def test_variable_may_name_the_file(tmp_path, monkeypatch):
-    (tmp_path / "f.toml").write_text("port = 5")
-    monkeypatch.setenv("FAIRLEAD_CONFIG", str(tmp_path / "f.toml"))
-    assert load_settings().port == 5
 
 
 @pytest.mark.parametrize(
