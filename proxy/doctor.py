@@ -107,13 +107,13 @@ def _sample(kind: str) -> bytes:
     return file.getvalue()
 
 
-async def check_port(settings: Settings) -> CheckResult:
+def check_port(settings: Settings) -> CheckResult:
     try:
         for listener in bind(settings.host, settings.port):
             listener.close()
     except UserError as error:
         origin = own_origin(settings)
-        if settings.port and await who_answers(origin) == "Fairlead":
+        if settings.port and who_answers(origin) == "Fairlead":
             return CheckResult("ok", "port", f"Fairlead is running at {origin}")
         cause = str(error).partition(" Stop")[0].rstrip(".")
         return CheckResult(
@@ -205,15 +205,15 @@ def check_secrets_key(settings: Settings) -> list[CheckResult]:
     return [CheckResult("ok", "secrets", "the key opens the remembered ones")]
 
 
-async def check_agent(name: str, origin: str) -> list[CheckResult]:
+def check_agent(name: str, origin: str) -> list[CheckResult]:
     agent = installed(name)
     if not agent.program:
         return [CheckResult("ok", name, "not installed")]
     try:
-        await asyncio.to_thread(agent.surveyed)
+        agent.surveyed()
     except UserError as error:
         return [CheckResult("FAIL", name, str(error), "run that command to see why")]
-    findings = [await _check_outlet(name, outlet, origin) for outlet in agent.outlets if outlet.source]
+    findings = [_check_outlet(name, outlet, origin) for outlet in agent.outlets if outlet.source]
     defaults = [outlet.url for outlet in agent.outlets if not outlet.source]
     if defaults and (not findings or agent.has_many_providers):
         hosts = ", ".join(dict.fromkeys(url.split("/")[2] for url in defaults if "//" in url))
@@ -223,7 +223,7 @@ async def check_agent(name: str, origin: str) -> list[CheckResult]:
     return findings + [CheckResult("note", name, note) for note in agent.notes]
 
 
-async def _check_outlet(name: str, outlet: Outlet, own: str) -> CheckResult:
+def _check_outlet(name: str, outlet: Outlet, own: str) -> CheckResult:
     text = f"{outlet.setting} is {shown(outlet.url)} ({outlet.source})"
     try:
         origin = URL(outlet.url).origin()
@@ -232,7 +232,7 @@ async def _check_outlet(name: str, outlet: Outlet, own: str) -> CheckResult:
     # Other people's hosts are not ours to probe.
     if not (is_loopback(origin.host or "") or str(origin) == own):
         return CheckResult("note", name, text, f"`fairlead run {name}` puts Fairlead in front of it")
-    match await who_answers(str(origin)):
+    match who_answers(str(origin)):
         case "Fairlead":
             return CheckResult("ok", name, f"{text}, where Fairlead answers")
         case None:
@@ -256,21 +256,26 @@ async def examine(load: Callable[[], Settings], file: str | None, offline: bool)
         origin = ""
     else:
         findings = [CheckResult("ok", "config", f"{file} is valid" if file else "valid, with no file")]
-        findings += await _check_proxy(settings, [] if offline else _upstreams(routes), offline)
+        findings += await asyncio.to_thread(_check_proxy, settings, offline)
+        if not offline:
+            findings += await _check_upstreams(settings, _upstreams(routes))
         origin = own_origin(settings)
     media = asyncio.create_task(asyncio.to_thread(check_media))
-    agents = await asyncio.gather(*(check_agent(name, origin) for name in AGENTS))
+    agents = await asyncio.gather(*(asyncio.to_thread(check_agent, name, origin) for name in AGENTS))
     return [*findings, await media, *(finding for agent in agents for finding in agent)]
 
 
-async def _check_proxy(settings: Settings, urls: list[URL], offline: bool) -> list[CheckResult]:
-    findings = [check_data_dir(settings.data_dir), await check_port(settings)]
+def _check_proxy(settings: Settings, offline: bool) -> list[CheckResult]:
+    findings = [check_data_dir(settings.data_dir), check_port(settings)]
     if not (offline and settings.database_url):
-        findings += await asyncio.to_thread(check_history, settings)
-        findings += await asyncio.to_thread(check_secrets_key, settings)
+        findings += check_history(settings) + check_secrets_key(settings)
+    return findings
+
+
+async def _check_upstreams(settings: Settings, urls: list[URL]) -> list[CheckResult]:
     client = Upstream(settings)
     try:
-        findings += await asyncio.gather(*(check_upstream(client, url) for url in urls))
+        findings = await asyncio.gather(*(check_upstream(client, url) for url in urls))
         windows = await asyncio.gather(*(check_windows(client, url) for url in urls if is_local(url)))
         return findings + [finding for found in windows for finding in found]
     finally:

@@ -1,6 +1,5 @@
 """`fairlead service`, which gives the proxy to systemd or launchd."""
 
-import asyncio
 import contextlib
 import os
 import plistlib
@@ -229,14 +228,14 @@ def _install(args: Namespace, manager: Systemd | Launchd) -> None:
         return
     origin = own_origin(settings)
     if not manager.is_running():
-        asyncio.run(_refuse_a_taken_port(settings, origin))
+        _refuse_a_taken_port(settings, origin)
     try:
         write_private(manager.file, definition)
     except OSError as error:
         raise UserError(f"cannot write {manager.file}: {error.strerror}") from None
     manager.start()
     print(f"Installed {manager.file}. Fairlead starts at each login, at {origin}.")
-    if not _wait_until(lambda: asyncio.run(who_answers(origin)) == "Fairlead", START_SECONDS):
+    if not _wait_until(lambda: who_answers(origin) == "Fairlead", START_SECONDS):
         tell(f"fairlead: it does not answer yet. See `{manager.logs}`.")
     print("No agent's files were changed. To point an agent at it:")
     for name in (*filter(shutil.which, AGENTS), "sdk"):
@@ -278,11 +277,11 @@ def _refuse_what_cannot_last(settings: Settings) -> None:
     build_routes(settings)
 
 
-async def _refuse_a_taken_port(settings: Settings, origin: str) -> None:
-    finding = await check_port(settings)
+def _refuse_a_taken_port(settings: Settings, origin: str) -> None:
+    finding = check_port(settings)
     if finding.level == "FAIL":
         raise UserError(f"{finding.text}. Stop what uses it, or choose another --port.")
-    if await who_answers(origin):
+    if who_answers(origin):
         raise UserError(f"Fairlead is already running at {origin}. Stop it, or choose another --port.")
 
 

@@ -1,10 +1,11 @@
 """Listening on a port, and finding out who else does."""
 
+import contextlib
 import errno
 import os
 import socket
-
-import aiohttp
+from http.client import HTTPConnection, HTTPException, HTTPSConnection
+from urllib.parse import urlsplit
 
 from fairlead.proxy.config.errors import UserError
 
@@ -41,15 +42,15 @@ def origin_of(listener: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-async def who_answers(origin: str, seconds: float = 8) -> str | None:
+def who_answers(origin: str, seconds: float = 8) -> str | None:
     """Returns "Fairlead" or "something else", or None if nothing listens there."""
-    timeout = aiohttp.ClientTimeout(seconds)
+    connect = HTTPSConnection if origin.startswith("https:") else HTTPConnection
     try:
-        async with aiohttp.request(
-            "GET", f"{origin}/healthz", allow_redirects=False, timeout=timeout
-        ) as reply:
-            return "Fairlead" if reply.headers.get("server") == "fairlead" else "something else"
-    except aiohttp.ClientConnectorError:
+        with contextlib.closing(connect(urlsplit(origin).netloc, timeout=seconds)) as connection:
+            connection.request("GET", "/healthz")
+            server = connection.getresponse().getheader("server")
+    except (HTTPException, ConnectionResetError, TimeoutError):
+        server = None
+    except (OSError, ValueError):
         return None
-    except (aiohttp.ClientError, TimeoutError):
-        return "something else"
+    return "Fairlead" if server == "fairlead" else "something else"

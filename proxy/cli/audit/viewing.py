@@ -27,7 +27,7 @@ def open_pages(args: Namespace) -> None:
     if args.url and not args.url.startswith(("http://", "https://")):
         raise UserError("--url must start with http:// or https://")
     origin = args.url or last_origin(settings)
-    if origin and (args.url or asyncio.run(who_answers(origin, _PROBE_SECONDS)) == "Fairlead"):
+    if origin and (args.url or who_answers(origin, _PROBE_SECONDS) == "Fairlead"):
         _show(login_link(settings, origin, _LINK_SECONDS), args.no_browser)
         return
     with existing_store(settings) as database, contextlib.suppress(KeyboardInterrupt):
