@@ -10,7 +10,7 @@ import importlib
 import os
 import sys
 from argparse import ArgumentParser
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 from fairlead.proxy.audit.db.database import StoreError
