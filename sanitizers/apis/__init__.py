@@ -1,4 +1,4 @@
-"""One package for each API, with its `Api` and its `Dialect`."""
+"""One module for each API, with its `Api` and its `Dialect`."""
 
 import re
 from dataclasses import replace
@@ -9,7 +9,7 @@ from fairlead.sanitizers.apis.bedrock import BedrockApi
 from fairlead.sanitizers.apis.chat import ChatApi
 from fairlead.sanitizers.apis.gemini import GeminiApi
 from fairlead.sanitizers.apis.responses import ResponsesApi
-from fairlead.sanitizers.jsonio import Object, object_at, objects_in, text_at
+from fairlead.sanitizers.jsonio import Json, Object, object_at, objects_in, text_at
 from fairlead.sanitizers.profiles import DialectName, Profile, Provider, family_of
 
 APIS: dict[DialectName, Api] = {
@@ -25,6 +25,8 @@ _GUESTS: dict[Provider, re.Pattern[str]] = {
 _BEDROCK_KEYS = {"toolConfig", "inferenceConfig", "modelId", "additionalModelRequestFields"}
 _ANTHROPIC_KEYS = {"system", "anthropic_version", "stop_sequences", "context_management", "output_config"}
 _CHAT_KEYS = {"max_completion_tokens", "response_format", "stream_options", "reasoning_effort", "stop", "n"}
+# These keys say what a piece of output is, and are no output themselves.
+_LABELS = frozenset({"type", "role", "id", "status", "phase", "stop_reason", "stop_sequence", "stop_details"})
 
 
 def has_table(dialect: DialectName, provider: Provider | None, model: str) -> bool:
@@ -50,6 +52,23 @@ def deltas_in(event: Object) -> Deltas:
         return
     for api in APIS.values():
         yield from api.read_deltas(event)
+
+
+def has_output(payload: Object) -> bool:
+    """Whether a reply, or an event of its stream, holds text, reasoning, a call or a file, in any API."""
+    places = {place for api in APIS.values() for place in api.output_places}
+    return any(_has_text(payload, place) for place in places)
+
+
+def _has_text(value: Json, place: str = "") -> bool:
+    if isinstance(value, list):
+        return any(_has_text(entry, place) for entry in value)
+    if not isinstance(value, dict):
+        return not place and isinstance(value, str) and bool(value.strip())
+    if place:
+        key, _, rest = place.partition(".")
+        return _has_text(value.get(key), rest)
+    return any(_has_text(inner) for key, inner in value.items() if key not in _LABELS)
 
 
 def guess_dialect(body: Object) -> DialectName | None:

@@ -95,6 +95,8 @@ class Api(ABC):
     prelude: ClassVar[frozenset[str] | None] = None
     # Where a request limits its output: a field, or a field and its key. A probe with none gets the first.
     output_keys: ClassVar[tuple[tuple[str, ...], ...]] = (("max_tokens",),)
+    # Where a reply, or an event of its stream, holds output. A dot leads into an object or a list of them.
+    output_places: ClassVar[tuple[str, ...]] = ()
     # The least message, in each spelling that some host insists on.
     pings: ClassVar[tuple[Object, ...]] = (
         {"role": "user", "content": "Hi."},

@@ -120,12 +120,11 @@ class Dialect(ABC):
     def write_parts(self, parts: Sequence[Part], role: Role) -> list[Json]:
         return [self.write_part(part, role) for part in parts]
 
-    def write_content(self, parts: tuple[Part, ...] | list[Part], role: Role, was: Json) -> Json:
+    def write_content(self, parts: Sequence[Part], role: Role, was: Json) -> Json:
         """A lone text stays a string, unless it `was` a list."""
-        if len(parts) == 1 and not isinstance(was, list):
-            (only,) = parts
-            if isinstance(only, Text) and only.mark is None and (only.edited or isinstance(only.node, str)):
-                return only.text
+        only = parts[0] if len(parts) == 1 and not isinstance(was, list) else None
+        if isinstance(only, Text) and only.mark is None and (only.edited or isinstance(only.node, str)):
+            return only.text
         return self.write_parts(parts, role)
 
 

@@ -3,6 +3,7 @@
 import codecs
 import mimetypes
 import re
+from typing import Any
 
 import pybase64
 
@@ -77,8 +78,9 @@ def attachment(
     )
 
 
-def stored(origin: Origin, kind: MediaKind, text: str | None = None, url: str | None = None) -> Attachment:
-    return Attachment(kind, stored=True, text=text, url=url, origin=origin, node=origin.value)
+def stored(origin: Origin, kind: MediaKind, **known: Any) -> Attachment:
+    """Makes an attachment that the provider holds, or that we pass on without reading."""
+    return Attachment(kind, stored=True, origin=origin, node=origin.value, **known)
 
 
 def bytes_of(part: Attachment) -> bytes:

@@ -9,13 +9,7 @@ from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import PdfFacts, Unusable
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Has, Message
-from fairlead.sanitizers.model.parts import (
-    PDF,
-    Attachment,
-    Origin,
-    Part,
-    Text,
-)
+from fairlead.sanitizers.model.parts import PDF, Attachment, Origin, Part, Text
 from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.rules.rule import (
     Context,

@@ -5,12 +5,7 @@ from typing import NamedTuple
 from fairlead.sanitizers.jsonio import Json, object_at, text_at, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Has, Message
-from fairlead.sanitizers.model.parts import (
-    Origin,
-    Part,
-    Reasoning,
-    ToolResult,
-)
+from fairlead.sanitizers.model.parts import Origin, Part, Reasoning, ToolResult
 from fairlead.sanitizers.rules.rule import (
     Context,
     Edit,

@@ -11,21 +11,9 @@ from collections.abc import Iterator
 from fairlead.sanitizers.jsonio import text_at, to_text, without
 from fairlead.sanitizers.model.arguments import parse_object, trim_input
 from fairlead.sanitizers.model.message import Message, exchange
-from fairlead.sanitizers.model.parts import (
-    Part,
-    Text,
-    ToolCall,
-    ToolResult,
-)
+from fairlead.sanitizers.model.parts import Part, Text, ToolCall, ToolResult
 from fairlead.sanitizers.profiles import Profile
-from fairlead.sanitizers.rules.rule import (
-    Context,
-    Edit,
-    Surroundings,
-    history_rule,
-    part_rule,
-    repaired,
-)
+from fairlead.sanitizers.rules.rule import Context, Edit, Surroundings, history_rule, part_rule, repaired
 
 _NINE = re.compile("[a-zA-Z0-9]{9}")
 _NOT_PLAIN = re.compile("[^a-zA-Z0-9_-]")

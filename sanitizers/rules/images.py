@@ -8,9 +8,7 @@ import pybase64
 from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
 from fairlead.sanitizers.model.message import Has, Message, Rewritten
-from fairlead.sanitizers.model.parts import (
-    Attachment,
-)
+from fairlead.sanitizers.model.parts import Attachment
 from fairlead.sanitizers.rules.rule import (
     Context,
     Edit,

@@ -14,13 +14,7 @@ from fairlead.sanitizers.model.message import Has, Message, exchange
 from fairlead.sanitizers.model.parts import Attachment, Origin, Part, Text, ToolCall, ToolResult
 from fairlead.sanitizers.rules.calls import derived_id
 from fairlead.sanitizers.rules.foreign import tool_block_as_text
-from fairlead.sanitizers.rules.rule import (
-    Context,
-    Edit,
-    dropped,
-    history_rule,
-    repaired,
-)
+from fairlead.sanitizers.rules.rule import Context, Edit, dropped, history_rule, repaired
 
 _Ids = tuple[str | None, ...]
 # Past this many at once, the quick check would be slower than the full one.

@@ -8,17 +8,11 @@ from bisect import bisect
 from collections.abc import Callable
 from itertools import groupby
 
-from fairlead.sanitizers.apis.gemini.dialect import SIGNATURE_KEYS
+from fairlead.sanitizers.apis.gemini import SIGNATURE_KEYS
 from fairlead.sanitizers.jsonio import object_at, text_at, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Has, Message, exchange
-from fairlead.sanitizers.model.parts import (
-    Opaque,
-    Origin,
-    Part,
-    Reasoning,
-    ToolCall,
-)
+from fairlead.sanitizers.model.parts import Opaque, Origin, Part, Reasoning, ToolCall
 from fairlead.sanitizers.rules.rule import (
     Context,
     Edit,

@@ -7,14 +7,7 @@ from dataclasses import replace
 from fairlead.sanitizers.jsonio import Json, object_at, text_at, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Message, exchange
-from fairlead.sanitizers.model.parts import (
-    Attachment,
-    Part,
-    Reasoning,
-    Text,
-    ToolCall,
-    ToolResult,
-)
+from fairlead.sanitizers.model.parts import Attachment, Part, Reasoning, Text, ToolCall, ToolResult
 from fairlead.sanitizers.rules.images import convert_image
 from fairlead.sanitizers.rules.rule import (
     Context,

@@ -5,12 +5,7 @@ import re
 from fairlead.sanitizers.jsonio import Json, text_at, to_text, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Has, Message, exchange
-from fairlead.sanitizers.model.parts import (
-    Opaque,
-    Part,
-    ServerTool,
-    Text,
-)
+from fairlead.sanitizers.model.parts import Opaque, Part, ServerTool, Text
 from fairlead.sanitizers.rules.foreign import tool_block_as_text
 from fairlead.sanitizers.rules.rule import (
     Context,

@@ -2,18 +2,12 @@
 
 import re
 
-from fairlead.sanitizers.apis.gemini.dialect import SIGNATURE_KEYS
+from fairlead.sanitizers.apis.gemini import SIGNATURE_KEYS
 from fairlead.sanitizers.jsonio import Json, text_at
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.arguments import parse_object
 from fairlead.sanitizers.model.message import Message
-from fairlead.sanitizers.model.parts import (
-    Opaque,
-    Part,
-    Text,
-    ToolCall,
-    ToolResult,
-)
+from fairlead.sanitizers.model.parts import Opaque, Part, Text, ToolCall, ToolResult
 from fairlead.sanitizers.rules.rule import (
     Context,
     Edit,

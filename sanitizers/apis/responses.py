@@ -1,11 +1,14 @@
-"""OpenAI Responses. Each item is one message of the view."""
+"""OpenAI Responses, also as Azure and a ChatGPT login serve it. Each item is one message of the view."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from itertools import groupby
 from typing import ClassVar
 
-from msgspec.structs import replace
+from msgspec import structs
 
+from fairlead.sanitizers.apis.api import ApiPath, Deltas, End, Usage, delta_at, total, without_hosted_tools
+from fairlead.sanitizers.apis.chat import AZURE_PREFIX, OPENAI, OpenAiApi
 from fairlead.sanitizers.apis.dialect import ContentReader, Dialect, UnreadHalf, own_node
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text, without
 from fairlead.sanitizers.media.attachments import attachment, data_url, stored
@@ -22,6 +25,9 @@ from fairlead.sanitizers.model.parts import (
     ToolResult,
 )
 
+CHATGPT = "https://chatgpt.com"
+_RESPONSES = r"/responses(/compact|(?P<count>/input_tokens))?"
+
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -32,6 +38,7 @@ _BUILTIN_CALLS = {
     f"{tool}_call"
     for tool in ("computer", "shell", "local_shell", "apply_patch", "clock", "video_read", "video_metadata")
 }
+_BUILTIN_OUTPUTS = {f"{call}_output" for call in _BUILTIN_CALLS}
 _INPUT_KEYS = ("arguments", "input", "action", "actions", "operation")
 # These hold for the rest of the conversation, as a system message does.
 _LASTING = ("additional_tools", "configuration_update", "compaction_trigger", "mcp_list_tools")
@@ -80,11 +87,7 @@ class Responses(Dialect):
             return ToolCall(id, name, value, "custom", is_async=is_async, origin=origin, node=node)
         if kind in _BUILTIN_CALLS and id:
             return ToolCall(id, kind, value, "builtin", origin=origin, node=node)
-        if kind.endswith("_output") and kind.removesuffix("_output") in (
-            *_BUILTIN_CALLS,
-            "function_call",
-            "custom_tool_call",
-        ):
+        if kind in ("function_call_output", "custom_tool_call_output", *_BUILTIN_OUTPUTS):
             if kind == "local_shell_call_output":
                 id = id or text_at(node, "id")
             output = _read_output(kind, Origin(f"{origin.path}.output", node.get("output")), read)
@@ -107,13 +110,13 @@ class Responses(Dialect):
                 return stored(origin, "image" if kind == "input_image" else "document")
             case "input_image" if not isinstance(node.get("image_url"), dict):
                 part = attachment(origin, node.get("image_url"), "", "image", as_url=True)
-                return replace(part, detail=text_at(node, "detail"))
+                return structs.replace(part, detail=text_at(node, "detail"))
             case "input_file":
                 payload, name = text_at(node, "file_data", "file_url"), text_at(node, "filename")
                 return attachment(origin, payload, "", "document", name, as_url=True)
             case "function_call" | "function_call_output" | "reasoning" | "compaction" as kind:
                 # An item, put where a part belongs.
-                return replace(self._read_item(kind, node, origin, read), foreign=True)
+                return structs.replace(self._read_item(kind, node, origin, read), foreign=True)
         return None
 
     def write_message(self, message: Message) -> list[Json]:
@@ -175,7 +178,7 @@ class Responses(Dialect):
     def _write_output(self, result: ToolResult, node: Object) -> Json:
         was, kind = node.get("output"), text_at(node, "type")
         text = "\n".join(part.text for part in result.parts if isinstance(part, Text))
-        if isinstance(was, dict | list) and kind.removesuffix("_output") in _BUILTIN_CALLS:
+        if isinstance(was, dict | list) and kind in _BUILTIN_OUTPUTS:
             if len(result.parts) == 1 and not result.parts[0].edited:
                 return was
             if kind == "computer_call_output":
@@ -223,15 +226,15 @@ def _input_key(node: Object) -> str:
 def _for_role(part: Part, role: Role) -> Part:
     """Each role has its own type of text."""
     wrong = "input_text" if role == "assistant" else "output_text"
-    return replace(part, foreign=True) if text_at(part.node, "type") == wrong else part
+    return structs.replace(part, foreign=True) if text_at(part.node, "type") == wrong else part
 
 
 def _read_output(kind: str, origin: Origin, read: ContentReader) -> tuple[Part, ...]:
     output = origin.value
     if kind == "computer_call_output" and text_at(output, "image_url"):
         shot = attachment(origin, output["image_url"], "", "image", as_url=True)
-        return (replace(shot, node={"type": "input_image", "image_url": output["image_url"]}),)
-    if kind.removesuffix("_output") in _BUILTIN_CALLS and isinstance(output, dict | list):
+        return (structs.replace(shot, node={"type": "input_image", "image_url": output["image_url"]}),)
+    if kind in _BUILTIN_OUTPUTS and isinstance(output, dict | list):
         return (Text(to_text(output), True, origin=origin, node=output),)
     return tuple(_for_role(part, "user") for part in read(output, origin.path))
 
@@ -240,3 +243,86 @@ def _is_item(part: Part, message: Message) -> bool:
     if isinstance(part, Opaque | Compaction | Reasoning):
         return part.origin is message.origin
     return isinstance(part, ToolCall | ToolResult)
+
+
+class ResponsesApi(OpenAiApi):
+    dialect = Responses()
+    title = "OpenAI's Responses API"
+    paths = (
+        ApiPath(AZURE_PREFIX + _RESPONSES, "azure"),
+        # Azure and Groq both serve this one.
+        ApiPath(f"/openai/v1{_RESPONSES}"),
+        ApiPath(f"/backend-api/codex{_RESPONSES}", home=CHATGPT + "{}"),
+        ApiPath(_RESPONSES, home=OPENAI + "/v1{}"),
+    )
+    profile = replace(
+        OpenAiApi.profile,
+        max_messages=16_384,
+        document_urls=True,
+        media_in_results=True,
+        media_in_system=True,
+        other_files=True,
+        adjacent_results=False,
+    )
+    hosts: ClassVar = {"openai": profile, "azure": replace(profile, max_images=50)}
+    sometimes_accepted = frozenset({"duplicate-result"})
+    cache_settings = (
+        "reasoning.effort",
+        "text.format",
+        "text.verbosity",
+        "tool_choice",
+        "parallel_tool_calls",
+        "prompt_cache_key",
+        "service_tier",
+    )
+    output_keys = (("max_output_tokens",),)
+    pings = (
+        {"role": "user", "content": "Hi."},
+        {"type": "message", "role": "user", "content": [{"type": "input_text", "text": "Hi."}]},
+    )
+    output_places = ("output", "response.output", "item", "delta")
+    overflow = "Your input exceeds the context window of this model"
+    prelude = frozenset(
+        {
+            "response.created",
+            "response.queued",
+            "response.in_progress",
+            "keepalive",
+            "ping",
+            "codex.rate_limits",
+        }
+    )
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        # A conversation keeps every input, and an approval runs its call whatever `tool_choice` says.
+        if fields.get("conversation") or b'"mcp_approval_response"' in last_message:
+            return None
+        return without_hosted_tools({**without(fields, "background"), "store": False}, "none")
+
+    def write_stream_error(self, status: int, code: str, message: str) -> tuple[str, Object]:
+        """Codex reads the failed response, and OpenAI's SDKs raise on an `error` beside it."""
+        error, _ = self.write_error(status, code, message)
+        return "response.failed", {
+            "type": "response.failed",
+            "response": {"status": "failed", **error},
+            **error,
+        }
+
+    def read_usage(self, figures: Object) -> Usage | None:
+        details = object_at(figures, "input_tokens_details")
+        if not details:
+            return None
+        read, written = total(details, "cached_tokens"), total(details, "cache_write_tokens")
+        return Usage(total(figures, "input_tokens"), total(figures, "output_tokens"), read, written)
+
+    def read_deltas(self, event: Object) -> Deltas:
+        kind, item = text_at(event, "type"), event.get("output_index", event.get("item_id"))
+        if not kind.startswith("response."):
+            return
+        if kind.endswith(".delta") and not kind.endswith("audio.delta") and "reasoning" not in kind:
+            channel = str(item), kind, str(event.get("content_index", event.get("command_index")))
+            yield from delta_at(channel, event, "delta", is_json="arguments" in kind)
+        elif kind.endswith(".done"):
+            yield End(() if item is None else (str(item),))
+        elif kind in ("response.completed", "response.incomplete", "response.failed"):
+            yield End()

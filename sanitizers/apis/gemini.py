@@ -1,18 +1,45 @@
-"""Gemini generateContent. Keys come in camelCase or snake_case, and an edit keeps the spelling it found."""
+"""Gemini generateContent, also as Vertex and Code Assist serve it.
+
+Keys come in camelCase or snake_case, and an edit keeps the spelling that it found.
+"""
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
+from typing import ClassVar
 
-from msgspec.structs import replace
+from msgspec import structs
 
+from fairlead.sanitizers.apis.api import MODEL, Api, ApiPath, Deltas, End, Usage, delta_at, status_name, total
 from fairlead.sanitizers.apis.dialect import ContentReader, Dialect, own_node
-from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text, without
+from fairlead.sanitizers.jsonio import Json, Object, object_at, objects_in, text_at, to_text, without
 from fairlead.sanitizers.media.attachments import attachment, stored
 from fairlead.sanitizers.model.message import Message, Role
 from fairlead.sanitizers.model.parts import Attachment, Origin, Part, Reasoning, Text, ToolCall, ToolResult
+from fairlead.sanitizers.profiles import MIB, WEB_IMAGES, Profile
+
+GEMINI = "https://generativelanguage.googleapis.com"
+CODE_ASSIST = "https://cloudcode-pa.googleapis.com"
+_VERB = r":(generateContent|streamGenerateContent|(?P<count>countTokens))"
+_DECLARATIONS = {"functionDeclarations", "function_declarations"}
+_STATUS_NAMES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    408: "DEADLINE_EXCEEDED",
+    429: "RESOURCE_EXHAUSTED",
+    500: "INTERNAL",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
 
 SIGNATURE_KEYS = ("thoughtSignature", "thought_signature")
 _CALL_KEYS = ("functionCall", "function_call")
+_RESULT_KEYS = ("functionResponse", "function_response")
+_BLOB_KEYS = ("inlineData", "inline_data")
+_MIME_KEYS = ("mimeType", "mime_type")
 _ROLES: dict[str, Role] = {"": "user", "user": "user", "model": "assistant"}
 _URL_SAFE = re.compile(r"[\w+/-]+=*", re.ASCII)
 
@@ -50,23 +77,22 @@ class Gemini(Dialect):
             if node.get("thought"):
                 return Reasoning(text, text_at(node, *SIGNATURE_KEYS), origin=origin, node=node)
             return Text(text, origin=origin, node=node)
-        if blob := object_at(node, "inlineData", "inline_data"):
-            part = attachment(origin, blob.get("data"), text_at(blob, "mimeType", "mime_type"))
+        if blob := object_at(node, *_BLOB_KEYS):
+            part = attachment(origin, blob.get("data"), text_at(blob, *_MIME_KEYS))
             # Google's own SDK sends the URL-safe alphabet.
             return (
-                replace(part, tidy=True)
+                structs.replace(part, tidy=True)
                 if not part.tidy and _URL_SAFE.fullmatch(text_at(blob, "data"))
                 else part
             )
         if file := object_at(node, "fileData", "file_data"):
-            mime, uri = text_at(file, "mimeType", "mime_type"), text_at(file, "fileUri", "file_uri")
+            mime, uri = text_at(file, *_MIME_KEYS), text_at(file, "fileUri", "file_uri")
             public = uri if "//generativelanguage." not in uri else None
-            return replace(
-                stored(origin, "image" if mime.startswith("image/") else "document", url=public), mime=mime
-            )
+            return stored(origin, "image" if mime.startswith("image/") else "document", url=public, mime=mime)
         if any(isinstance(node.get(key), dict) for key in _CALL_KEYS):
             return _read_call(node, origin)
-        if answer := object_at(node, key := _spelled(node, "functionResponse", "function_response")):
+        key = _spelled(node, _RESULT_KEYS)
+        if answer := object_at(node, key):
             path = f"{origin.path}.{key}"
             parts = (
                 *_read_response(answer.get("response"), f"{path}.response"),
@@ -79,7 +105,7 @@ class Gemini(Dialect):
         return None
 
     def write_message(self, message: Message) -> list[Json]:
-        parts = [self.write_part(part, message.role) for part in message.parts]
+        parts = self.write_parts(message.parts, message.role)
         role, node = "model" if message.role == "assistant" else "user", own_node(message)
         if node.get("role") in self.result_roles:
             node = without(node, "role")
@@ -90,17 +116,17 @@ class Gemini(Dialect):
             case Text():
                 return {**node, "text": part.text}
             case Attachment(stored=False):
-                key = _spelled(node, "inlineData", "inline_data")
+                key = _spelled(node, _BLOB_KEYS)
                 blob = object_at(node, key)
                 return {
                     **node,
-                    key: {**blob, _spelled(blob, "mimeType", "mime_type"): part.mime, "data": part.data},
+                    key: {**blob, _spelled(blob, _MIME_KEYS): part.mime, "data": part.data},
                 }
             case ToolCall():
-                key = _spelled(node, "functionCall", "function_call")
+                key = _spelled(node, _CALL_KEYS)
                 return {**node, key: {**_with_id(node, key, part.id), "name": part.name, "args": part.input}}
             case ToolResult():
-                key = _spelled(node, "functionResponse", "function_response")
+                key = _spelled(node, _RESULT_KEYS)
                 answer = without(_with_id(node, key, part.call_id), "parts")
                 answer |= {"name": part.name, "response": _write_response(part, answer.get("response"))}
                 media = [self.write_part(inner, role) for inner in part.parts if not isinstance(inner, Text)]
@@ -115,7 +141,7 @@ class Gemini(Dialect):
         return bool(fields.get("cachedContent") or fields.get("cached_content"))
 
     def lacks_response_object(self, result: ToolResult) -> bool:
-        answer = object_at(result.node, "functionResponse", "function_response")
+        answer = object_at(result.node, *_RESULT_KEYS)
         return not result.foreign and not isinstance(answer.get("response"), dict)
 
     def with_signature(self, call: Object, signature: str) -> Object:
@@ -126,7 +152,8 @@ class Gemini(Dialect):
         return {"parts": blocks}
 
 
-def _spelled(node: Object, camel: str, snake: str) -> str:
+def _spelled(node: Object, spellings: tuple[str, str]) -> str:
+    camel, snake = spellings
     return snake if snake in node else camel
 
 
@@ -137,11 +164,7 @@ def _with_id(node: Object, key: str, id: str | None) -> Object:
 
 
 def _are_responses(parts: Json) -> bool:
-    return (
-        isinstance(parts, list)
-        and bool(parts)
-        and all(object_at(part, "functionResponse", "function_response") for part in parts)
-    )
+    return isinstance(parts, list) and bool(parts) and all(object_at(part, *_RESULT_KEYS) for part in parts)
 
 
 def _read_call(node: Object, origin: Origin) -> ToolCall:
@@ -162,14 +185,8 @@ def _read_response(response: Json, path: str) -> list[Part]:
     if response is None or response == {}:
         return []
     lone = next(iter(response.values())) if isinstance(response, dict) and len(response) == 1 else response
-    return [
-        Text(
-            lone if isinstance(lone, str) else to_text(response),
-            True,
-            origin=Origin(path, response),
-            node=response,
-        )
-    ]
+    text = lone if isinstance(lone, str) else to_text(response)
+    return [Text(text, is_data=True, origin=Origin(path, response), node=response)]
 
 
 def _write_response(result: ToolResult, was: Json) -> Object:
@@ -177,3 +194,98 @@ def _write_response(result: ToolResult, was: Json) -> Object:
     if isinstance(was, dict) and len(texts) == 1 and texts[0].node is was and not texts[0].edited:
         return was
     return {"error" if result.is_error else "output": "\n".join(part.text for part in texts)}
+
+
+class GeminiApi(Api):
+    dialect = Gemini()
+    title = "the Gemini API"
+    paths = (
+        ApiPath(rf"/(publishers/[^/]+/models|endpoints)/{MODEL}{_VERB}", "vertex"),
+        ApiPath(rf"/v1\w*/(models|tunedModels)/{MODEL}{_VERB}", home=GEMINI + "{}"),
+        ApiPath(rf"/(models|tunedModels)/{MODEL}{_VERB}", home=GEMINI + "/v1beta{}"),
+        ApiPath(rf"/v1internal{_VERB}", home=CODE_ASSIST + "{}"),
+    )
+    profile = Profile(
+        max_request_bytes=100 * MIB,
+        max_images=3600,
+        max_document_bytes=50 * MIB * 4 // 3,
+        max_pdf_pages=1000,
+        image_types=WEB_IMAGES | {"image/heic", "image/heif", "image/avif", "image/jpg"},
+        declared_tool_name="[a-zA-Z_][a-zA-Z0-9_.:-]{0,127}",
+        image_urls=False,
+        document_urls=False,
+        other_files=True,
+        other_types=("audio/", "video/"),
+        media_in_replies=True,
+        results_together=True,
+        results_by_position=True,
+        tokenizer="gemini",
+        image_pricing="gemini",
+    )
+    hosts: ClassVar = {
+        "gemini": profile,
+        "vertex": replace(
+            profile, max_request_bytes=500 * MIB, max_images=3000, max_image_bytes=7 * MIB * 4 // 3
+        ),
+    }
+    key_header = "x-goog-api-key"
+    client_headers = ("x-goog-api-key", "x-goog-api-client")
+    omits_zero_counts = True
+    cache_settings = (
+        *("toolConfig", "cachedContent", "generationConfig.thinkingConfig"),
+        *("tool_config", "cached_content", "generation_config.thinking_config"),
+    )
+    output_keys = (("generationConfig", "maxOutputTokens"), ("generation_config", "max_output_tokens"))
+    pings = ({"role": "user", "parts": [{"text": "Hi."}]},)
+    output_places = ("candidates.content", "response.candidates.content")
+    overflow = "The input token count ({needed}) exceeds the maximum number of tokens allowed ({limit})"
+
+    def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
+        return {
+            "error": {"code": status, "message": message, "status": status_name(_STATUS_NAMES, status)}
+        }, {}
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        declared = [tool for tool in objects_in(fields.get("tools")) if tool.keys() <= _DECLARATIONS]
+        return {**fields, "tools": declared} if declared else without(fields, "tools")
+
+    def read_usage(self, figures: Object) -> Usage | None:
+        if "promptTokenCount" not in figures:
+            return None
+        return Usage(
+            total(figures, "promptTokenCount", "toolUsePromptTokenCount"),
+            total(figures, "candidatesTokenCount", "thoughtsTokenCount"),
+            total(figures, "cachedContentTokenCount"),
+        )
+
+    def read_deltas(self, event: Object) -> Deltas:
+        for candidate in _candidates(event):
+            yield from _candidate_deltas(candidate)
+
+    def is_hollow(self, event: Object) -> bool:
+        candidates = _candidates(event)
+        if len(candidates) != 1 or without(candidates[0], "content", "index"):
+            return False
+        return object_at(candidates[0], "content").get("parts") == [{"text": ""}]
+
+
+def _candidates(event: Object) -> list[Object]:
+    """Code Assist wraps each chunk in `response`."""
+    return objects_in(event.get("candidates") or object_at(event, "response").get("candidates"))
+
+
+def _candidate_deltas(candidate: Object) -> Deltas:
+    index = str(candidate.get("index", 0))
+    for part in objects_in(object_at(candidate, "content").get("parts")):
+        if "text" in part and not part.get("thought"):
+            yield from delta_at((index, "text"), part, "text")
+        else:
+            yield End((index, "text"))
+        # Vertex can stream the strings among a call's arguments.
+        for piece in objects_in(object_at(part, "functionCall").get("partialArgs")):
+            channel = index, "argument", text_at(piece, "jsonPath")
+            yield from delta_at(channel, piece, "stringValue")
+            if not piece.get("willContinue"):
+                yield End(channel)
+    if candidate.get("finishReason"):
+        yield End((index,))

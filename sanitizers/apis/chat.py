@@ -1,11 +1,26 @@
 """OpenAI Chat Completions, and the many servers that speak it."""
 
+from dataclasses import replace
 from itertools import groupby
+from typing import ClassVar, Literal
 
-from msgspec.structs import replace
+from msgspec import structs
 
+from fairlead.sanitizers.apis.api import (
+    MODEL,
+    Api,
+    ApiPath,
+    Deltas,
+    End,
+    Usage,
+    delta_at,
+    status_name,
+    total,
+    without_hosted_tools,
+)
 from fairlead.sanitizers.apis.dialect import ContentReader, Dialect, own_node
-from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text, without
+from fairlead.sanitizers.apis.gemini import GEMINI
+from fairlead.sanitizers.jsonio import Json, Object, object_at, objects_in, text_at, to_text, without
 from fairlead.sanitizers.media.attachments import attachment, data_url, stored
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Message, Role
@@ -19,8 +34,13 @@ from fairlead.sanitizers.model.parts import (
     ToolCall,
     ToolResult,
 )
+from fairlead.sanitizers.profiles import MIB, PLAIN_CHARACTERS, Profile
 
-REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
+OPENAI = "https://api.openai.com"
+AZURE_PREFIX = rf"/openai(/deployments/{MODEL})?"
+_ERROR_TYPES = {400: "invalid_request_error", 429: "rate_limit_error", 500: "server_error"}
+
+_REASONING_KEYS = ("reasoning_content", "reasoning", "reasoning_details")
 _ROLES: dict[str, Role] = {
     "system": "system",
     "developer": "system",
@@ -66,7 +86,7 @@ class Chat(Dialect):
                 return Text(node["text"], origin=origin, node=node)
             case "image_url" if isinstance(image := node.get("image_url"), dict):
                 part = attachment(origin, image.get("url"), "", "image", as_url=True)
-                return replace(part, detail=text_at(image, "detail"))
+                return structs.replace(part, detail=text_at(image, "detail"))
             case "image_url" if text_at(node, "image_url").startswith("gs://"):  # Vertex's.
                 return stored(origin, "image", url=node["image_url"])
             case "file" if isinstance(file := node.get("file"), dict):
@@ -82,7 +102,7 @@ class Chat(Dialect):
 
     def keys_read_as_parts(self, message: Message) -> tuple[str, ...]:
         node = own_node(message) if message.role == "assistant" else {}
-        return tuple(key for key in REASONING_KEYS if node.get(key))
+        return tuple(key for key in _REASONING_KEYS if node.get(key))
 
     def write_message(self, message: Message) -> list[Json]:
         node = own_node(message)
@@ -100,7 +120,7 @@ class Chat(Dialect):
         calls = [self.write_part(part, role) for part in parts if isinstance(part, ToolCall)]
         fields = [part for part in parts if isinstance(part, Reasoning) and part.is_field]
         content = [part for part in parts if not isinstance(part, ToolCall) and part not in fields]
-        written = {"role": role, **without(node, "tool_calls", *(k for k in REASONING_KEYS if node.get(k)))}
+        written = {"role": role, **without(node, "tool_calls", *(k for k in _REASONING_KEYS if node.get(k)))}
         for field in fields:
             written |= field.node
         if content:
@@ -121,7 +141,7 @@ class Chat(Dialect):
                 file["file_data"] = part.url or data_url(part)
                 return {"type": "file", **without(node, "type", "image_url"), "file": file}
             case ToolCall():
-                kind, key = ("custom", "input") if object_at(node, "custom") else ("function", "arguments")
+                kind, key = _call_keys(node)
                 call = {**object_at(node, kind), "name": part.name, key: part.input_text}
                 return {**node, "id": part.id, "type": kind, kind: call}
             case ToolResult():
@@ -136,10 +156,13 @@ class Chat(Dialect):
 
 def _read_call(origin: Origin) -> ToolCall:
     node = origin.value
-    call, custom = object_at(node, "function", "custom"), bool(object_at(node, "custom"))
-    value = call.get("input" if custom else "arguments")
-    id, name = text_at(node, "id"), text_at(call, "name")
-    return ToolCall(id, name, value, "custom" if custom else "function", origin=origin, node=node)
+    call, (kind, key) = object_at(node, "function", "custom"), _call_keys(node)
+    return ToolCall(text_at(node, "id"), text_at(call, "name"), call.get(key), kind, origin=origin, node=node)
+
+
+def _call_keys(call: Json) -> tuple[Literal["custom", "function"], str]:
+    """Returns the key of the object that describes a call, and the key of the input in that object."""
+    return ("custom", "input") if object_at(call, "custom") else ("function", "arguments")
 
 
 def _read_reasoning(node: Object, origin: Origin) -> list[Part]:
@@ -147,7 +170,7 @@ def _read_reasoning(node: Object, origin: Origin) -> list[Part]:
         Reasoning(
             text_at(node, key), is_field=True, origin=Origin(f"{origin.path}.{key}", value), node={key: value}
         )
-        for key in REASONING_KEYS
+        for key in _REASONING_KEYS
         if (value := node.get(key))
     ]
 
@@ -168,3 +191,89 @@ def _sink_mark(result: Part) -> Part:
     if isinstance(result, ToolResult) and result.mark is not None and result.parts:
         return result.edit(parts=(*result.parts[:-1], result.parts[-1].with_mark(result.mark)))
     return result
+
+
+class OpenAiApi(Api):
+    """What Chat Completions and Responses share."""
+
+    profile = Profile(
+        max_request_bytes=512 * MIB,
+        max_images=1500,
+        max_document_bytes=50 * MIB * 4 // 3,
+        max_text_chars=10 * MIB,
+        max_arguments_chars=MIB,
+        max_tool_id_chars=64,
+        document_urls=False,
+        media_in_results=False,
+        tool_name_characters=PLAIN_CHARACTERS,
+    )
+    client_headers = ("openai-organization", "openai-project", "openai-beta")
+    prelude = frozenset({"keepalive", "ping"})
+
+    def write_error(self, status: int, code: str, message: str) -> tuple[Object, dict[str, str]]:
+        kind = status_name(_ERROR_TYPES, status)
+        return {"error": {"message": message, "type": kind, "param": None, "code": code}}, {}
+
+
+class ChatApi(OpenAiApi):
+    dialect = Chat()
+    title = "OpenAI's Chat Completions API"
+    paths = (
+        ApiPath(r"/v1beta/openai/chat/completions", home=GEMINI + "{}"),
+        ApiPath(rf"{AZURE_PREFIX}/chat/completions", "azure"),
+        # Azure and Groq both serve this one.
+        ApiPath(r"/openai/v1/chat/completions"),
+        ApiPath(r"/chat/completions", home=OPENAI + "/v1{}"),
+    )
+    hosts: ClassVar = {"openai": OpenAiApi.profile, "azure": replace(OpenAiApi.profile, max_images=50)}
+    cache_settings = (
+        "reasoning_effort",
+        "verbosity",
+        "response_format",
+        "tool_choice",
+        "parallel_tool_calls",
+        "prompt_cache_key",
+        "service_tier",
+    )
+    output_keys = (("max_tokens",), ("max_completion_tokens",))
+    output_places = ("choices.message", "choices.delta")
+    overflow = (
+        "This model's maximum context length is {limit} tokens. "
+        "However, your messages resulted in {needed} tokens"
+    )
+
+    def make_inert(self, fields: Object, last_message: bytes) -> Object | None:
+        return without_hosted_tools(without(fields, "store", "web_search_options", "plugins"), "none")
+
+    def read_usage(self, figures: Object) -> Usage | None:
+        if "prompt_tokens" not in figures:
+            return None
+        details = object_at(figures, "prompt_tokens_details")
+        # DeepSeek has a name of its own for cache reads.
+        read = total(details, "cached_tokens") or total(figures, "prompt_cache_hit_tokens")
+        written = total(details, "cache_write_tokens")
+        return Usage(total(figures, "prompt_tokens"), total(figures, "completion_tokens"), read, written)
+
+    def read_deltas(self, event: Object) -> Deltas:
+        for choice in objects_in(event.get("choices")):
+            yield from _choice_deltas(choice)
+
+
+def _choice_deltas(choice: Object) -> Deltas:
+    index, delta = str(choice.get("index", 0)), object_at(choice, "delta")
+    for key in ("content", "refusal"):
+        yield from delta_at((index, "said", key), delta, key)
+    for call in objects_in(delta.get("tool_calls")):
+        kind, key = _call_keys(call)
+        channel, holder = (index, "call", str(call.get("index", 0))), object_at(call, kind)
+        yield End((index, "said"))
+        if call.get("id") and text_at(holder, "name"):
+            # Some servers give every call the same index.
+            yield End(channel)
+        yield from delta_at((*channel, "name"), holder, "name")
+        yield from delta_at(channel, holder, key, is_json=kind == "function")
+    yield from delta_at(
+        (index, "function_call"), object_at(delta, "function_call"), "arguments", is_json=True
+    )
+    if choice.get("finish_reason"):
+        yield End((index,))
