@@ -1,6 +1,5 @@
 """Makes an `Attachment` of a payload: base64, a data URL or a link."""
 
-import codecs
 import mimetypes
 import re
 from typing import Any
@@ -17,6 +16,7 @@ _LINK = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]{1,20}:")
 _TEXT_TYPES = re.compile(
     r"text/|application/(.*[+-])?(json|jsonl|xml|yaml|toml|javascript|typescript|sh|sql)$"
 )
+_NOT_IN_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _UNTYPED = ("", "application/octet-stream")
 # The standard library's own table, since the machine's differs from one replica to the next.
 _EXTENSIONS = mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp"}
@@ -55,6 +55,7 @@ def attachment(
     # Source code may well look like SVG.
     mime = label if not found.mime or (is_text and found.mime == "image/svg+xml") else found.mime
     kind = "image" if block == "image" and not found.mime else _kind_of(mime)
+    may_be_text = kind == "file" and (is_text or label in _UNTYPED)
     problem = ""
     if kind != "file" and not found.mime and (kind == "image" or b"%PDF" not in data[:1024]):
         problem = f"its bytes are not {'an image' if kind == 'image' else 'a PDF'} of any known type"
@@ -64,9 +65,7 @@ def attachment(
         label,
         name,
         data=payload if tidy and not as_url else pybase64.b64encode_as_string(data),
-        text=_decode_text(data, charset, is_text)
-        if kind == "file" and (is_text or label in _UNTYPED)
-        else None,
+        text=_text_in(data, charset, is_text) if may_be_text else None,
         width=found.width,
         height=found.height,
         clip=None if found.mime else read_clip(data, mime),
@@ -95,15 +94,13 @@ def _kind_of(mime: str) -> MediaKind:
     return "image" if mime.startswith("image/") else "document" if mime == PDF else "file"
 
 
-def _decode_text(data: bytes, charset: str, declared: bool) -> str | None:
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        charset = "utf-16"
-    # A file that says it is text, and is not UTF-8, most often comes from Windows.
-    for encoding in (charset or "utf-8-sig", *(["utf-8-sig", "cp1252"] if declared else [])):
-        try:
-            text = data.decode(encoding)
-            text.encode()
-        except (ValueError, LookupError):
-            continue
-        return None if "\0" in text else text
-    return None
+def _text_in(data: bytes, charset: str, is_declared: bool) -> str | None:
+    """Returns a file's text, or None if it holds none. `is_declared` says that its type is one of text."""
+    from bs4 import UnicodeDammit  # Few requests hold a text file.
+
+    # Latin-1 reads any bytes, so the library never asks a detector, whose guess differs between machines.
+    read = UnicodeDammit(data, user_encodings=[charset or "utf-8", "utf-8", "cp1252", "latin-1"])
+    unlikely = {"latin-1"} if is_declared else {"cp1252", "latin-1"}
+    if read.original_encoding in unlikely - {charset} or _NOT_IN_TEXT.search(read.unicode_markup or ""):
+        return None
+    return read.unicode_markup

@@ -1,7 +1,8 @@
 """How long an audio or video file plays. Only headers are read, in a bounded number of steps.
 
-tinytag reads most audio formats. The libraries that read video containers are native code, which may not run
-in the proxy, so those headers are read here.
+tinytag reads MP3, FLAC, Ogg and AIFF. It misreads a WAV or an MP4 that was recorded to a stream, tells no
+video track, and knows no AAC, AVI or WebM. The libraries that do are native code, which may not run in the
+proxy, so those headers are read here.
 """
 
 import io
@@ -76,6 +77,13 @@ def _audio(data: bytes) -> Clip | None:
     except TinyTagException:
         return None
     return Clip(seconds) if seconds else None
+
+
+def _tagged(data: bytes) -> Clip | None:
+    """Reads what follows an ID3 tag. tinytag takes that for MP3, but it may be AAC."""
+    size = sum(byte << shift for byte, shift in zip(data[6:10], (21, 14, 7, 0), strict=True))
+    found = _SIGNATURES.match(data, 10 + size)
+    return _aac(data[found.start() :]) if found and found.lastgroup == "aac" else _audio(data)
 
 
 def _wav(data: bytes) -> Clip:
@@ -182,7 +190,8 @@ def _aac(data: bytes) -> Clip:
 _AAC_HERTZ = (96000, 88200, 64000, 48000, 44100, 32000, 24000, 22050, 16000, 12000, 11025, 8000, 7350)
 _SIGNATURES = re.compile(
     rb"(?P<wav>(?:RIFF|RF64)....WAVE)"
-    rb"|(?P<audio>FORM....AIF[FC]|fLaC|OggS|ID3[\2-\4])"
+    rb"|(?P<audio>FORM....AIF[FC]|fLaC|OggS)"
+    rb"|(?P<tagged>ID3[\2-\4])"
     rb"|(?P<avi>RIFF....AVI )"
     rb"|(?P<mp4>....(?:ftyp|moov|mdat|wide))"
     rb"|(?P<matroska>\x1a\x45\xdf\xa3)"
@@ -194,6 +203,7 @@ _READERS = {
     "wav": _wav,
     "audio": _audio,
     "mp3": _audio,
+    "tagged": _tagged,
     "aac": _aac,
     "avi": _avi,
     "mp4": _mp4,

@@ -16,6 +16,7 @@ FILES = {
     "mp3 with a count": (clips.mp3(12, counted=True), SOUND),
     "mp3 with a cover": (b"ID3\3\0\0\0\4\0\0" + b"\xff" * (4 << 14) + clips.mp3(12), SOUND),
     "aac": (clips.aac(12), SOUND),
+    "aac with a title": (b"ID3\4\0\0\0\0\1\2" + bytes(130) + clips.aac(12), SOUND),
     "flac": (clips.flac(12), SOUND),
     "aiff": (clips.aiff(12), SOUND),
     "opus": (clips.ogg(12 * 48_000, b"OpusHead\1\1"), SOUND),

@@ -87,6 +87,10 @@ def test_a_native_text_file_stays_a_file_and_elsewhere_becomes_text(wire, part):
         ("é".encode(), "application/octet-stream", "é"),
         ("é".encode(), "application/ld+json", "é"),
         ("é".encode(), "text/plain;charset=no-such", "é"),
+        ("é".encode("utf-8-sig"), "text/plain;charset=utf-8", "é"),
+        ("é".encode("utf-16"), "text/plain;charset=utf-8", "é"),
+        ("é".encode("utf-32"), "text/plain", "é"),
+        ("a × b".encode(), "text/plain", "a × b"),
         ("é€".encode("cp1252"), "text/plain", "é€"),
         ("ж".encode("koi8-r"), "text/plain;charset=koi8-r", "ж"),
         (media.SVG, "text/xml", media.SVG.decode()),
@@ -97,7 +101,13 @@ def test_a_text_file_is_read_in_its_own_encoding(data, mime, text):
 
 
 @pytest.mark.parametrize(
-    ("data", "mime"), [(b"\xe9\xe8", ""), (b"a\0b", "text/plain"), (b"abc", "application/zip")]
+    ("data", "mime"),
+    [
+        (b"\xe9\xe8", ""),
+        ("はい、".encode("shift-jis"), "text/plain"),
+        (b"a\0b", "text/plain"),
+        (b"abc", "application/zip"),
+    ],
 )
 def test_other_bytes_are_not_passed_off_as_text(data, mime):
     assert sent(A, file(data, mime)) == [note(A, f"no {mime or 'untyped'} files")]
