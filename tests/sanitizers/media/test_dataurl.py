@@ -1,8 +1,7 @@
 import base64
+import random
 
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from fairlead.sanitizers.media.dataurl import DataUrl, decode_base64, parse_data_url
 
@@ -47,13 +46,13 @@ def test_too_much_padding_is_not_standard():
     assert decode_base64("AAAA====") == (bytes(3), False)
 
 
-@settings(derandomize=True, deadline=None)
-@given(st.binary(min_size=1))
-def test_every_spelling_gives_the_same_bytes(data):
-    standard = base64.b64encode(data).decode()
-    for text in (
-        standard,
-        base64.encodebytes(data).decode(),
-        base64.urlsafe_b64encode(data).decode().rstrip("="),
-    ):
-        assert decode_base64(text) == (data, text == standard)
+def test_every_spelling_gives_the_same_bytes():
+    dice = random.Random(0)
+    for data in map(dice.randbytes, range(1, 200)):
+        standard = base64.b64encode(data).decode()
+        for text in (
+            standard,
+            base64.encodebytes(data).decode(),
+            base64.urlsafe_b64encode(data).decode().rstrip("="),
+        ):
+            assert decode_base64(text) == (data, text == standard)
