@@ -112,7 +112,7 @@ class Dialect(ABC):
     def write_part(self, part: Part, role: Role) -> Json:
         node = part.node
         if part.edited or (isinstance(node, str) and isinstance(part, Text)):
-            node = self.write_edited(part, node if isinstance(node, dict) and not part.foreign else {}, role)
+            node = self.write_edited(part, own_node(part), role)
         if part.mark is not None and self.mark_key and isinstance(node, dict):
             return {**node, self.mark_key: part.mark}
         return node
@@ -128,6 +128,6 @@ class Dialect(ABC):
         return self.write_parts(parts, role)
 
 
-def own_node(message: Message) -> Object:
-    """The message's JSON, if it has any in the target's dialect."""
-    return message.node if isinstance(message.node, dict) and not message.foreign else {}
+def own_node(holder: Message | Part) -> Object:
+    """Returns the JSON object of a message or a part, or {} if it has none in the target's dialect."""
+    return holder.node if isinstance(holder.node, dict) and not holder.foreign else {}

@@ -10,23 +10,21 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
-from urllib.parse import unquote
 
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text
 from fairlead.sanitizers.model.arguments import arguments_of
-from fairlead.sanitizers.model.message import Message, Rewritten
 from fairlead.sanitizers.model.parts import Opaque, Part, ServerTool, ToolCall, ToolResult
 from fairlead.sanitizers.rules.declarations import (
     CHOICE_FIELDS,
     SCHEMA_KEYS,
     Tool,
     called_name,
-    declaring_parts,
+    declaring_items,
     edit_tools,
     tools_in,
 )
-from fairlead.sanitizers.rules.rule import Context, history_rule, repaired
-from fairlead.sanitizers.rules.schema_repair import described, each_level
+from fairlead.sanitizers.rules.rule import Context, Edit, history_rule, repaired
+from fairlead.sanitizers.rules.schema_repair import described, each_level, levels_of, unescaped
 
 T = TypeVar("T")
 
@@ -63,7 +61,7 @@ def _alias(name: str, attempt: int, longest: int) -> str:
     return f"{stem}_{digest}"
 
 
-def _known_as(node: Json, name: str) -> Json:
+def _known_as(node: Object, name: str) -> Object:
     """The system prompt and the user still use the agent's name, so the model must be able to find it."""
     return described(node, f"Also called {to_text(name)}.") if isinstance(node, dict) else node
 
@@ -76,77 +74,73 @@ def _known_as(node: Json, name: str) -> Json:
         "Invalid function name. Must start with a letter or an underscore.",
     ),
 )
-def tool_alias(messages: list[Message], context: Context) -> list[Message]:
+def tool_alias(context: Context) -> None:
     """Gives an alias to a tool whose name the API refuses. The agent gets its own name back."""
-    if plain_tool_alias.name in context.profile.rules_on:
-        return messages
-    return _alias_names(messages, context, context.profile.declared_tool_name)
+    if plain_tool_alias.name not in context.profile.rules_on:
+        _alias_names(context, context.profile.declared_tool_name)
 
 
 @history_rule(on_refusal=r"name.{0,40}must start with a letter")
-def plain_tool_alias(messages: list[Message], context: Context) -> list[Message]:
+def plain_tool_alias(context: Context) -> None:
     """Gives an alias to a tool whose name is more than a letter and up to 63 letters, digits and underscores."""
-    return _alias_names(messages, context, _PLAIN_NAME)
+    _alias_names(context, _PLAIN_NAME)
 
 
 @history_rule(errors=("Property keys should match pattern '^[a-zA-Z0-9_.-]{1,64}$'",))
-def property_alias(messages: list[Message], context: Context) -> list[Message]:
+def property_alias(context: Context) -> None:
     """Gives an alias to a tool's property whose key Claude refuses. The agent gets its own key back."""
     profile = context.profile
     if plain_property_alias.name in profile.rules_on:
-        return messages
+        return
     if property_alias.name in profile.rules_on:
-        return _alias_keys(messages, context, _CLAUDES_KEY, _all_keys)
-    # Only the arguments' own keys are known to be refused, and not those inside them.
-    return (
-        _alias_keys(messages, context, _CLAUDES_KEY, _top_keys) if profile.checks_property_keys else messages
-    )
+        _alias_keys(context, _CLAUDES_KEY, _all_keys)
+    elif profile.checks_property_keys:
+        # Only the arguments' own keys are known to be refused, and not those inside them.
+        _alias_keys(context, _CLAUDES_KEY, _top_keys)
 
 
 @history_rule(on_refusal=r"(parameter|property) (name|key)s? must start with")
-def plain_property_alias(messages: list[Message], context: Context) -> list[Message]:
+def plain_property_alias(context: Context) -> None:
     """Gives an alias to a property whose key is more than up to 64 letters, digits and underscores."""
-    return _alias_keys(messages, context, _PLAIN_KEY, _all_keys)
+    _alias_keys(context, _PLAIN_KEY, _all_keys)
 
 
-def _alias_names(messages: list[Message], context: Context, pattern: str) -> list[Message]:
-    def declared(tools: list[Tool]) -> set[str]:
-        return {name for tool in tools for name in (text_at(tool.node, "name"), tool.namespace) if name}
+def _alias_names(context: Context, pattern: str) -> None:
+    longest, why = context.profile.max_tool_name_chars, "the provider refuses a tool's name"
 
-    names = _from_declarations(messages, context, declared)
-    aliases = aliases_for(names, pattern, context.profile.max_tool_name_chars)
-    if not aliases:
-        return messages
+    def declared(tool: Tool) -> Iterable[str]:
+        return filter(None, (text_at(tool.node, "name"), tool.namespace))
+
+    def refused(tool: Tool) -> Iterable[str]:
+        return aliases_for(declared(tool), pattern, longest)
+
+    if not _from_declarations(context, refused):
+        return
+    aliases = aliases_for(_from_declarations(context, declared), pattern, longest)
 
     def in_declaration(tool: Tool) -> Object:
-        return (
-            _known_as({**tool.node, "name": aliases[tool.name]}, tool.name)
-            if tool.name in aliases
-            else tool.node
-        )
+        if tool.name not in aliases:
+            return tool.node
+        return _known_as({**tool.node, "name": aliases[tool.name]}, tool.name)
 
-    def in_part(part: Part) -> Part:
+    def in_part(part: Part) -> Edit | None:
+        node = _with_names(part.node, aliases)
         match part:
             case ToolCall() if called_name(part) in aliases or text_at(part.node, "namespace") in aliases:
-                name = aliases.get(called_name(part), part.name)
-                return part.edit(name=name, node=_with_names(part.node, aliases))
-            case ToolResult() if not aliases.keys().isdisjoint({part.name, text_at(part.node, "name")}):
-                node = _with_names(part.node, aliases)
-                return part.edit(name=aliases.get(part.name, part.name), node=node)
-            case Opaque() | ServerTool():
-                node = _with_names(part.node, aliases)
-                return part if node == part.node else part.with_node(node)
-        return part
+                return repaired(part.edit(name=aliases.get(called_name(part), part.name), node=node), why)
+            case ToolResult() if part.name in aliases or text_at(part.node, "name") in aliases:
+                return repaired(part.edit(name=aliases.get(part.name, part.name), node=node), why)
+            case Opaque() | ServerTool() if node != part.node:
+                return repaired(part.with_node(node), why)
+        return None
 
-    why = "the provider refuses a tool's name"
-    messages = edit_tools(messages, context, in_declaration, why, memo=to_text(aliases))
+    edit_tools(context, in_declaration, why, memo=to_text(aliases))
     # A choice names tools, and a namespace stands around its declarations.
     for key in ("tools", *CHOICE_FIELDS):
-        value = context.values.get(key)
-        renamed = _with_names(value, aliases)
-        if renamed != value:
+        renamed = _with_names(context.value(key), aliases)
+        if renamed != context.value(key):
             context.set_field(key, renamed, why)
-    return _edit_history(messages, context, aliases, in_part, why)
+    _edit_history(context, aliases, in_part, to_text(aliases))
 
 
 def _with_names(value: Json, aliases: Mapping[str, str], key: str = "") -> Json:
@@ -164,30 +158,18 @@ def _top_keys(schema: Json) -> set[str]:
 
 
 def _all_keys(schema: Json) -> set[str]:
-    keys: set[str] = set()
-
-    def collect(level: Object) -> Object:
-        keys.update(_top_keys(level))
-        return level
-
-    each_level(schema, collect)
-    return keys
+    return {key for level in levels_of(schema) for key in _top_keys(level)}
 
 
-def _alias_keys(
-    messages: list[Message], context: Context, pattern: str, keys_of: Callable[[Json], set[str]]
-) -> list[Message]:
-    def refused(tools: list[Tool]) -> set[tuple[str, str, str]]:
-        """Returns a tool, a key and its alias, for each key that needs one."""
-        return {
-            (tool.name, key, alias)
-            for tool in tools
-            for key, alias in aliases_for(keys_of(tool.schema), pattern).items()
-        }
+def _alias_keys(context: Context, pattern: str, keys_of: Callable[[Json], set[str]]) -> None:
+    def refused(tool: Tool) -> Iterable[tuple[str, str, str]]:
+        """Returns the tool's name, a key and its alias, for each key that needs one."""
+        return [(tool.name, key, alias) for key, alias in aliases_for(keys_of(tool.schema), pattern).items()]
 
-    found = sorted(_from_declarations(messages, context, refused))
+    found = sorted(_from_declarations(context, refused))
     if not found:
-        return messages
+        return
+    why = "the provider refuses a property's key"
     by_tool: dict[str, dict[str, str]] = {}
     for name, key, alias in found:
         by_tool.setdefault(name, {})[key] = alias
@@ -199,20 +181,17 @@ def _alias_keys(
             each_level(tool.schema, partial(_level_with_keys, aliases=by_tool[tool.name]))
         )
 
-    def in_part(part: Part) -> Part:
+    def in_part(part: Part) -> Edit | None:
         if not isinstance(part, ToolCall) or called_name(part) not in by_tool:
-            return part
+            return None
         arguments = arguments_of(part)
         renamed = _with_keys(arguments, by_tool[called_name(part)])
         if renamed == arguments:
-            return part
-        return part.edit(input=to_text(renamed) if isinstance(part.input, str) else renamed)
+            return None
+        return repaired(part.edit(input=to_text(renamed) if isinstance(part.input, str) else renamed), why)
 
-    why = "the provider refuses a property's key"
-    messages = edit_tools(messages, context, in_declaration, why, memo=to_text(found))
-    return _edit_history(
-        messages, context, {key: alias for _, key, alias in found}, in_part, why, to_text(found)
-    )
+    edit_tools(context, in_declaration, why, memo=to_text(found))
+    _edit_history(context, {key: alias for _, key, alias in found}, in_part, to_text(found))
 
 
 def _level_with_keys(level: Object, aliases: Mapping[str, str]) -> Object:
@@ -239,7 +218,7 @@ def _level_with_keys(level: Object, aliases: Mapping[str, str]) -> Object:
         elif keyword == "$ref" and isinstance(value, str):
             level[keyword] = re.sub(
                 r"(?<=/properties/)[^/]+",
-                lambda key: aliases.get(unquote(key[0]).replace("~1", "/").replace("~0", "~"), key[0]),
+                lambda key: aliases.get(unescaped(key[0]), key[0]),
                 value,
             )
     return level
@@ -251,38 +230,21 @@ def _with_keys(value: Json, aliases: Mapping[str, str]) -> Json:
     return [_with_keys(entry, aliases) for entry in value] if isinstance(value, list) else value
 
 
-def _from_declarations(
-    messages: list[Message], context: Context, find: Callable[[list[Tool]], set[T]]
-) -> set[T]:
-    field, found = context.fields.get(context.where.dialect.tools_key), set[T]()
-    if field:
-        found |= context.recall.of_field(field, f"for {context.rule}", lambda value: find(tools_in(value)))
-    for _, part in declaring_parts(messages, context):
-        found |= find(tools_in(part.node.get("tools")))
-    return found
+def _from_declarations(context: Context, find: Callable[[Tool], Iterable[T]]) -> set[T]:
+    def in_tools(value: Json) -> set[T]:
+        return {found for tool in tools_in(value) for found in find(tool)}
+
+    field = context.fields.get(context.dialect.tools_key)
+    found = (
+        context.recall.of_field(field, f"{find.__name__} for {context.rule}", in_tools) if field else set()
+    )
+    return found.union(*(in_tools(item.parts[0].node.get("tools")) for item in declaring_items(context)))
 
 
 def _edit_history(
-    messages: list[Message],
-    context: Context,
-    aliases: Mapping[str, str],
-    edit: Callable[[Part], Part],
-    why: str,
-    memo: str = "",
-) -> list[Message]:
-    """Edits each part of each message once, and notes the aliases for the reply."""
-
-    def rewrite(message: Message) -> Rewritten:
-        swaps = {part: edit(part) for part in message.leaves()}
-        swaps = {part: new for part, new in swaps.items() if new is not part}
-        changes = [repaired(new, why).change(context.rule, part.origin) for part, new in swaps.items()]
-        return Rewritten([message.replacing(swaps) if swaps else message], changes)
-
-    name = hashlib.sha256(f"{context.rule} {memo or to_text(aliases)}".encode()).hexdigest()
-    edited: list[Message] = []
-    for message in messages:
-        done = context.recall.rewritten(message, name, rewrite)
-        edited += done.messages
-        context.changes += done.changes
-    context.aliases = {**context.aliases, **{alias: name for name, alias in aliases.items()}}
-    return messages if edited == messages else edited
+    context: Context, aliases: Mapping[str, str], fix: Callable[[Part], Edit | None], memo: str
+) -> None:
+    """Offers each part of each message to `fix`, and notes the aliases for the reply."""
+    context.apply_swaps()
+    context.replace_parts(context.messages, fix, hashlib.sha256(memo.encode()).hexdigest())
+    context.aliases = context.aliases | {alias: name for name, alias in aliases.items()}

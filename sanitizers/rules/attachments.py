@@ -1,6 +1,7 @@
 """Attachments that the target cannot take as they are or where they are. Images have a file of their own."""
 
 import re
+from math import inf
 
 import pybase64
 from msgspec.structs import replace
@@ -9,7 +10,7 @@ from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import PdfFacts, Unusable
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Has, Message
-from fairlead.sanitizers.model.parts import PDF, Attachment, Origin, Part, Text
+from fairlead.sanitizers.model.parts import PDF, Attachment, Origin, Part, ToolResult
 from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.rules.rule import (
     Context,
@@ -17,6 +18,8 @@ from fairlead.sanitizers.rules.rule import (
     Surroundings,
     history_rule,
     message_rule,
+    moved,
+    note_text,
     omitted,
     part_rule,
     repaired,
@@ -85,9 +88,15 @@ def obstacle(part: Attachment, profile: Profile) -> str:
         part.mime.startswith(profile.other_types) if part.foreign else profile.other_files
     ):
         return f"this provider takes no {notes.name(part.mime or 'untyped')} files"
-    if part.kind != "image" and len(part.data or "") > (profile.max_document_bytes or float("inf")):
-        return "it is larger than this provider allows"
-    return ""
+    return (
+        "it is larger than this provider allows"
+        if part.kind != "image" and _is_too_large(part, profile)
+        else ""
+    )
+
+
+def _is_too_large(part: Attachment, profile: Profile) -> bool:
+    return len(part.data or "") > (profile.max_document_bytes or inf)
 
 
 @part_rule(
@@ -138,7 +147,7 @@ def media_label(part: Attachment, where: Surroundings) -> Edit | None:
 
 
 def is_sendable(part: Attachment, profile: Profile) -> bool:
-    """False where an earlier rule would have replaced it, had the mode or the config let it."""
+    """Returns False where an earlier rule would have replaced it, had the mode or the config let it."""
     return not obstacle(part, profile) and (
         part.kind != "image" or not part.data or part.mime in profile.image_types
     )
@@ -191,7 +200,7 @@ def pdf_as_text(part: Attachment, where: Surroundings) -> Edit | None:
     the model's refusal does.
     """
     profile = where.profile
-    if profile.pdfs and len(part.data or "") <= (profile.max_document_bytes or float("inf")):
+    if profile.pdfs and not _is_too_large(part, profile):
         return None
     if _is_inline_pdf(part):
         return extracted(part, where, "this model takes no such PDF")
@@ -204,10 +213,10 @@ def pdf_as_text(part: Attachment, where: Surroundings) -> Edit | None:
 
 def extracted(part: Attachment, where: Surroundings, why: str) -> Edit:
     text = where.media.pdf_text(bytes_of(part))
-    if isinstance(text, Unusable) or not text.strip():
-        return omitted(
-            part, "PDF", f"{why}, and {text.why if isinstance(text, Unusable) else 'it holds no text'}"
-        )
+    if isinstance(text, Unusable):
+        return omitted(part, "PDF", f"{why}, and {text.why}")
+    if not text.strip():
+        return omitted(part, "PDF", f"{why}, and it holds no text")
     return as_text(part, text, f"{why}; its text was sent", lossy=True)
 
 
@@ -245,14 +254,12 @@ def _is_inline_pdf(part: Attachment) -> bool:
         "The document file name can only contain alphanumeric characters, whitespace characters, hyphens, parentheses, and square brackets.",
     ),
 )
-def document_name(messages: list[Message], context: Context) -> list[Message]:
+def document_name(context: Context) -> None:
     """Gives each document a name that Bedrock allows and no other document has."""
     taken: set[str] = set()
     copies: dict[str, int] = {}
-    mended = list(messages)
-    for index in context.holding(messages, Has.DOCUMENT):
-        swaps: dict[Part, Part] = {}
-        for part in messages[index].attachments:
+    for message in context.holding(Has.DOCUMENT):
+        for part in message.attachments:
             if part.kind == "image" or (part.foreign and not part.edited):
                 continue
             name = _REFUSED_IN_NAMES.sub(" ", part.name)[:_LONGEST_NAME].strip() or "document"
@@ -262,11 +269,7 @@ def document_name(messages: list[Message], context: Context) -> list[Message]:
                 name = f"{stem} ({copies[stem]})"
             taken.add(name)
             if name != part.name:
-                swaps[part] = part.edit(name=name)
-                context.make(part.origin, repaired(swaps[part], "its name was refused or already taken"))
-        if swaps:
-            mended[index] = messages[index].replacing(swaps)
-    return messages if mended == messages else mended
+                context.replace(part, repaired(part.edit(name=name), "its name was refused or already taken"))
 
 
 @message_rule(
@@ -282,10 +285,8 @@ def text_beside_media(message: Message, where: Surroundings) -> Edit | None:
     """Adds a line of text to a message that has only attachments."""
     if not message.parts or not all(isinstance(part, Attachment) for part in message.parts):
         return None
-    words: Text = notes.made(notes.note("see the attachment"))
-    return Edit(
-        [message.with_parts([*message.parts, words])], "an attachment needs text beside it", action="inserted"
-    )
+    new = message.with_parts([*message.parts, note_text("see the attachment")])
+    return Edit([new], "an attachment needs text beside it", action="inserted")
 
 
 @history_rule(
@@ -297,63 +298,64 @@ def text_beside_media(message: Message, where: Surroundings) -> Edit | None:
         "Multimodal function responses are not supported for this model.",
     ),
 )
-def misplaced_media(messages: list[Message], context: Context) -> list[Message]:
+def misplaced_media(context: Context) -> None:
     """Moves attachments out of tool results, replies and system messages that cannot hold them, into one
     user message after the turn's last result. Each is labelled with the tool or the role that it came from.
     """
-    profile = context.profile
-    banned = Has.ATTACHMENT_IN_RESULT * (not profile.media_in_results)
-    banned |= Has.ATTACHMENT_IN_ERROR * (not profile.media_in_error_results)
-    holders = (messages[index] for index in context.holding(messages, Has.ATTACHMENT))
-    suspects = (holder for holder in holders if holder.role != "user" or holder.facts.kinds & banned)
-    misplaced = {message: found for message in suspects if (found := _find(message, profile))}
-    if not misplaced:
-        return messages
+    misplaced = {
+        message: _misplaced_in(message, context.profile) for message in context.holding(Has.ATTACHMENT)
+    }
+    if not any(misplaced.values()):
+        return
     callers: dict[str | None, Message] = {}
     mended: list[Message] = []
     carried: list[Part] = []
-    for message in messages:
-        continues = message.facts.result_ids or (
-            message.role != "user" and mended and mended[-1].role == message.role
-        )
-        if carried and not continues:
+    for message in context.messages:
+        if (
+            carried
+            and not message.facts.result_ids
+            and (message.role == "user" or message.role != mended[-1].role)
+        ):
             mended.append(_carrier(carried))
             carried = []
+        mended.append(message)
         callers.update(dict.fromkeys(message.facts.call_ids, message))
-        swaps: dict[Part, Part] = {}
-        for part, call_id, tool in misplaced.get(message, ()):
-            if tool is None:
-                source = f"the {message.role} message above"
-            else:
-                calls = callers[call_id].calls if call_id in callers and not tool else ()
-                tool = next((call.name for call in reversed(calls) if call.id == call_id), tool)
-                source = f"the output of tool {notes.name(tool)}"
-                source += f", call {notes.name(call_id)}" if call_id else ""
+        for part, result in misplaced.get(message, ()):
+            source = _output_named(result, callers) if result else f"the {message.role} message above"
             carried += [
-                notes.made(notes.note(f"the next {part.noun} is from {source}; not from the user")),
+                note_text(f"the next {part.noun} is from {source}; not from the user"),
                 part.with_mark(None),
             ]
-            swaps[part] = part.as_text(notes.note(f"{part.noun} moved to the next user message"))
-            context.make(part.origin, Edit([part], f"this API takes no {part.noun} there", action="moved"))
-        mended.append(message.replacing(swaps) if swaps else message)
-    return [*mended, _carrier(carried)] if carried else mended
+            context.record(part.origin, moved([part], f"this API takes no {part.noun} there"))
+            context.swaps[part] = [part.as_text(notes.note(f"{part.noun} moved to the next user message"))]
+    context.messages = [*mended, _carrier(carried)] if carried else mended
 
 
-def _find(message: Message, profile: Profile) -> list[tuple[Attachment, str | None, str | None]]:
-    """Each attachment that must move, with its result's call id and tool name if it is in one."""
-    found: list[tuple[Attachment, str | None, str | None]] = [
-        (part, result.call_id, result.name)
-        for result in message.results
-        if not profile.media_in_results or (result.is_error and not profile.media_in_error_results)
-        for part in result.parts
-        if isinstance(part, Attachment)
-    ]
+def _output_named(result: ToolResult, callers: dict[str | None, Message]) -> str:
+    id = result.call_id
+    calls = callers[id].calls if id in callers and not result.name else ()
+    tool = next((call.name for call in reversed(calls) if call.id == id), result.name)
+    return f"the output of tool {notes.name(tool)}" + (f", call {notes.name(id)}" if id else "")
+
+
+def _misplaced_in(message: Message, profile: Profile) -> list[tuple[Attachment, ToolResult | None]]:
+    """Returns each attachment that must move, with its result if it is in one."""
+    kinds = message.facts.kinds
+    holders: list[ToolResult | None] = []
+    if kinds & Has.ATTACHMENT_IN_RESULT and not profile.media_in_results:
+        holders += message.results
+    elif kinds & Has.ATTACHMENT_IN_ERROR and not profile.media_in_error_results:
+        holders += [result for result in message.results if result.is_error]
     if not {"assistant": profile.media_in_replies, "system": profile.media_in_system}.get(message.role, True):
-        found += [(part, None, None) for part in message.parts if isinstance(part, Attachment)]
-    # One that is still foreign cannot be sent anywhere.
-    return [entry for entry in found if entry[0].edited or not entry[0].foreign]
+        holders.append(None)
+    return [
+        (part, result)
+        for result in holders
+        for part in (result or message).parts
+        # One that is still foreign cannot be sent anywhere.
+        if isinstance(part, Attachment) and (part.edited or not part.foreign)
+    ]
 
 
 def _carrier(parts: list[Part]) -> Message:
-    closing = notes.made(notes.note("end of moved attachments"))
-    return Message("user", [*parts, closing], Origin(parts[1].origin.path))
+    return Message("user", [*parts, note_text("end of moved attachments")], Origin(parts[1].origin.path))

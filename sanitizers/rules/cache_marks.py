@@ -1,5 +1,6 @@
 """Prompt-cache marks that are too many, out of order or in the wrong place."""
 
+from functools import partial
 from typing import NamedTuple
 
 from fairlead.sanitizers.jsonio import Json, object_at, text_at, without
@@ -13,6 +14,7 @@ from fairlead.sanitizers.rules.rule import (
     dropped,
     history_rule,
     message_rule,
+    moved,
     part_rule,
     repaired,
 )
@@ -20,67 +22,67 @@ from fairlead.sanitizers.rules.rule import (
 # In the order in which the provider reads them.
 _FIELDS = ("tools", "toolConfig", "system")
 _MARK_KEYS = ("cache_control", "cachePoint")
+# A part, or the name of a top-level field and an index in it.
+_Holder = Part | tuple[str, int]
 
 
 class _Mark(NamedTuple):
     value: Json
-    # A part, or an index in a top-level field.
-    holder: Part | tuple[str, int]
+    holder: _Holder
 
 
 @history_rule(
     limits=("max_cache_marks",),
     errors=("A maximum of 4 blocks with cache_control may be provided. Found 5.",),
 )
-def cache_mark_count(messages: list[Message], context: Context) -> list[Message]:
+def cache_mark_count(context: Context) -> None:
     """Removes the oldest cache marks in the history that are over the limit. The newest one, and those on
     the tools and the system prompt, save the most.
     """
-    if (limit := context.profile.max_cache_marks) is None:
-        return messages
-    in_history = sum([message.facts.marks for message in messages])
-    excess = in_history + len(_marks_in_fields(context)) + bool(context.values.get("cache_control")) - limit
-    if excess <= 0:
-        return messages
-    marks = _marks(messages, context)
-    expendable = [*sorted(marks[:-1], key=lambda mark: not isinstance(mark.holder, Part)), *marks[-1:]]
-    return _set(
-        messages, context, {mark.holder: None for mark in expendable[:excess]}, "too many cache marks"
-    )
+    limit = context.profile.max_cache_marks
+    if limit is None:
+        return
+    in_history = sum(message.facts.marks for message in context.holding(Has.MARK))
+    excess = in_history + len(_marks_in_fields(context)) + bool(context.value("cache_control")) - limit
+    if excess > 0:
+        holders = [mark.holder for mark in _marks(context)]
+        expendable = sorted(holders[:-1], key=lambda holder: not isinstance(holder, Part)) + holders[-1:]
+        _set(dict.fromkeys(expendable[:excess]), "too many cache marks", context)
 
 
 @history_rule(
     dialects=("anthropic", "bedrock"),
     errors=("a ttl='1h' cache_control block must not come after a ttl='5m' cache_control block",),
 )
-def cache_mark_order(messages: list[Message], context: Context) -> list[Message]:
+def cache_mark_order(context: Context) -> None:
     """Shortens a one-hour cache mark that comes after a five-minute one."""
-    outside = [context.values.get("cache_control"), *(mark.value for mark in _marks_in_fields(context))]
-    if not any(text_at(mark, "ttl") for mark in outside) and not context.holding(messages, Has.TIMED_MARK):
-        return messages
+    automatic = context.value("cache_control")
+    outside = [automatic, *(mark.value for mark in _marks_in_fields(context))]
+    if not any(text_at(mark, "ttl") for mark in outside) and not context.holding(Has.TIMED_MARK):
+        return
     why, shorter, seen_short = "a long cache mark came after a short one", {}, False
-    for mark in _marks(messages, context):
-        if text_at(mark.value, "ttl") != "1h":
+    for value, holder in _marks(context):
+        if text_at(value, "ttl") != "1h":
             seen_short = True
         elif seen_short:
-            shorter[mark.holder] = without(mark.value, "ttl")
-    if seen_short and text_at(automatic := context.values.get("cache_control"), "ttl") == "1h":
+            shorter[holder] = without(value, "ttl")
+    if seen_short and text_at(automatic, "ttl") == "1h":
         context.set_field("cache_control", without(automatic, "ttl"), why)
-    return _set(messages, context, shorter, why)
+    _set(shorter, why, context)
 
 
 @history_rule(
     on_refusal=r"cache_control.{0,20}\b(scope|ttl)\W*(extra|unknown|is not)",
     errors=("system.1.cache_control.ephemeral.scope: Extra inputs are not permitted",),
 )
-def plain_cache_marks(messages: list[Message], context: Context) -> list[Message]:
+def plain_cache_marks(context: Context) -> None:
     """Leaves each cache mark only its type, for hosts that know no `ttl` or `scope`."""
-    plain: dict[Part | tuple[str, int], Json] = {
-        mark.holder: {"type": kind}
-        for mark in _marks(messages, context)
-        if (kind := text_at(mark.value, "type")) and len(mark.value) > 1
+    plain = {
+        holder: {"type": value["type"]}
+        for value, holder in _marks(context)
+        if text_at(value, "type") and len(value) > 1
     }
-    return _set(messages, context, plain, "this host takes only plain cache marks")
+    _set(plain, "this host takes only plain cache marks", context)
 
 
 @message_rule(dialects=("anthropic",), errors=("thinking.cache_control: Extra inputs are not permitted",))
@@ -89,11 +91,7 @@ def cache_mark_on_thinking(message: Message, where: Surroundings) -> Edit | None
     if not message.facts.marks or all(part.mark is None for part in message.reasoning):
         return None
     parts = [part.with_mark(None) if isinstance(part, Reasoning) else part for part in message.parts]
-    return Edit(
-        [message.with_parts(notes.keep_marks(message.parts, parts))],
-        "thinking takes no cache mark",
-        action="moved",
-    )
+    return moved([message.with_parts(notes.keep_marks(message.parts, parts))], "thinking takes no cache mark")
 
 
 @part_rule(
@@ -111,7 +109,7 @@ def nested_cache_mark(part: ToolResult, where: Surroundings) -> Edit | None:
     lifted = part.edit(
         parts=tuple(inner.with_mark(None) for inner in part.parts), mark=part.mark or marks[-1]
     )
-    return Edit([lifted], "a cache mark cannot be inside a result", action="moved")
+    return moved([lifted], "a cache mark cannot be inside a result")
 
 
 @history_rule(
@@ -120,38 +118,33 @@ def nested_cache_mark(part: ToolResult, where: Surroundings) -> Edit | None:
     group="spelling",
     errors=("cache_control: Extra inputs are not permitted",),
 )
-def top_level_cache_mark(messages: list[Message], context: Context) -> list[Message]:
+def top_level_cache_mark(context: Context) -> None:
     """Moves the request's own cache mark onto its last block, for hosts that take none at the top level."""
-    mark = context.values.get("cache_control")
-    if mark is None or not messages:
-        return messages
-    context.make(
-        Origin("cache_control", mark), Edit([], "this host takes no top-level cache mark", action="moved")
-    )
-    context.fields = without(context.fields, "cache_control")
-    last = messages[-1]
-    return [*messages[:-1], last.with_parts(notes.keep_marks((Part(mark=mark),), list(last.parts)))]
+    mark = context.value("cache_control")
+    if mark is not None and context.messages:
+        context.replace_field("cache_control", moved([], "this host takes no top-level cache mark"))
+        last = context.messages[-1]
+        context.swaps[last] = [last.with_parts(notes.keep_marks((Part(mark=mark),), list(last.parts)))]
 
 
-def _marks(messages: list[Message], context: Context) -> list[_Mark]:
-    marks = _marks_in_fields(context)
-    for index in context.holding(messages, Has.MARK):
-        marks += [_Mark(part.mark, part) for part in messages[index].leaves() if part.mark is not None]
-    return marks
+def _marks(context: Context) -> list[_Mark]:
+    parts = [part for message in context.holding(Has.MARK) for part in message.leaves()]
+    return _marks_in_fields(context) + [_Mark(part.mark, part) for part in parts if part.mark is not None]
 
 
 def _marks_in_fields(context: Context) -> list[_Mark]:
-    def marked(value: Json) -> list[tuple[Json, int]]:
-        return [
-            (mark, at) for at, block in enumerate(_blocks(value)) if (mark := object_at(block, *_MARK_KEYS))
-        ]
+    marks = []
+    for name in _FIELDS:
+        if name in context.fields:
+            marks += context.recall.of_field(
+                context.fields[name], f"marks in {name}", partial(_marks_in, name)
+            )
+    return marks
 
-    fields = [(name, field) for name in _FIELDS if (field := context.fields.get(name))]
-    return [
-        _Mark(mark, (name, at))
-        for name, field in fields
-        for mark, at in context.recall.of_field(field, "marks", marked)
-    ]
+
+def _marks_in(name: str, value: Json) -> list[_Mark]:
+    marks = [object_at(block, *_MARK_KEYS) for block in _blocks(value)]
+    return [_Mark(mark, (name, index)) for index, mark in enumerate(marks) if mark]
 
 
 def _blocks(value: Json) -> list[Json]:
@@ -159,35 +152,28 @@ def _blocks(value: Json) -> list[Json]:
     return blocks if isinstance(blocks, list) else []
 
 
-def _set(
-    messages: list[Message], context: Context, new: dict[Part | tuple[str, int], Json], why: str
-) -> list[Message]:
+def _set(new: dict[_Holder, Json], why: str, context: Context) -> None:
+    """Gives these holders their new marks. None removes a mark."""
+    if not new:
+        return
     for name in _FIELDS:
-        if edits := {
-            holder[1]: mark for holder, mark in new.items() if isinstance(holder, tuple) and holder[0] == name
-        }:
-            value = context.values[name]
-            blocks = [
-                _with_mark(block, edits[i]) if i in edits else block for i, block in enumerate(_blocks(value))
-            ]
+        value = context.value(name)
+        old = _blocks(value)
+        blocks = [
+            _with_mark(block, new[name, at]) if (name, at) in new else block for at, block in enumerate(old)
+        ]
+        if blocks != old:
             blocks = [block for block in blocks if block != {}]
             context.set_field(name, {**value, "tools": blocks} if isinstance(value, dict) else blocks, why)
     swaps = {holder: holder.with_mark(mark) for holder, mark in new.items() if isinstance(holder, Part)}
+    key = context.dialect.mark_key
     for part, changed in swaps.items():
-        key = context.where.dialect.mark_key
-        origin = Origin(f"{part.origin.path}.{key}" if key else part.origin.path, part.mark)
-        context.make(
-            origin,
-            dropped(why, lossy=False) if changed.mark is None else repaired(Part(node=changed.mark), why),
-        )
-    if not swaps:
-        return messages
-    return [
-        message.replacing(swaps)
-        if message.facts.marks and any(part in swaps for part in message.leaves())
-        else message
-        for message in messages
-    ]
+        edit = dropped(why, lossy=False) if changed.mark is None else repaired(Part(node=changed.mark), why)
+        context.record(Origin(f"{part.origin.path}.{key}" if key else part.origin.path, part.mark), edit)
+    # The whole message is swapped, since a swap of the part would hand its mark on.
+    for message in context.holding(Has.MARK):
+        if not swaps.keys().isdisjoint(message.leaves()):
+            context.swaps[message] = [message.replacing(swaps)]
 
 
 def _with_mark(block: Json, mark: Json) -> Json:

@@ -5,13 +5,12 @@ A new id depends on the old one alone, so a call and its result agree.
 
 import hashlib
 import re
-from collections import deque
-from collections.abc import Iterator
+from collections import Counter, deque
 
+from fairlead.sanitizers.apis.dialect import own_node
 from fairlead.sanitizers.jsonio import text_at, to_text, without
 from fairlead.sanitizers.model.arguments import parse_object, trim_input
-from fairlead.sanitizers.model.message import Message, exchange
-from fairlead.sanitizers.model.parts import Part, Text, ToolCall, ToolResult
+from fairlead.sanitizers.model.parts import Text, ToolCall, ToolResult
 from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.rules.rule import Context, Edit, Surroundings, history_rule, part_rule, repaired
 
@@ -118,40 +117,41 @@ def result_shape(part: ToolResult, where: Surroundings) -> Edit | None:
         return repaired(part.edit(), "a response must be an object")
     if not where.dialect.has_json_blocks:
         return None
-    bare = {
-        inner
-        for inner in part.parts
+    parts = tuple(
+        inner.edit()
         if isinstance(inner, Text) and inner.is_data and not inner.text.startswith("{")
-    }
-    if not bare:
-        return None
-    parts = tuple(inner.edit() if inner in bare else inner for inner in part.parts)
-    return repaired(part.edit(parts=parts), "a json block must hold an object")
+        else inner
+        for inner in part.parts
+    )
+    return (
+        None if parts == part.parts else repaired(part.edit(parts=parts), "a json block must hold an object")
+    )
 
 
 @part_rule(ToolResult, dialects=("anthropic",))
 def result_status(part: ToolResult, where: Surroundings) -> Edit | None:
     """Keeps one of `status` and `is_error` on a result that has both, which exclude each other."""
-    if part.foreign or "status" not in part.node or "is_error" not in part.node:
+    if not own_node(part).keys() >= {"status", "is_error"}:
         return None
     redundant = "status" if part.is_error else "is_error"
     return repaired(part.with_node(without(part.node, redundant)), "it had both status and is_error")
 
 
 @history_rule(dialects=("anthropic",), on_refusal=r"toolset_name", group="spelling")
-def result_toolset(messages: list[Message], context: Context) -> list[Message]:
+def result_toolset(context: Context) -> None:
     """Gives each result the `toolset_name` of its call, which it must echo."""
-    toolsets = {call.id: text_at(call.node, "toolset_name") for message in messages for call in message.calls}
-    swaps: dict[Part, list[Part]] = {}
-    for result in (result for message in messages for result in message.results):
-        toolset = toolsets.get(result.call_id or "")
-        if toolset is not None and toolset != text_at(result.node, "toolset_name"):
-            node = without({} if result.foreign else result.node, "toolset_name")
-            swaps[result] = [
-                result.edit(node=node | ({"toolset_name": toolset} if toolset else {}), foreign=False)
-            ]
-            context.make(result.origin, Edit(swaps[result], "it did not echo its call's toolset"))
-    return exchange(messages, swaps)
+    toolsets = {
+        call.id: text_at(call.node, "toolset_name") for message in context.messages for call in message.calls
+    }
+    for message in context.messages:
+        for result in message.results:
+            toolset = toolsets.get(result.call_id or "")
+            if toolset not in (None, text_at(result.node, "toolset_name")):
+                node = without(own_node(result), "toolset_name") | (
+                    {"toolset_name": toolset} if toolset else {}
+                )
+                echoed = result.edit(node=node, foreign=False)
+                context.replace(result, repaired(echoed, "it did not echo its call's toolset"))
 
 
 @part_rule(
@@ -182,7 +182,7 @@ def tool_id(part: ToolCall | ToolResult, where: Surroundings) -> Edit | None:
     id, profile = _id_of(part), where.profile
     if id is None or profile.results_by_position or _is_acceptable(id, profile):
         return None
-    return repaired(_with_id(part, derived_id(id, id, profile)), "the provider refuses this form of id")
+    return _with_id(part, derived_id(id, id, profile), "the provider refuses this form of id")
 
 
 @part_rule(
@@ -200,7 +200,7 @@ def plain_tool_ids(part: ToolCall | ToolResult, where: Surroundings) -> Edit | N
     id = _id_of(part)
     if not id or not _NOT_PLAIN.search(id):
         return None
-    return repaired(_with_id(part, derived_id(id, id, where.profile)), "the model refuses this form of id")
+    return _with_id(part, derived_id(id, id, where.profile), "the model refuses this form of id")
 
 
 @part_rule(
@@ -214,7 +214,7 @@ def nine_character_ids(part: ToolCall | ToolResult, where: Surroundings) -> Edit
     id = _id_of(part)
     if id is None or _NINE.fullmatch(id):
         return None
-    return repaired(_with_id(part, _nine(id)), "this model takes only ids of 9 letters and digits")
+    return _with_id(part, _nine(id), "this model takes only ids of 9 letters and digits")
 
 
 @history_rule(
@@ -224,57 +224,48 @@ def nine_character_ids(part: ToolCall | ToolResult, where: Surroundings) -> Edit
         "The toolUse blocks at messages.1.content contain duplicate Ids",
     ),
 )
-def repeated_tool_id(messages: list[Message], context: Context) -> list[Message]:
+def repeated_tool_id(context: Context) -> None:
     """Gives each later use of an id a new one. Results go with their calls by position."""
     profile = context.profile
     if profile.results_by_position:
-        return messages
-    ids = [id for message in messages for id in message.facts.call_ids]
+        return
+    ids = [id for message in context.messages for id in message.facts.call_ids]
     if len(set(ids)) == len(ids):
-        return messages
-    mended = []
-    for message, new_ids in zip(messages, _distinct_ids(messages, profile), strict=True):
-        swaps: dict[Part, Part] = {}
-        if new_ids != [*message.facts.call_ids, *message.facts.result_ids]:
-            paired: tuple[ToolCall | ToolResult, ...] = (*message.calls, *message.results)
-            for part, new in zip(paired, new_ids, strict=True):
-                if new and new != _id_of(part):
-                    swaps[part] = _with_id(part, new)
-                    context.make(part.origin, repaired(swaps[part], "an earlier call has the same id"))
-        mended.append(message.replacing(swaps) if swaps else message)
-    return messages if mended == messages else mended
-
-
-def _distinct_ids(messages: list[Message], profile: Profile) -> Iterator[list[str | None]]:
-    """For each message, the ids that its calls and then its results should have."""
-    uses: dict[str, int] = {}
+        return
+    why = "an earlier call has the same id"
+    uses: Counter[str] = Counter()
     # For each id of the current step, the ids that its results take in turn.
-    waiting: dict[str | None, deque[str]] = {}
+    waiting: dict[str | None, deque[str | None]] = {}
     answering = False
-    for message in messages:
-        facts, new_ids = message.facts, list[str | None]()
+    for message in context.messages:
+        facts = message.facts
         if facts.call_ids and answering:
             answering = False
             waiting |= {id: deque() for id in facts.call_ids}
             if not profile.unique_tool_ids:
                 uses.clear()
         answering |= message.role != "assistant"
+        new_ids: list[str | None] = []
         for id in facts.call_ids:
-            use = uses[id] = uses.get(id, 0) + 1
-            new_ids.append(new := id if use == 1 else derived_id(id, f"{id}\n{use}", profile))
-            waiting.setdefault(id, deque()).append(new)
+            uses[id] += 1
+            distinct = id if uses[id] == 1 else derived_id(id, f"{id}\n{uses[id]}", profile)
+            waiting.setdefault(id, deque()).append(distinct)
+            new_ids.append(distinct)
         for old in facts.result_ids:
-            queue = waiting.get(old)
-            new_ids.append(old if not queue else queue.popleft() if len(queue) > 1 else queue[0])
-        yield new_ids
+            queue = waiting.get(old) or deque([old])
+            new_ids.append(queue.popleft() if len(queue) > 1 else queue[0])
+        if new_ids != [*facts.call_ids, *facts.result_ids]:
+            for part, new in zip(message.calls + message.results, new_ids, strict=True):
+                if new and new != _id_of(part):
+                    context.replace(part, _with_id(part, new, why))
 
 
 def _id_of(part: ToolCall | ToolResult) -> str | None:
     return part.id if isinstance(part, ToolCall) else part.call_id
 
 
-def _with_id(part: ToolCall | ToolResult, id: str) -> Part:
-    return part.edit(id=id) if isinstance(part, ToolCall) else part.edit(call_id=id)
+def _with_id(part: ToolCall | ToolResult, id: str, why: str) -> Edit:
+    return repaired(part.edit(id=id) if isinstance(part, ToolCall) else part.edit(call_id=id), why)
 
 
 def _is_acceptable(id: str, profile: Profile) -> bool:
@@ -284,7 +275,7 @@ def _is_acceptable(id: str, profile: Profile) -> bool:
 
 
 def derived_id(id: str, seed: str, profile: Profile) -> str:
-    """Some of the old id, to be recognisable, and a hash, to be distinct."""
+    """Returns some of the old id, to be recognisable, and a hash, to be distinct."""
     room = min(profile.max_tool_id_chars or 40, 40) - _HASH_CHARS - 1
     if room <= 0 or "nine-character-ids" in profile.rules_on:
         return _nine(seed)

@@ -3,14 +3,15 @@
 Most stand in a top-level field. Responses also declares tools in items of the history.
 """
 
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
 
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, without
 from fairlead.sanitizers.model.fields import Field
-from fairlead.sanitizers.model.message import Has, Message, Rewritten
+from fairlead.sanitizers.model.message import Has, Message
 from fairlead.sanitizers.model.parts import Origin, Part
-from fairlead.sanitizers.rules.rule import Context, repaired
+from fairlead.sanitizers.rules.rule import Context, Edit, HistoryRule, named_after, repaired
 
 # The keys that lead to a declaration, each with the key of that declaration's schema.
 _WRAPPERS = {
@@ -96,46 +97,42 @@ def tools_in(value: Json) -> list[Tool]:
     return found
 
 
-def declaring_parts(messages: list[Message], context: Context) -> Iterator[tuple[int, Part]]:
-    """Yields each item of the history that declares tools, with its index."""
-    for index in context.holding(messages, Has.UNREAD_ITEM):
-        if text_at(messages[index].node, "type") in _DECLARING_ITEMS:
-            yield index, messages[index].parts[0]
+def declaring_items(context: Context) -> list[Message]:
+    """Returns the items of the history that declare tools."""
+    return [
+        item for item in context.holding(Has.UNREAD_ITEM) if text_at(item.node, "type") in _DECLARING_ITEMS
+    ]
 
 
-def edit_tools(
-    messages: list[Message], context: Context, edit: ToolEdit, why: str, lossy: bool = False, memo: str = ""
-) -> list[Message]:
+def edit_tools(context: Context, edit: ToolEdit, why: str, lossy: bool = False, memo: str = "") -> None:
     """Edits every declaration. The result is remembered: `memo` is all else that it depends on but the profile."""
     if lossy and context.lossless:
-        return messages
-    name, rule = context.where.dialect.tools_key, context.rule
+        return
+    name = context.dialect.tools_key
 
-    def of_field(value: Json) -> tuple[Origin, Field] | None:
+    def in_field(value: Json) -> tuple[Origin, Field] | None:
         new = with_tools(value, edit)
         return None if new == value else (Origin(name, value), Field(new))
 
-    def of_item(message: Message) -> Rewritten:
-        part = message.parts[0]
-        node = {**part.node, "tools": with_tools(part.node.get("tools"), edit)}
-        if node["tools"] == part.node.get("tools"):
-            return Rewritten([message])
-        new = part.with_node(node)
-        change = repaired(new, why, lossy).change(rule, part.origin)
-        return Rewritten([message.with_parts([new]).with_node(node)], [change])
+    def in_item(item: Part) -> Edit | None:
+        tools = item.node.get("tools")
+        new = with_tools(tools, edit)
+        return None if new == tools else repaired(item.with_node({**item.node, "tools": new}), why, lossy)
 
-    field = context.fields.get(name)
-    made = context.recall.of_field(field, rule + memo, of_field) if field and field.value else None
-    if made:
-        origin, new_field = made
-        context.make(origin, repaired(new_field, why, lossy))
-        context.fields = {**context.fields, name: new_field}
-    edited = list(messages)
-    for index, _ in declaring_parts(messages, context):
-        done = context.recall.rewritten(messages[index], rule + memo, of_item)
-        edited[index] = done.messages[0]
-        context.changes += done.changes
-    return messages if edited == messages else edited
+    if context.value(name) and (
+        made := context.recall.of_field(context.fields[name], context.rule + memo, in_field)
+    ):
+        origin, field = made
+        context.record(origin, repaired(field, why, lossy))
+        context.fields = {**context.fields, name: field}
+    context.replace_parts(declaring_items(context), in_item, memo)
+
+
+def tool_rule(why: str, lossy: bool = False, **declared: Any) -> Callable[[ToolEdit], HistoryRule]:
+    """Makes a history rule of a function that edits one declaration."""
+    return lambda edit: HistoryRule(
+        partial(edit_tools, edit=edit, why=why, lossy=lossy), **named_after(edit), **declared
+    )
 
 
 def called_name(part: Part) -> str:

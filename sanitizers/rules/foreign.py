@@ -1,5 +1,6 @@
 """Parts, keys and messages that come from another API, or from an agent's own storage."""
 
+from fairlead.sanitizers.apis.dialect import own_node
 from fairlead.sanitizers.jsonio import to_text, without
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.message import Message
@@ -14,7 +15,15 @@ from fairlead.sanitizers.model.parts import (
     ToolResult,
 )
 from fairlead.sanitizers.rules.attachments import is_sendable
-from fairlead.sanitizers.rules.rule import Edit, Surroundings, dropped, message_rule, part_rule, repaired
+from fairlead.sanitizers.rules.rule import (
+    Edit,
+    Surroundings,
+    dropped,
+    message_rule,
+    part_rule,
+    repaired,
+    whole_parts,
+)
 
 # Agents' and libraries' own bookkeeping, which no API has on a block or a message.
 _BOOKKEEPING = frozenset(
@@ -90,8 +99,8 @@ def foreign_key(part: Part, where: Surroundings) -> Edit | None:
     """Removes an agent's bookkeeping, or another API's keys, from a block of the target's own. A key that
     we don't know is forwarded.
     """
-    node = part.node
-    if not isinstance(node, dict) or len(node) < 2 or part.foreign or (type(part) is Text and part.is_data):
+    node = own_node(part)
+    if len(node) < 2 or (type(part) is Text and part.is_data):
         return None
     keys = node.keys() & _BOOKKEEPING
     if "cache_control" in node and where.dialect.mark_key != "cache_control":
@@ -115,14 +124,15 @@ def foreign_message(message: Message, where: Surroundings) -> Edit | None:
     """Rewrites a message that is in another API's shape, carries its keys, or has another name for its role."""
     if message.foreign:
         return repaired(message.with_parts(message.parts), "foreign message shape or role")
-    if not isinstance(message.node, dict) or len(message.node) < 3:
+    node = own_node(message)
+    if len(node) < 3:
         return None
-    keys = message.node.keys() & (_BOOKKEEPING | where.dialect.foreign_message_keys)
-    if message.node.get("type") == "message" and where.dialect.refuses_whole_replies:
-        keys |= message.node.keys() & _OF_A_REPLY
-    if not keys or any(part.origin is message.origin for part in message.parts):
+    keys = node.keys() & (_BOOKKEEPING | where.dialect.foreign_message_keys)
+    if node.get("type") == "message" and where.dialect.refuses_whole_replies:
+        keys |= node.keys() & _OF_A_REPLY
+    if not keys or whole_parts(message):
         return None
-    lossy = any(message.node[key] for key in keys - _BOOKKEEPING - _OF_A_REPLY)
+    lossy = any(node[key] for key in keys - _BOOKKEEPING - _OF_A_REPLY)
     return repaired(
-        message.with_node(without(message.node, *keys)), f"foreign keys: {', '.join(sorted(keys))}", lossy
+        message.with_node(without(node, *keys)), f"foreign keys: {', '.join(sorted(keys))}", lossy
     )

@@ -1,14 +1,11 @@
 """Images that are damaged, too large, or of a type that the target does not take."""
 
-from dataclasses import replace
-from functools import partial
-
 import pybase64
 
 from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import ImageLimits, Unusable
-from fairlead.sanitizers.model.message import Has, Message, Rewritten
-from fairlead.sanitizers.model.parts import Attachment
+from fairlead.sanitizers.model.message import Has
+from fairlead.sanitizers.model.parts import Attachment, Part
 from fairlead.sanitizers.rules.rule import (
     Context,
     Edit,
@@ -18,6 +15,8 @@ from fairlead.sanitizers.rules.rule import (
     part_rule,
     repaired,
 )
+
+_PLAIN_IMAGES = frozenset({"image/png", "image/jpeg"})
 
 
 @part_rule(
@@ -62,7 +61,23 @@ def verify_images(part: Attachment, where: Surroundings) -> Edit | None:
 )
 def convert_image(part: Attachment, where: Surroundings) -> Edit | None:
     """Converts an image to a type that the target takes, and scales down one with too many bytes or pixels."""
-    return _fit(part, where, where.profile.max_image_side)
+    return _fit(part, where, where.profile.image_types, where.profile.max_image_side)
+
+
+@part_rule(
+    Attachment,
+    group="spelling",
+    on_refusal=r"image/(gif|webp|avif|hei[cf])|image (type|format)|load image",
+    errors=(
+        "Failed to load image or audio file",
+        "Unsupported MIME type: image/gif",
+    ),
+)
+def plain_images(part: Attachment, where: Surroundings) -> Edit | None:
+    """Converts an image to PNG or JPEG, for servers that read nothing else."""
+    return (
+        None if part.mime in _PLAIN_IMAGES else _fit(part, where, _PLAIN_IMAGES, where.profile.max_image_side)
+    )
 
 
 @part_rule(
@@ -78,8 +93,7 @@ def animated_gif(part: Attachment, where: Surroundings) -> Edit | None:
     """Sends the first frame of an animated GIF, where only still ones are taken."""
     if part.mime != "image/gif":
         return None
-    still = where.profile.image_types - {"image/gif"}
-    edit = _fit(part, where._replace(profile=replace(where.profile, image_types=still)), None)
+    edit = _fit(part, where, where.profile.image_types - {"image/gif"}, None)
     # Only an animation loses anything as a PNG.
     if edit and edit.lossy and edit.action == "repaired":
         return edit._replace(reason="this provider takes no animation; its first frame was sent")
@@ -92,36 +106,20 @@ def animated_gif(part: Attachment, where: Surroundings) -> Edit | None:
         "At least one of the image dimensions exceed max allowed size for many-image requests: 3000 pixels",
     ),
 )
-def many_images(messages: list[Message], context: Context) -> list[Message]:
+def many_images(context: Context) -> None:
     """Scales images down to the tighter limit that holds when a request has many of them."""
-    profile = context.profile
-    holders = context.holding(messages, Has.ATTACHMENT)
-    if (
-        not (side := profile.many_images_side)
-        or sum(messages[at].facts.images for at in holders) <= profile.many_images
-    ):
-        return messages
-    scale = partial(_scaled, where=context.where, side=side, rule=context.rule, lossless=context.lossless)
-    mended = list(messages)
-    for index in [index for index in holders if messages[index].facts.longest_side > side]:
-        done = context.recall.rewritten(messages[index], context.rule, scale)
-        (mended[index],) = done.messages
-        context.changes += done.changes
-    return messages if mended == messages else mended
+    where, side = context.where, context.profile.many_images_side
+    holders = context.holding(Has.ATTACHMENT)
+    if side and sum(message.facts.images for message in holders) > context.profile.many_images:
+        large = [message for message in holders if message.facts.longest_side > side]
+        context.replace_parts(large, lambda part: _fit(part, where, where.profile.image_types, side))
 
 
-def _scaled(message: Message, where: Surroundings, side: int, rule: str, lossless: bool) -> Rewritten:
-    edits = {part: _fit(part, where, side) for part in message.attachments}
-    made = {part: edit for part, edit in edits.items() if edit and not (edit.lossy and lossless)}
-    scaled = message.replacing({part: edit.new[0] for part, edit in made.items()}) if made else message
-    return Rewritten([scaled], [edit.change(rule, part.origin) for part, edit in made.items()])
-
-
-def _fit(part: Attachment, where: Surroundings, max_side: int | None) -> Edit | None:
+def _fit(part: Part, where: Surroundings, types: frozenset[str], max_side: int | None) -> Edit | None:
     profile = where.profile
-    if part.kind != "image" or not part.data or part.problem:
+    if not isinstance(part, Attachment) or part.kind != "image" or not part.data or part.problem:
         return None
-    if part.mime not in profile.image_types:
+    if part.mime not in types:
         why = f"this provider takes no {part.mime}"
     elif max_side and max(part.width, part.height) > max_side:
         why = f"a side was over {max_side} pixels"
@@ -129,9 +127,7 @@ def _fit(part: Attachment, where: Surroundings, max_side: int | None) -> Edit | 
         why = f"it was over {profile.max_image_bytes} bytes of base64"
     else:
         return None
-    picture = where.media.fit_image(
-        bytes_of(part), ImageLimits(profile.image_types, max_side, profile.max_image_bytes)
-    )
+    picture = where.media.fit_image(bytes_of(part), ImageLimits(types, max_side, profile.max_image_bytes))
     if isinstance(picture, Unusable):
         return omitted(part, "image", f"{why}, and {picture.why}")
     data = pybase64.b64encode_as_string(picture.data)

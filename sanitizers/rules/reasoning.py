@@ -4,15 +4,16 @@ What a provider has signed stays until it refuses some. Item ids are optional, s
 """
 
 import re
-from bisect import bisect
 from collections.abc import Callable
-from itertools import groupby
+from itertools import groupby, takewhile, zip_longest
 
+from fairlead.sanitizers.apis.dialect import own_node
 from fairlead.sanitizers.apis.gemini import SIGNATURE_KEYS
 from fairlead.sanitizers.jsonio import object_at, text_at, without
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.message import Has, Message, exchange
+from fairlead.sanitizers.model.message import Has, Message
 from fairlead.sanitizers.model.parts import Opaque, Origin, Part, Reasoning, ToolCall
+from fairlead.sanitizers.rules.respellings import with_own_keys
 from fairlead.sanitizers.rules.rule import (
     Context,
     Edit,
@@ -20,9 +21,11 @@ from fairlead.sanitizers.rules.rule import (
     dropped,
     history_rule,
     message_rule,
+    note_text,
     omitted,
     part_rule,
     repaired,
+    whole_parts,
 )
 
 # The value that Google documents for calls that its models did not make.
@@ -48,28 +51,23 @@ def unsigned_thinking(part: Reasoning, where: Surroundings) -> Edit | None:
     dialects=("anthropic", "bedrock"),
     errors=("The final block in an assistant message cannot be `thinking`.",),
 )
-def trailing_thinking(messages: list[Message], context: Context) -> list[Message]:
+def trailing_thinking(context: Context) -> None:
     """Ends a reply that was cut off in its thinking with a line of text. The thinking stays, since a gap in
     signed thinking is refused too.
     """
-    swaps: dict[Part, list[Part]] = {}
-    merges = context.where.dialect.merges_neighbours
-    for index in context.holding(messages, Has.REASONING_LAST):
-        last, is_newest = messages[index].parts[-1], index + 1 == len(messages)
-        goes_on = merges and not is_newest and messages[index + 1].role == "assistant"
-        if not isinstance(last, Reasoning) or not last.seal or goes_on:
+    if not context.holding(Has.REASONING_LAST):
+        return
+    for message, after in zip_longest(context.messages, context.messages[1:]):
+        goes_on = after and after.role == "assistant" and context.dialect.merges_neighbours
+        if not message.facts.kinds & Has.REASONING_LAST or not message.reasoning[-1].seal or goes_on:
             continue
-        if not is_newest:
-            swaps[last] = [last, words := notes.made(notes.note("this reply was interrupted"))]
-            context.insert(last.origin, words, "the reply ends in thinking")
-            continue
-        for part in reversed(messages[index].parts):
-            if not isinstance(part, Reasoning) or not context.make(
-                part.origin, dropped("the request ends in thinking")
-            ):
-                break
-            swaps[part] = []
-    return exchange(messages, swaps)
+        if after:
+            last, words = message.parts[-1], note_text("this reply was interrupted")
+            context.record_insertion(last.origin, words, "the reply ends in thinking")
+            context.swaps[last] = [last, words]
+        else:
+            for part in takewhile(lambda part: isinstance(part, Reasoning), reversed(message.parts)):
+                context.replace(part, dropped("the request ends in thinking"))
 
 
 @history_rule(
@@ -82,35 +80,27 @@ def trailing_thinking(messages: list[Message], context: Context) -> list[Message
         "This model doesn't support the reasoningContent.reasoningText.signature field",
     ),
 )
-def refused_reasoning(messages: list[Message], context: Context) -> list[Message]:
+def refused_reasoning(context: Context) -> None:
     """Once the provider has refused one item of reasoning, drops all that the request then held. Reasoning
     that is made afterwards stays.
     """
-    if not (refused := context.profile.refused_blocks):
-        return messages
-    return _drop(
-        messages,
-        context,
-        lambda _, part: part.fingerprint in refused,
-        "the provider refused this request's reasoning",
-    )
+    if refused := context.profile.refused_blocks:
+        _drop(
+            lambda part: part.fingerprint in refused, "the provider refused this request's reasoning", context
+        )
 
 
 @history_rule(
     dialects=("responses",),
     errors=("Item with id 'rs_1' not found. Items are not persisted when `store` is set to false.",),
 )
-def unstored_reasoning(messages: list[Message], context: Context) -> list[Message]:
+def unstored_reasoning(context: Context) -> None:
     """Drops a reasoning item that is only an id, in a request with `store: false`."""
-    if context.values.get("store") is not False:
-        return messages
-    return _drop(
-        messages,
-        context,
-        lambda _, part: not part.seal and not part.node.get("content"),
-        "it was never stored",
-        Has.UNSEALED_REASONING,
-    )
+    if context.value("store") is False:
+        why = "it was never stored"
+        _drop(
+            lambda part: not part.seal and not part.node.get("content"), why, context, Has.UNSEALED_REASONING
+        )
 
 
 @history_rule(
@@ -118,64 +108,43 @@ def unstored_reasoning(messages: list[Message], context: Context) -> list[Messag
     on_refusal=r"without its required following item",
     errors=("Item 'rs_1' of type 'reasoning' was provided without its required following item.",),
 )
-def lone_reasoning(messages: list[Message], context: Context) -> list[Message]:
+def lone_reasoning(context: Context) -> None:
     """Drops a reasoning item that the item it belongs to does not follow."""
-    others = [index for index, message in enumerate(messages) if not message.facts.kinds & Has.REASONING]
-
-    def is_lone(index: int, part: Reasoning) -> bool:
-        at = bisect(others, index)
-        after = messages[others[at]] if at < len(others) else None
-        if after is None or after.role != "assistant" or after.foreign:
-            return True
-        return not part.seal and not text_at(after.node, "id")
-
-    return _drop(messages, context, is_lone, "the item that it belongs to is missing")
+    lone: set[Reasoning] = set()
+    reply = None
+    for message in reversed(context.messages):
+        if not message.reasoning:
+            reply = message if message.role == "assistant" else None
+        for part in message.reasoning:
+            if reply is None or reply.foreign or not (part.seal or reply.facts.item_id):
+                lone.add(part)
+    _drop(lambda part: part in lone, "the item that it belongs to is missing", context)
 
 
 def _drop(
-    messages: list[Message],
-    context: Context,
-    test: Callable[[int, Reasoning], bool],
-    why: str,
-    among: int = Has.REASONING,
-) -> list[Message]:
-    swaps: dict[Part, list[Part]] = {
-        part: []
-        for index in context.holding(messages, among)
-        for part in messages[index].reasoning
-        if test(index, part) and context.make(part.origin, dropped(why))
-    }
-    if swaps and context.where.dialect.has_items:
-        messages = _unlink(messages, swaps, context)
-    return exchange(messages, swaps)
-
-
-def _unlink(messages: list[Message], gone: dict[Part, list[Part]], context: Context) -> list[Message]:
-    """An item's id ties it to the reasoning before it, so the id must go when that does."""
-    mended, tied = [], False
-    for message in messages:
+    is_bad: Callable[[Reasoning], bool], why: str, context: Context, among: int = Has.REASONING
+) -> None:
+    for message in context.holding(among):
+        for part in filter(is_bad, message.reasoning):
+            context.replace(part, dropped(why))
+    if not context.swaps or not context.dialect.has_items:
+        return
+    # An item's id ties it to the reasoning before it, so the id must go when that does.
+    is_tied = False
+    for message in context.messages:
         if message.reasoning or message.role != "assistant":
-            tied = any(part in gone for part in message.reasoning)
-        elif tied and text_at(message.node, "id") and not message.foreign:
-            edit = without_item_id(message, "its reasoning was dropped")
-            message = edit.new[0] if context.make(message.origin, edit) else message
-        mended.append(message)
-    return mended
+            is_tied = any(part in context.swaps for part in message.reasoning)
+        elif is_tied and message.facts.item_id:
+            context.replace(message, _without_item_id(message, "its reasoning was dropped"))
 
 
-def without_item_id(message: Message, why: str) -> Edit:
+def _without_item_id(message: Message, why: str) -> Edit:
     """A built-in tool's item is nothing without its id, so it gives way to a placeholder."""
-    own = [part for part in message.parts if part.origin is message.origin]
+    own = whole_parts(message)
     if own and isinstance(own[0], Opaque):
         edit = omitted(own[0], notes.name(text_at(message.node, "type") or "item"), why)
         return edit._replace(new=[message.with_parts(edit.new)])
-    parts = [
-        part.with_node(without(part.node, "id")) if part in own and part.node else part
-        for part in message.parts
-    ]
-    return repaired(
-        message.with_node(without(message.node, "id")).with_parts(parts), f"item id removed: {why}"
-    )
+    return repaired(with_own_keys(message, without(message.node, "id")), f"item id removed: {why}")
 
 
 @part_rule(Reasoning, dialects=("responses",), errors=("Missing required parameter: 'input[1].summary'.",))
@@ -191,11 +160,9 @@ def reasoning_item_shape(part: Reasoning, where: Surroundings) -> Edit | None:
     on_refusal=r"array with maximum length 0",
     errors=("Invalid 'input[1].content': array too long. Expected an array with maximum length 0",),
 )
-def plain_reasoning(messages: list[Message], context: Context) -> list[Message]:
+def plain_reasoning(context: Context) -> None:
     """Drops reasoning items that hold plain text, as open models' servers write them."""
-    return _drop(
-        messages, context, lambda _, part: bool(part.node.get("content")), "reasoning from another host"
-    )
+    _drop(lambda part: bool(part.node.get("content")), "reasoning from another host", context)
 
 
 @message_rule(
@@ -209,7 +176,7 @@ def plain_reasoning(messages: list[Message], context: Context) -> list[Message]:
 )
 def missing_reasoning_content(message: Message, where: Surroundings) -> Edit | None:
     """Adds a blank `reasoning_content` to replies that have none. Some hosts take an empty one for none."""
-    node = message.node if isinstance(message.node, dict) and not message.foreign else {}
+    node = own_node(message)
     if message.role != "assistant" or text_at(node, "reasoning_content"):
         return None
     blank = Reasoning(" ", is_field=True, node={"reasoning_content": " "})
@@ -226,21 +193,19 @@ def missing_reasoning_content(message: Message, where: Surroundings) -> Edit | N
         "thinking is enabled but reasoning_content is missing in assistant tool call message",
     ),
 )
-def missing_reasoning(messages: list[Message], context: Context) -> list[Message]:
+def missing_reasoning(context: Context) -> None:
     """Opens each reply that has no reasoning with a blank piece, for open models that want some back."""
-    dialect, mended = context.where.dialect, []
-    for role, group in groupby(messages, lambda message: message.role):
-        first, *rest = run = list(group)
-        if role == "assistant" and not any(reply.facts.kinds & Has.REASONING for reply in run):
-            origin = Origin(first.origin.path)
-            blank = Reasoning(" ", origin=origin, node=dialect.blank_reasoning)
-            context.insert(origin, blank, "this model wants reasoning in every reply")
-            if dialect.has_items:
-                run = [Message(role, [blank], origin, blank.node), *run]
-            else:
-                run = [first.with_parts([blank, *first.parts]), *rest]
-        mended += run
-    return messages if mended == messages else mended
+    for role, group in groupby(context.messages, lambda message: message.role):
+        run = list(group)
+        if role != "assistant" or any(reply.facts.kinds & Has.REASONING for reply in run):
+            continue
+        first, origin = run[0], Origin(run[0].origin.path)
+        blank = Reasoning(" ", origin=origin, node=context.dialect.blank_reasoning)
+        context.record_insertion(origin, blank, "this model wants reasoning in every reply")
+        if context.dialect.has_items:
+            context.swaps[first] = [Message(role, [blank], origin, blank.node), first]
+        else:
+            context.swaps[first] = [first.with_parts([blank, *first.parts])]
 
 
 @message_rule(
@@ -251,9 +216,9 @@ def missing_reasoning(messages: list[Message], context: Context) -> list[Message
 )
 def missing_signature(message: Message, where: Surroundings) -> Edit | None:
     """Puts Google's documented stand-in signature on the first call of each step that has none."""
-    if not message.calls or message.calls[0].kind == "fragment" or signature_of(message.calls[0]):
+    call = message.calls[0] if message.calls else None
+    if call is None or call.kind == "fragment" or signature_of(call):
         return None
-    call = message.calls[0]
     return repaired(message.replacing({call: _signed(call, where)}), "the call has no thought signature")
 
 
@@ -270,9 +235,10 @@ def refused_signature(part: Part, where: Surroundings) -> Edit | None:
     """Once the provider has refused one signature, replaces all that the request then held: by the
     stand-in on a call, and by nothing elsewhere.
     """
-    if not where.profile.refused_blocks or signature_of(part) in ("", _UNSIGNED):
-        return None
-    if signature_fingerprint(part) not in where.profile.refused_blocks:
+    if (
+        signature_of(part) in ("", _UNSIGNED)
+        or signature_fingerprint(part) not in where.profile.refused_blocks
+    ):
         return None
     new = (
         _signed(part, where)
@@ -295,8 +261,7 @@ def signature_fingerprint(part: Part) -> str:
 
 
 def _signed(call: ToolCall, where: Surroundings) -> Part:
-    node = call.node if isinstance(call.node, dict) and not call.foreign else {}
-    return call.edit(node=where.dialect.with_signature(node, _UNSIGNED), foreign=False)
+    return call.edit(node=where.dialect.with_signature(own_node(call), _UNSIGNED), foreign=False)
 
 
 @message_rule(
@@ -308,8 +273,9 @@ def _signed(call: ToolCall, where: Surroundings) -> Part:
 )
 def item_id(message: Message, where: Surroundings) -> Edit | None:
     """Removes an item id that has the wrong prefix, length or characters."""
-    node = message.node
-    if message.foreign or not isinstance(node, dict) or not isinstance(id := node.get("id"), str):
+    node = own_node(message)
+    id = node.get("id")
+    if not isinstance(id, str):
         return None
     kind = text_at(node, "type") or ("message" if "role" in node else "")
     if kind not in _PREFIXES and not message.results:
@@ -317,50 +283,43 @@ def item_id(message: Message, where: Surroundings) -> Edit | None:
     if _WELL_FORMED.fullmatch(id) and id.startswith(_PREFIXES.get(kind, "")):
         return None
     why = "this API did not issue that id"
-    return dropped(why) if message.reasoning else without_item_id(message, why)
+    return dropped(why) if message.reasoning else _without_item_id(message, why)
 
 
 @history_rule(
     dialects=("responses",),
     errors=("Duplicate item found with id msg_1. Remove duplicate items from your input and try again.",),
 )
-def repeated_item(messages: list[Message], context: Context) -> list[Message]:
+def repeated_item(context: Context) -> None:
     """Drops an item that repeats an earlier one. One that only shares its id loses the id."""
-    ids = [id for message in messages if (id := message.facts.item_id)]
+    ids = [id for message in context.messages if (id := message.facts.item_id)]
     if len(set(ids)) == len(ids):
-        return messages
+        return
+    why = "an earlier item has the same id"
     first: dict[str, Message] = {}
-    mended = []
-    for message in messages:
+    for message in context.messages:
         id = message.facts.item_id
-        if not id or first.setdefault(id, message) is message:
-            mended.append(message)
-            continue
-        is_copy = first[id].node == message.node
-        why = "an earlier item has the same id"
-        edit = (
-            dropped(why, lossy=not is_copy) if is_copy or message.reasoning else without_item_id(message, why)
-        )
-        mended += edit.new if context.make(message.origin, edit) else [message]
-    return mended
+        if id and first.setdefault(id, message) is not message:
+            is_copy = first[id].node == message.node
+            edit = (
+                dropped(why, lossy=not is_copy)
+                if is_copy or message.reasoning
+                else _without_item_id(message, why)
+            )
+            context.replace(message, edit)
 
 
 @history_rule(dialects=("responses",))
-def stale_compaction_trigger(messages: list[Message], context: Context) -> list[Message]:
+def stale_compaction_trigger(context: Context) -> None:
     """Drops a `compaction_trigger` that a failed compaction left in the history. It is valid only as the
     last item.
     """
-    stale = [
-        messages[index]
-        for index in context.holding(messages, Has.SYSTEM_ROLE)
-        if index + 1 < len(messages)
-        and messages[index].facts.kinds & Has.UNREAD_ITEM
-        and text_at(messages[index].node, "type") == "compaction_trigger"
-    ]
-    for message in stale:
-        context.make(message.origin, dropped("it is not the last item", lossy=False))
-    gone = set(stale)
-    return [message for message in messages if message not in gone] if gone else messages
+    for message in context.holding(Has.SYSTEM_ROLE):
+        is_a_trigger = (
+            message.facts.kinds & Has.UNREAD_ITEM and text_at(message.node, "type") == "compaction_trigger"
+        )
+        if is_a_trigger and message is not context.messages[-1]:
+            context.replace(message, dropped("it is not the last item", lossy=False))
 
 
 @message_rule(
@@ -384,7 +343,7 @@ def stale_item_id(message: Message, where: Surroundings) -> Edit | None:
         or item_fingerprint(message) not in refused
     ):
         return None
-    return without_item_id(message, "the provider does not hold this item")
+    return _without_item_id(message, "the provider does not hold this item")
 
 
 def item_fingerprint(message: Message) -> str:

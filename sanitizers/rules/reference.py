@@ -1,6 +1,7 @@
 """The rule reference, made from the rules themselves."""
 
 import re
+from functools import cache
 from itertools import groupby
 from typing import NamedTuple
 
@@ -50,6 +51,7 @@ def _words(text: str) -> list[str]:
     return re.findall(r"[a-z_]+", text.lower())
 
 
+@cache
 def _phrases(error: str) -> list[str]:
     words = _words(error)
     starts = range(max(len(words) - _PHRASE_WORDS, 0) + 1)

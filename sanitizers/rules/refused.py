@@ -1,9 +1,8 @@
 """Blocks and fields that no other rule foresaw, and that a refusal pointed at."""
 
-from collections.abc import Iterator
-
 from fairlead.sanitizers.jsonio import Json, text_at, to_text, without
 from fairlead.sanitizers.model import notes
+from fairlead.sanitizers.model.arguments import strings_in
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import (
     PDF,
@@ -24,9 +23,11 @@ from fairlead.sanitizers.rules.rule import (
     Surroundings,
     dropped,
     message_rule,
+    note_text,
     omitted,
     part_rule,
     repaired,
+    whole_parts,
 )
 
 _WHY = "the provider refused it"
@@ -44,12 +45,8 @@ def refused_block(part: Part, where: Surroundings) -> Edit | None:
     """Puts a placeholder where the provider has refused a block, or every block of its type. A user's
     text is never replaced, and an unknown block's text is kept.
     """
-    profile = where.profile
-    by_type = (
-        bool(profile.refused_types)
-        and not isinstance(part, Text | ToolCall)
-        and tag_of(part.node) in profile.refused_types
-    )
+    profile, tag = where.profile, tag_of(part.node)
+    by_type = tag in profile.refused_types and not isinstance(part, Text | ToolCall)
     if isinstance(part, Reasoning):
         return dropped(_WHY) if by_type else None
     if not by_type and not (profile.refused_blocks and part.fingerprint in profile.refused_blocks):
@@ -57,8 +54,7 @@ def refused_block(part: Part, where: Surroundings) -> Edit | None:
     if isinstance(part, Text):
         return omitted(part, "text", _WHY) if where.in_result or where.role == "assistant" else None
     if isinstance(part, ToolCall):
-        words = notes.placeholder(part, f"input omitted: {_WHY}").text
-        value = {"input": words}
+        value = {"input": notes.placeholder(part, f"input omitted: {_WHY}").text}
         return Edit(
             [part.edit(input=to_text(value) if isinstance(part.input, str) else value)], _WHY, True, "cleared"
         )
@@ -68,26 +64,17 @@ def refused_block(part: Part, where: Surroundings) -> Edit | None:
         return (
             extracted(part, where, _WHY) if part.mime == PDF and part.data else omitted(part, part.noun, _WHY)
         )
-    if isinstance(part, ServerTool) or tag_of(part.node) == "search_result":
+    if isinstance(part, ServerTool) or tag == "search_result":
         return repaired(tool_block_as_text(part), _WHY)
-    edit = omitted(part, f"{notes.name(tag_of(part.node))} block", _WHY)
     text = part.summary if isinstance(part, Compaction) else text_at(part.node, "text", "content", "refusal")
-    if not text.strip() and (prose := "\n".join(_prose_in(part.node))):
-        label = f"the words in a refused {notes.name(tag_of(part.node))} block; not the user's words"
-        return repaired(part.as_text(notes.fenced(label, prose)), _WHY, lossy=True)
     if text.strip():
-        is_a_tools = part.origin.value is not None and tag_of(part.node).endswith(("_output", "result"))
+        is_a_tools = part.origin.value is not None and tag.endswith(("_output", "result"))
         return repaired(tool_block_as_text(part) if is_a_tools else part.as_text(text), _WHY, lossy=True)
-    return edit
-
-
-def _prose_in(value: Json) -> Iterator[str]:
-    """Strings with a space in them are words. Ids, links and sealed content have none."""
-    if isinstance(value, str) and " " in value.strip():
-        yield value
-    elif isinstance(value, dict | list):
-        for inner in value.values() if isinstance(value, dict) else value:
-            yield from _prose_in(inner)
+    # Strings with a space in them are words. Ids, links and sealed content have none.
+    if prose := "\n".join(string for string in strings_in(part.node) if " " in string.strip()):
+        label = f"the words in a refused {notes.name(tag)} block; not the user's words"
+        return repaired(part.as_text(notes.fenced(label, prose)), _WHY, lossy=True)
+    return omitted(part, f"{notes.name(tag)} block", _WHY)
 
 
 @part_rule(
@@ -102,14 +89,11 @@ def _prose_in(value: Json) -> Iterator[str]:
 def refused_field(part: Part, where: Surroundings) -> Edit | None:
     """Removes a field that the provider has refused from every block of that type."""
     fields = where.profile.refused_fields
-    if fields and part.foreign and isinstance(part, ToolResult) and part.is_error:
-        return _error_in_words(part, where)
-    if (
-        not fields
-        or not isinstance(part.node, dict)
-        or part.foreign
-        or (isinstance(part, Text) and part.is_data)
-    ):
+    if not fields:
+        return None
+    if part.foreign:
+        return _error_in_words(part, where) if isinstance(part, ToolResult) and part.is_error else None
+    if not isinstance(part.node, dict) or (isinstance(part, Text) and part.is_data):
         return None
     if isinstance(part, Reasoning) and part.is_field:
         return dropped(_WHY) if _without_refused(part.node, "message", fields) != part.node else None
@@ -129,7 +113,7 @@ def _error_in_words(result: ToolResult, where: Surroundings) -> Edit | None:
         node = where.dialect.write_edited(part, {}, "user")
         return bool(_without_refused(node, tag_of(node), where.profile.refused_fields) != node)
 
-    worded = result.edit(is_error=False, parts=(notes.made(notes.note("the tool failed")), *result.parts))
+    worded = result.edit(is_error=False, parts=(note_text("the tool failed"), *result.parts))
     if not is_refused(result) or is_refused(worded):
         return None
     return repaired(worded, "the provider refused the field that marks an error")
@@ -145,11 +129,7 @@ def _error_in_words(result: ToolResult, where: Surroundings) -> Edit | None:
 def refused_message_field(message: Message, where: Surroundings) -> Edit | None:
     """Removes a field that the provider has refused from every message."""
     fields, node = where.profile.refused_fields, message.node
-    if (
-        not fields
-        or not isinstance(node, dict)
-        or any(part.origin is message.origin for part in message.parts)
-    ):
+    if not fields or not isinstance(node, dict) or whole_parts(message):
         return None
     # `refused_field` has dealt with the keys that are parts.
     own = without(node, *where.dialect.keys_read_as_parts(message))
@@ -160,7 +140,7 @@ def refused_message_field(message: Message, where: Surroundings) -> Edit | None:
 
 
 def tag_of(node: Json) -> str:
-    """A block's type. Where blocks have none, it is their first key; for a tool message, its role."""
+    """Returns a block's type. Where blocks have none, it is their first key; for a tool message, its role."""
     return text_at(node, "type", "role") or (next(iter(node), "") if isinstance(node, dict) else "")
 
 

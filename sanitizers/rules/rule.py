@@ -5,27 +5,29 @@ The function gives the rule its name, and its docstring is the rule's entry in t
 
 A part rule and a message rule see only their subject and a `Surroundings`, so their work on a message is done
 once and remembered. A history rule sees every message on every request, so it passes over a sound history by
-the messages' `facts`, and opens only those that it has to.
+the messages' `facts`, and opens only those that it has to. It makes its edits through a `Context`.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
 from operator import or_
-from typing import Any, Literal, NamedTuple, Protocol, TypeVar
+from typing import Any, Literal, NamedTuple, Protocol, TypeVar, cast
 
 from fairlead.sanitizers.apis.dialect import Dialect
-from fairlead.sanitizers.jsonio import Json, encode
+from fairlead.sanitizers.jsonio import Json, encode, without
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.changes import SHOWN_CHARS, Action, Change
-from fairlead.sanitizers.model.fields import Field, Values
-from fairlead.sanitizers.model.message import Message, Rewritten, Role
+from fairlead.sanitizers.model.fields import Field
+from fairlead.sanitizers.model.message import Has, Message, Rewritten, Role, exchange
 from fairlead.sanitizers.model.parts import Attachment, Origin, Part, Text, ToolCall, ToolResult
 from fairlead.sanitizers.profiles import DialectName, Profile
 
 Group = Literal["spelling", "order", "ids", "characters", "rare", "full", "system", "transcript"]
 T = TypeVar("T")
+# Most steps of a sound history have these.
+_COMMON = Has.UNNAMED_RESULT | Has.REASONING
 
 
 class Recall(Protocol):
@@ -70,14 +72,18 @@ def dropped(reason: str, lossy: bool = True) -> Edit:
     return Edit([], reason, lossy, "dropped")
 
 
+def moved(new: Sequence[Part | Message], reason: str) -> Edit:
+    return Edit(new, reason, action="moved")
+
+
 def omitted(part: Part, noun: str, why: str) -> Edit:
-    """A placeholder that tells the model what it is not seeing, and why."""
+    """Makes a placeholder that tells the model what it is not seeing, and why."""
     return Edit([notes.placeholder(part, f"{noun} omitted: {why}")], why, True, "cleared")
 
 
 @dataclass(slots=True)
 class Context:
-    """A history rule's workbench. If the rule raises, all that it did here is thrown away."""
+    """The request as the history rules see it, and their edits. A rule that raises loses its own."""
 
     where: Surroundings
     recall: Recall
@@ -86,44 +92,95 @@ class Context:
     stateful: bool
     lossless: bool
     rule: str = ""
+    # A rule may put another list here, but never changes this one.
+    messages: list[Message] = field(default_factory=list)
+    # What will take the place of messages and parts, once the rule has run.
+    swaps: dict[Part | Message, Sequence[Any]] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
     # The agent's own names for tools and their properties, by the aliases that were sent.
     aliases: dict[str, str] = field(default_factory=dict)
-    # The list of messages that `pairing.match` last saw, and its answer.
-    matched: tuple[list[Message], Any] | None = None
-    _kinds: tuple[list[Message], int] | None = None
+    # For each survey, the list of messages that it last saw, and its answer.
+    _surveys: dict[object, tuple[list[Message], Any]] = field(default_factory=dict)
 
     @property
     def profile(self) -> Profile:
         return self.where.profile
 
     @property
-    def values(self) -> Values:
-        return Values(self.fields)
+    def dialect(self) -> Dialect:
+        return self.where.dialect
 
-    def holding(self, messages: list[Message], kinds: int) -> list[int]:
-        """The indexes of the messages that have any of these bits of `Has`."""
-        if self._kinds is None or self._kinds[0] is not messages:
-            self._kinds = messages, reduce(or_, {message.facts.kinds for message in messages}, 0)
-        if not self._kinds[1] & kinds:
-            return []
-        return [index for index, message in enumerate(messages) if message.facts.kinds & kinds]
+    def value(self, name: str) -> Json:
+        """Returns the value of a top-level field, or None."""
+        return self.fields[name].value if name in self.fields else None
 
-    def make(self, origin: Origin, edit: Edit) -> bool:
-        """Record an edit. False means that the mode forbids it, and the rule must leave its subject."""
+    def once(self, survey: Callable[["Context"], T]) -> T:
+        """Returns what a pass over the messages finds. The rules share it until one of them edits any."""
+        seen, answer = self._surveys.get(survey, (None, None))
+        if seen is not self.messages:
+            answer = survey(self)
+            self._surveys[survey] = self.messages, answer
+        return cast(T, answer)
+
+    def holding(self, kinds: int) -> list[Message]:
+        """Returns the messages that have any of these bits of `Has`."""
+        if kinds & _COMMON:
+            return [message for message in self.messages if message.facts.kinds & kinds]
+        uncommon, present = self.once(_uncommon)
+        return [message for message in uncommon if message.facts.kinds & kinds] if present & kinds else []
+
+    def record(self, origin: Origin, edit: Edit) -> bool:
+        """Records an edit. False means that the mode forbids it, and the rule must leave its subject."""
         if edit.lossy and self.lossless:
             return False
         self.changes.append(edit.change(self.rule, origin))
         return True
 
-    def insert(self, near: Origin, new: Part | Message | Field, reason: str) -> None:
-        self.make(Origin(near.path), Edit([new], reason, action="inserted"))
+    def record_insertion(self, near: Origin, new: Part | Message | Field, reason: str) -> None:
+        self.record(Origin(near.path), Edit([new], reason, action="inserted"))
+
+    def replace(self, subject: Part | Message, edit: Edit) -> None:
+        if self.record(subject.origin, edit):
+            self.swaps[subject] = edit.new
 
     def set_field(self, name: str, value: Json, reason: str, lossy: bool = False) -> None:
-        new = Field(value)
         action: Action = "repaired" if name in self.fields else "inserted"
-        if self.make(Origin(name, self.values.get(name)), Edit([new], reason, lossy, action)):
-            self.fields = {**self.fields, name: new}
+        self.replace_field(name, Edit([Field(value)], reason, lossy, action))
+
+    def replace_field(self, name: str, edit: Edit) -> None:
+        if self.record(Origin(name, self.value(name)), edit):
+            self.fields = {**self.fields, name: edit.new[0]} if edit.new else without(self.fields, name)
+
+    def replace_parts(
+        self, messages: list[Message], fix: Callable[[Any], Edit | None], memo: str = ""
+    ) -> None:
+        """Offers every part of these messages to `fix`, which may put one other in its place.
+
+        The result is remembered for each message. `memo` is all else that it depends on, but for the profile.
+        """
+        rule, lossless = self.rule, self.lossless
+
+        def rewrite(message: Message) -> Rewritten:
+            offered = {part: fix(part) for part in message.leaves()}
+            edits = {part: edit for part, edit in offered.items() if edit and not (edit.lossy and lossless)}
+            new = message.replacing({part: edit.new[0] for part, edit in edits.items()}) if edits else message
+            return Rewritten([new], [edit.change(rule, part.origin) for part, edit in edits.items()])
+
+        for message in messages:
+            done = self.recall.rewritten(message, rule + memo, rewrite)
+            if done.changes:
+                self.swaps[message] = done.messages
+                self.changes += done.changes
+
+    def apply_swaps(self) -> None:
+        self.messages = exchange(self.messages, self.swaps)
+        self.swaps = {}
+
+
+def _uncommon(context: Context) -> tuple[list[Message], int]:
+    """Returns the few messages that a rule may want to look at, and all the bits that they have."""
+    found = [message for message in context.messages if message.facts.kinds & ~_COMMON]
+    return found, reduce(or_, {message.facts.kinds for message in found}, 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -150,7 +207,7 @@ class Rule:
 
 PartFix = Callable[[Any, Surroundings], Edit | None]
 MessageFix = Callable[[Message, Surroundings], Edit | None]
-HistoryFix = Callable[[list[Message], Context], list[Message]]
+HistoryFix = Callable[[Context], None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -166,32 +223,48 @@ class MessageRule(Rule):
 
 @dataclass(frozen=True, slots=True)
 class HistoryRule(Rule):
-    """Its function returns the very list that it was given, unless it changes a message."""
+    mend: HistoryFix
 
-    fix: HistoryFix
+    def fix(self, messages: list[Message], context: Context) -> list[Message]:
+        context.messages, context.swaps = messages, {}
+        self.mend(context)
+        return exchange(context.messages, context.swaps)
 
 
 def part_rule(subject: type[Part] | tuple[type[Part], ...], **declared: Any) -> Callable[[PartFix], PartRule]:
-    return lambda fix: PartRule(fix, subject, **_named_after(fix), **declared)
+    return lambda fix: PartRule(fix, subject, **named_after(fix), **declared)
 
 
 def message_rule(**declared: Any) -> Callable[[MessageFix], MessageRule]:
-    return lambda fix: MessageRule(fix, **_named_after(fix), **declared)
+    return lambda fix: MessageRule(fix, **named_after(fix), **declared)
 
 
 def history_rule(**declared: Any) -> Callable[[HistoryFix], HistoryRule]:
-    return lambda fix: HistoryRule(fix, **_named_after(fix), **declared)
+    return lambda fix: HistoryRule(fix, **named_after(fix), **declared)
 
 
-def _named_after(fix: Callable[..., object]) -> dict[str, Any]:
+def named_after(fix: Callable[..., object]) -> dict[str, Any]:
     return {
         "name": fix.__name__.replace("_", "-"),
         "summary": " ".join((fix.__doc__ or "").split("\n\n")[0].split()),
     }
 
 
-def user_note(words: str, near: Origin, role: Role = "user") -> Message:
-    return Message(role, [notes.made(notes.note(words))], Origin(near.path))
+def whole_parts(message: Message) -> list[Part]:
+    """Returns the parts whose JSON is the message's own, as an item's or a tool message's is."""
+    return [part for part in message.parts if part.origin is message.origin]
+
+
+def one_text(texts: list[Text]) -> Text:
+    return texts[0].as_text("\n\n".join(part.text for part in texts))
+
+
+def note_text(words: str) -> Text:
+    return notes.made(notes.note(words))
+
+
+def note_message(role: Role, words: str, near: Origin) -> Message:
+    return Message(role, [note_text(words)], Origin(near.path))
 
 
 def _show(new: Part | Message | Field) -> str:

@@ -6,6 +6,7 @@ each other keyword takes.
 
 import re
 from collections.abc import Callable
+from urllib.parse import unquote
 
 import msgspec
 
@@ -55,11 +56,28 @@ _MISPLACED = {
 }
 
 
-def each_level(schema: Json, rewrite: Callable[[Object], Object]) -> Json:
+def each_level(schema: Object, rewrite: Callable[[Object], Object]) -> Object:
     """Rewrites every subschema, from the outside in, and nothing that only looks like one."""
     if not isinstance(schema, dict):
         return schema
     return with_subschemas(rewrite(schema), lambda inner: each_level(inner, rewrite))
+
+
+def levels_of(schema: Json) -> list[Object]:
+    """Lists the schema and every subschema, from the outside in."""
+    levels = []
+
+    def collect(level: Object) -> Object:
+        levels.append(level)
+        return level
+
+    each_level(schema, collect)
+    return levels
+
+
+def unescaped(step: str) -> str:
+    """Returns the key that one step of a `$ref` names."""
+    return unquote(step).replace("~1", "/").replace("~0", "~")
 
 
 def with_subschemas(level: Object, rewrite: Callable[[Json], Json]) -> Object:
@@ -107,7 +125,7 @@ def repaired_schema(schema: Json) -> Object:
     root = root if isinstance(root, dict) else {"properties": root} if isinstance(root, list) else {}
     if root and KEYWORDS.isdisjoint(root) and all(types_of(value) for value in root.values()):
         root = {"properties": root}
-    valid: Object = each_level(root, _standard)
+    valid = each_level(root, _standard)
     if "object" in types_of(valid) or types_of(valid) in ([], ["null"]):
         return {**valid, "type": "object", "properties": valid.get("properties", {})}
     return valid
@@ -209,7 +227,7 @@ def _with_valid_values(level: Object) -> Object:
             continue
         if str not in kinds:
             value = _parsed(value)
-        if str in kinds and key in ("title", "description") and not isinstance(value, str):
+        if key in ("title", "description") and not isinstance(value, str):
             value = to_text(value)
         elif list in kinds and not isinstance(value, list):
             value = [value]

@@ -7,7 +7,6 @@ constraint, and say it in the description instead. Each returns an equal schema 
 import re
 from collections.abc import Collection
 from functools import reduce
-from urllib.parse import unquote
 
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text, without
 from fairlead.sanitizers.rules.schema_repair import (
@@ -19,8 +18,10 @@ from fairlead.sanitizers.rules.schema_repair import (
     described,
     each_level,
     into_description,
+    levels_of,
     required_in,
     types_of,
+    unescaped,
     with_subschemas,
     with_types,
 )
@@ -68,10 +69,8 @@ def inlined(schema: Object) -> Object:
     room = _MAX_INLINED_CHARS
     # Some generators leave the definitions in a subschema, and still refer to them from the root.
     anywhere: Object = {}
-
-    def collect(level: Object) -> Object:
-        anywhere.update({**object_at(level, "definitions"), **object_at(level, "$defs"), **anywhere})
-        return level
+    for level in levels_of(schema):
+        anywhere = object_at(level, "definitions") | object_at(level, "$defs") | anywhere
 
     def expand(level: Json, inside: tuple[str, ...]) -> Json:
         nonlocal room
@@ -91,7 +90,6 @@ def inlined(schema: Object) -> Object:
             waiting.append((ref, target))
         return {**level, "$ref": f"#/$defs/{names[ref]}"}
 
-    each_level(schema, collect)
     root: Object = expand(schema, ("#",))
     for ref, target in waiting:  # It grows meanwhile.
         root.setdefault("$defs", {})[names[ref]] = expand(target, (ref,))
@@ -101,7 +99,7 @@ def inlined(schema: Object) -> Object:
 def _target_of(ref: str, root: Object, definitions: Object) -> Json:
     if ref != "#" and not ref.startswith("#/"):
         return None
-    keys = [unquote(key).replace("~1", "/").replace("~0", "~") for key in ref.split("/")[1:]]
+    keys = [unescaped(key) for key in ref.split("/")[1:]]
     target: Json = root
     for key in keys:
         entries = {str(at): entry for at, entry in enumerate(target)} if isinstance(target, list) else target
@@ -216,7 +214,9 @@ def as_openapi(schema: Object) -> Object:
             return with_types(level, [kind for kind in types_of(level) if kind != "null"]) | {
                 "nullable": True
             }
-        branches = level.get("anyOf", [])
+        branches = level.get("anyOf")
+        if not isinstance(branches, list):
+            return level
         others = [branch for branch in branches if branch != {"type": "null"}]
         if not others or others == branches or not all(map(types_of, others)):
             return level
@@ -226,13 +226,11 @@ def as_openapi(schema: Object) -> Object:
         is_alone = len(others) == 1 and level.keys() <= {"anyOf", *_ANNOTATIONS}
         return _all_of(without(level, "anyOf"), others[0]) if is_alone else {**level, "anyOf": others}
 
-    rewritten: Object = each_level(schema, nullable)
-    return rewritten
+    return each_level(schema, nullable)
 
 
 def without_keywords(schema: Object, keywords: Collection[str]) -> Object:
-    rewritten: Object = each_level(schema, lambda level: _describing(level, keywords))
-    return rewritten
+    return each_level(schema, lambda level: _describing(level, keywords))
 
 
 def _describing(level: Object, keywords: Collection[str]) -> Object:
@@ -262,8 +260,7 @@ def without_constraints(schema: Object) -> Object:
     root = plain(flatten_root(schema))
     if "object" not in types_of(root):
         root = {**into_description(root, *root.keys() - {"description"}), "type": "object", "properties": {}}
-    rewritten: Object = each_level(into_description(root, "enum"), structure)
-    return rewritten
+    return each_level(into_description(root, "enum"), structure)
 
 
 def skeleton(schema: Object) -> Object:
@@ -325,5 +322,5 @@ def closed(schema: Object) -> Object | None:
             free_form.append(level)
         return {**level, "additionalProperties": False}
 
-    rewritten: Object = each_level(schema, close)
+    rewritten = each_level(schema, close)
     return None if free_form else rewritten

@@ -4,8 +4,8 @@ import re
 
 from fairlead.sanitizers.jsonio import Json, text_at, to_text, without
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.message import Has, Message, exchange
-from fairlead.sanitizers.model.parts import Opaque, Part, ServerTool, Text
+from fairlead.sanitizers.model.message import Has
+from fairlead.sanitizers.model.parts import Opaque, ServerTool, Text
 from fairlead.sanitizers.rules.foreign import tool_block_as_text
 from fairlead.sanitizers.rules.rule import (
     Context,
@@ -27,43 +27,39 @@ _SERVER_ID = re.compile("srvtoolu_[a-zA-Z0-9_]+")
         "unexpected `tool_use_id` found in `web_search_tool_result` blocks",
     ),
 )
-def unpaired_server_tool(messages: list[Message], context: Context) -> list[Message]:
+def unpaired_server_tool(context: Context) -> None:
     """Turns a server tool's call with no result, or its result with no call, into text. A call that the
     provider has yet to finish is left alone.
     """
     blocks = [
-        (index, part)
-        for index in context.holding(messages, Has.SERVER_TOOL)
-        for part in messages[index].parts
+        part
+        for message in context.holding(Has.SERVER_TOOL)
+        for part in message.parts
         if isinstance(part, ServerTool)
     ]
-    if not blocks:
-        return messages
-    calls = {part.id for _, part in blocks if not part.is_result}
-    results = {part.id for _, part in blocks if part.is_result}
+    calls = {part.id for part in blocks if not part.is_result}
+    results = {part.id for part in blocks if part.is_result}
+    if calls == results:
+        return
     # A call stays open until the user says something other than a tool's result.
     prompts = (
-        i
-        for i, message in enumerate(messages)
+        index
+        for index, message in enumerate(context.messages)
         if message.role == "user" and len(message.facts.result_ids) < message.facts.parts
     )
     last_prompt = max(prompts, default=-1)
     # The provider may hold a result's call. After a marker of ours, it is likelier that we cut it.
-    markers = (
-        i
-        for i, message in enumerate(messages)
-        if not (message.facts.is_the_agents or message.facts.result_ids)
-    )
-    held_until = next(markers, len(messages)) if context.stateful else 0
-    swaps: dict[Part, list[Part]] = {}
-    for index, part in blocks:
-        if (part.id not in calls and index >= held_until) or (part.id not in results and index < last_prompt):
-            swaps[part] = [_readable(part)]
-            if not context.make(
-                part.origin, Edit(swaps[part], "its other half is missing", _is_sealed(part))
+    is_held = context.stateful
+    for index, message in enumerate(context.messages):
+        if not message.facts.is_the_agents and not message.facts.result_ids:
+            is_held = False
+        if not message.facts.kinds & Has.SERVER_TOOL:
+            continue
+        for part in message.parts:
+            if isinstance(part, ServerTool) and (
+                (part.id not in calls and not is_held) or (part.id not in results and index < last_prompt)
             ):
-                del swaps[part]
-    return exchange(messages, swaps)
+                context.replace(part, _as_text(part, "its other half is missing"))
 
 
 @part_rule(
@@ -77,7 +73,7 @@ def server_tool_id(part: ServerTool, where: Surroundings) -> Edit | None:
     """Turns another host's server tool blocks, known by their ids, into text."""
     if _SERVER_ID.fullmatch(part.id) or text_at(part.node, "type").startswith("mcp_"):
         return None
-    return repaired(_readable(part), "another host ran this tool", _is_sealed(part))
+    return _as_text(part, "another host ran this tool")
 
 
 @part_rule(
@@ -92,7 +88,7 @@ def server_tool_id(part: ServerTool, where: Surroundings) -> Edit | None:
 def sealed_search_results(part: ServerTool | Text, where: Surroundings) -> Edit | None:
     """Turns search results that another account's key encrypted into text, and removes citations of them."""
     if isinstance(part, ServerTool):
-        return repaired(_readable(part), "the provider cannot decrypt this tool's results", _is_sealed(part))
+        return _as_text(part, "the provider cannot decrypt this tool's results")
     if not isinstance(part.node, dict) or "encrypted_index" not in to_text(part.node.get("citations")):
         return None
     return repaired(
@@ -100,12 +96,9 @@ def sealed_search_results(part: ServerTool | Text, where: Surroundings) -> Edit 
     )
 
 
-def _is_sealed(part: Part) -> bool:
-    return '"encrypted_' in to_text(part.node)
-
-
-def _readable(part: Part) -> Text:
-    return tool_block_as_text(part.with_node(_unsealed(part.node)))
+def _as_text(part: ServerTool, why: str) -> Edit:
+    text = tool_block_as_text(part.with_node(_unsealed(part.node)))
+    return repaired(text, why, lossy='"encrypted_' in to_text(part.node))
 
 
 def _unsealed(value: Json) -> Json:
@@ -120,22 +113,16 @@ def _unsealed(value: Json) -> Json:
     group="ids",
     errors=("Tool reference 'x' not found in available tools",),
 )
-def missing_tool_reference(messages: list[Message], context: Context) -> list[Message]:
+def missing_tool_reference(context: Context) -> None:
     """Puts a placeholder where a result refers to a tool that is no longer declared."""
-    tools = context.values.get("tools")
+    tools = context.value("tools")
     declared = {text_at(tool, "name") for tool in tools} if isinstance(tools, list) else set()
-    mended = []
-    for message in messages:
-        swaps: dict[Part, Part] = {}
+    for message in context.messages:
         for part in message.leaves():
             if isinstance(part, Opaque | ServerTool) and (gone := tool_references(part.node) - declared):
                 # A set's order differs from one process to the next.
-                name = notes.name(min(gone))
-                edit = omitted(part, f"reference to tool {name}", "it is no longer available")
-                if context.make(part.origin, edit):
-                    swaps[part] = edit.new[0]
-        mended.append(message.replacing(swaps) if swaps else message)
-    return messages if mended == messages else mended
+                what = f"reference to tool {notes.name(min(gone))}"
+                context.replace(part, omitted(part, what, "it is no longer available"))
 
 
 def tool_references(value: Json) -> set[str]:

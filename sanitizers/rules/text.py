@@ -1,6 +1,7 @@
 """Text that is empty, blank or too long."""
 
 import re
+from collections.abc import Sequence
 
 from fairlead.sanitizers.apis.gemini import SIGNATURE_KEYS
 from fairlead.sanitizers.jsonio import Json, text_at
@@ -15,6 +16,7 @@ from fairlead.sanitizers.rules.rule import (
     dropped,
     history_rule,
     message_rule,
+    note_text,
     part_rule,
     repaired,
 )
@@ -54,8 +56,16 @@ def whitespace_text(part: Text, where: Surroundings) -> Edit | None:
     return _without_blank(part, where) if where.has_words else None
 
 
+def _is_blank(text: Json) -> bool:
+    return isinstance(text, str) and (not text or text.isspace())
+
+
+def _not_blank(parts: Sequence[Part]) -> list[Part]:
+    return [part for part in parts if not (isinstance(part, Text) and _is_blank(part.text))]
+
+
 def _without_blank(part: Text, where: Surroundings) -> Edit | None:
-    if (part.text and not part.text.isspace()) or text_at(part.node, *SIGNATURE_KEYS):
+    if not _is_blank(part.text) or text_at(part.node, *SIGNATURE_KEYS):
         return None
     if where.in_result and not where.dialect.refuses_blank_text_in_results:
         return None
@@ -67,30 +77,25 @@ def _without_blank(part: Text, where: Surroundings) -> Edit | None:
     limits=("blank_text",),
     errors=("system: text content blocks must be non-empty",),
 )
-def blank_system_text(messages: list[Message], context: Context) -> list[Message]:
+def blank_system_text(context: Context) -> None:
     """Drops a blank block from the system prompt. The block before it takes its cache mark."""
-    field = context.fields.get("system")
-    if field is None or context.profile.blank_text or not isinstance(field.value, list):
-        return messages
+    blocks = context.value("system")
+    if context.profile.blank_text or not isinstance(blocks, list):
+        return
     kept: list[Json] = []
-    for block in field.value:
-        if (
-            not isinstance(block, dict)
-            or not isinstance(text := block.get("text"), str)
-            or (text and not text.isspace())
-        ):
+    for block in blocks:
+        if not isinstance(block, dict) or not _is_blank(block.get("text")):
             kept.append(block)
         elif kept and isinstance(kept[-1], dict) and block.get("cache_control"):
             kept[-1] = {**kept[-1], "cache_control": block["cache_control"]}
-    if len(kept) < len(field.value):
+    if len(kept) < len(blocks):
         context.set_field("system", kept, "blank text")
-    return messages
 
 
 @part_rule(Opaque, errors=("required oneof field 'data' must have one initialized field",))
 def empty_part(part: Opaque, where: Surroundings) -> Edit | None:
     """Drops a block with nothing in it, which is what some agents make of a block that they don't know."""
-    return dropped("empty block", lossy=False) if part.node is None or part.node == {} else None
+    return dropped("empty block", lossy=False) if part.node in (None, {}) else None
 
 
 @part_rule(
@@ -118,15 +123,18 @@ def long_text(part: Text, where: Surroundings) -> Edit | None:
 )
 def special_characters(part: Text | ToolCall, where: Surroundings) -> Edit | None:
     """Writes control characters as their symbols, such as `␀`, and puts a space into a tokenizer's special tokens, such as `<|endoftext|>`."""
+    why = "this host cannot read some of its characters"
     if isinstance(part, Text):
         text = _SPECIAL_TOKEN.sub("< |", _CONTROL.sub(lambda found: _symbol(ord(found[0])), part.text))
-        new: Part | None = part.edit(text=text) if text != part.text else None
-    else:
-        text = _ESCAPED_CONTROL.sub(lambda found: found[1] + _symbol(int(found[2], 16)), part.input_text)
-        text = _SPECIAL_TOKEN.sub("< |", text)
-        value = text if isinstance(part.input, str) else parse_object(text)
-        new = part.edit(input=value) if text != part.input_text and value is not None else None
-    return repaired(new, "this host cannot read some of its characters", lossy=True) if new else None
+        return None if text == part.text else repaired(part.edit(text=text), why, lossy=True)
+    text = _ESCAPED_CONTROL.sub(lambda found: found[1] + _symbol(int(found[2], 16)), part.input_text)
+    text = _SPECIAL_TOKEN.sub("< |", text)
+    value = text if isinstance(part.input, str) else parse_object(text)
+    return (
+        None
+        if text == part.input_text or value is None
+        else repaired(part.edit(input=value), why, lossy=True)
+    )
 
 
 def _symbol(control: int) -> str:
@@ -143,10 +151,25 @@ def _symbol(control: int) -> str:
 )
 def empty_error_result(part: ToolResult, where: Surroundings) -> Edit | None:
     """Gives an error result with no content a line of text."""
-    if not part.is_error or any(not isinstance(inner, Text) or inner.text.strip() for inner in part.parts):
+    if not part.is_error or _not_blank(part.parts):
         return None
-    words = notes.made(notes.note("the tool failed and gave no output"))
-    return repaired(part.edit(parts=(words,)), "empty error result")
+    return repaired(part.edit(parts=(note_text("the tool failed and gave no output"),)), "empty error result")
+
+
+@part_rule(
+    ToolResult,
+    dialects=("chat", "responses", "anthropic", "bedrock"),
+    group="spelling",
+    on_refusal=r"tool.{0,40}content.{0,30}empty",
+    errors=("tool message content cannot be empty",),
+)
+def empty_result(part: ToolResult, where: Surroundings) -> Edit | None:
+    """Gives a result with no content a line that says so."""
+    if _not_blank(part.parts):
+        return None
+    return repaired(
+        part.edit(parts=(note_text("the tool gave no output"),)), "this host takes no empty result"
+    )
 
 
 @message_rule(
@@ -166,22 +189,19 @@ def empty_message(message: Message, where: Surroundings) -> Edit | None:
     if message.parts or message.role in where.dialect.roles_that_may_be_empty:
         return None
     if message.role == "user":
-        return repaired(message.with_parts([notes.made(notes.note("empty message"))]), "empty message")
+        return repaired(message.with_parts([note_text("empty message")]), "empty message")
     return dropped("empty message", lossy=False)
 
 
 def _empty_content(message: Message) -> Edit | None:
-    node = message.node
-    stands_alone = message.calls or any(node.get(key) for key in ("function_call", "audio", "refusal"))
-    if not message.foreign and (
-        node.get("content") == [] or (node.get("content") is None and not stands_alone)
-    ):
+    node, content = message.node, message.node.get("content")
+    stands_alone = message.calls or any(map(node.get, ("function_call", "audio", "refusal")))
+    if not message.foreign and (content == [] or (content is None and not stands_alone)):
         if not message.parts and message.role != "user" and not stands_alone:
             return dropped("empty message", lossy=False)
-        parts = [
-            part.edit(node={**node, "content": ""}) if part.node is node else part for part in message.parts
-        ]
-        return repaired(message.with_node({**node, "content": ""}).with_parts(parts), "null or empty content")
+        filled = {**node, "content": ""}
+        parts = [part.edit(node=filled) if part.node is node else part for part in message.parts]
+        return repaired(message.with_node(filled).with_parts(parts), "null or empty content")
     if node.get("tool_calls") == []:
         return repaired(message.with_parts(message.parts), "empty list of tool calls")
     return None
@@ -200,7 +220,7 @@ def empty_reply(message: Message, where: Surroundings) -> Edit | None:
     """Drops replies with no text and no call, which an aborted turn leaves behind."""
     if message.role != "assistant" or message.facts.marks:
         return None
-    others = [part for part in message.parts if not isinstance(part, Text) or part.text.strip()]
+    others = _not_blank(message.parts)
     if not others or (where.dialect.has_fields_beside_content and len(others) == len(message.reasoning)):
         return dropped("empty reply", lossy=bool(others))
     return None

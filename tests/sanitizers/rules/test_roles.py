@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.sanitizers.support import Note, fenced, marked, mend, mend_between, note
+from tests.sanitizers.support import Note, changed, fenced, marked, mend, mend_between, note
 from tests.standin import media
 from tests.standin.wire import WIRES
 
@@ -223,3 +223,16 @@ def test_lossless_mode_keeps_a_system_message_whose_settings_would_go():
         C, settings, C.assistant(A.text("a") | {"time": 1}), on=["no-system-messages"], mode="lossless"
     )
     assert mended.history[1] == settings
+
+
+def test_calls_that_share_an_id_do_not_cost_the_prompt_after_their_result():
+    call, result = C.exchange("c1", "ok")
+    twice = changed(call, tool_calls=call["tool_calls"] * 2)
+    waiting = {"rules_off": frozenset({"repeated-tool-id", "unanswered-call"})}
+    mended = mend_between(C, twice, result, on=["one-call-at-a-time"], profile=waiting)
+    assert mended.history[-1:] == C.user("next")
+
+
+def test_a_prefill_keeps_the_cache_mark_of_the_whitespace_that_it_ended_with():
+    mended = mend(A, A.user("ask"), A.assistant("said", marked(" ")))
+    assert mended.history[-1]["content"] == [marked("said")]

@@ -271,3 +271,10 @@ def test_the_tools_over_the_count_go_from_the_end_but_for_those_in_use(wire):
 def test_the_cache_mark_of_a_tool_that_goes_moves_to_the_last_that_stays():
     mended = mend(A, A.user("ask"), tools=["a", marked(A.tool("b"))], profile={"max_tools": 1})
     assert mended.body["tools"] == [marked(A.tool("a"))]
+
+
+def test_a_union_that_is_no_list_does_not_stop_the_rewrite_of_the_rest():
+    tool = C.tool("read", having(a={"anyOf": 1}, b=NEW))
+    assert declaring(C, "openapi-schemas", tool).body["tools"] == [
+        C.tool("read", having(a={"anyOf": 1}, b=OLD))
+    ]
