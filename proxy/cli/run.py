@@ -22,7 +22,7 @@ from fairlead.proxy.running.child import end_like, run_child
 from fairlead.proxy.running.recalling import with_recall
 from fairlead.proxy.running.sidecar import Sidecar
 from fairlead.proxy.running.summary import Summary
-from fairlead.proxy.running.wiring import outbound_variables, private_settings, wire
+from fairlead.proxy.running.wiring import Wiring, outbound_variables, private_settings, wire
 
 # As shells have them.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -60,14 +60,7 @@ def run_run(args: Namespace) -> int:
     wiring = wire(agent.outlets, settings.upstream)
     secrets = secrets_among(agent.env) if looks_for_secrets(settings) else {}
     settings.secret_variables += tuple(secrets)
-    detours = [*agent.notes, *wiring.notes]
-    if settings.secrets == "mask" and agent.asks_a_model and (detours or not wiring.paths):
-        why = ". ".join(detours) or "It has no provider that Fairlead can stand in front of"
-        raise UserError(
-            f"{agent.title} was not started, because it could send secrets round the mask: {why}."
-        )
-    for note in detours:
-        _say(f"not through Fairlead: {note}.")
+    _tell_of_detours(agent, wiring, settings)
 
     def explain(cause: str) -> None:
         if not args.quiet:
@@ -96,6 +89,18 @@ def run_run(args: Namespace) -> int:
     if not args.quiet and (agent.asks_a_model or (summary and summary.requests)):
         _say(*_farewell(summary, agent, settings, args, sidecar.log))
     return end_like(status)
+
+
+def _tell_of_detours(agent: Agent, wiring: Wiring, settings: Settings) -> None:
+    """Names what will not go through the proxy. Under masking, that stops the run."""
+    detours = [*agent.notes, *wiring.notes]
+    if settings.secrets == "mask" and agent.asks_a_model and (detours or not wiring.paths):
+        why = ". ".join(detours) or "It has no provider that Fairlead can stand in front of"
+        raise UserError(
+            f"{agent.title} was not started, because it could send secrets round the mask: {why}."
+        )
+    for note in detours:
+        _say(f"not through Fairlead: {note}.")
 
 
 def _farewell(

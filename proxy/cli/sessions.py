@@ -65,7 +65,8 @@ def chosen(args: Namespace) -> Saved | str:
     if bool(name) == args.last:
         raise UserError("name one session: a file, an id or --last")
     # No id has a dot or a slash in it.
-    if not name or not (name == "-" or {".", "/", os.sep} & set(name) or os.path.exists(name)):
+    is_file = name and (name == "-" or {".", "/", os.sep} & set(name) or os.path.exists(name))
+    if not is_file:
         return find_session(args.source, name)
     text = read_saved(name)
     saved = recognise(name, text)

@@ -129,25 +129,25 @@ def stats(totals: Mapping[str, Any]) -> str:
     ]
     return paragraphs(
         _facts({name: line and line.format_map(totals) for name, line in facts.items()}),
-        _rows(
+        _table(
             totals["cache_miss_causes"],
-            "cause:CACHE MISS",
-            "requests",
-            "tokens",
-            "cost_usd:COST",
-            "advice:WHAT TO DO",
+            cause="CACHE MISS",
+            requests="REQUESTS",
+            tokens="TOKENS",
+            cost_usd="COST",
+            advice="WHAT TO DO",
         ),
-        _rows(totals["rules"], "rule", "changes:DISTINCT CHANGES", "requests"),
-        _rows(
+        _table(totals["rules"], rule="RULE", changes="DISTINCT CHANGES", requests="REQUESTS"),
+        _table(
             secrets,
-            "kind:KIND OF SECRET",
-            "caller",
-            "team",
-            "secrets:DISTINCT SECRETS",
-            "conversations",
-            "last_time:LATEST",
-            "fate",
-            "entered:NAME AND REQUEST",
+            kind="KIND OF SECRET",
+            caller="CALLER",
+            team="TEAM",
+            secrets="DISTINCT SECRETS",
+            conversations="CONVERSATIONS",
+            last_time="LATEST",
+            fate="FATE",
+            entered="NAME AND REQUEST",
         ),
         totals["unscanned"] and NOT_SCANNED,
     )
@@ -155,20 +155,29 @@ def stats(totals: Mapping[str, Any]) -> str:
 
 def breakdown(by: str, groups: Rows) -> str:
     """The JSON and the CSV have more columns than fit a terminal."""
-    columns = (
-        by, "requests", "cost_usd:COST", "cache_miss_usd:MISSES", "shrink_saving_usd:SAVED",
-        "unpriced_requests:UNPRICED", "changed_requests:CHANGED", "recovered_requests:RECOVERED",
-        "lossy_requests:LOSSY", "shrunk_requests:SHRUNK", "failed_requests:FAILED",
-        "input_tokens:INPUT", "output_tokens:OUTPUT", "cache_read_tokens:CACHE READ",
-    )  # fmt: skip
-    return _rows(groups, *columns) or "No request matches."
+    text = _table(
+        groups,
+        **{by: by.upper()},
+        requests="REQUESTS",
+        cost_usd="COST",
+        cache_miss_usd="MISSES",
+        shrink_saving_usd="SAVED",
+        unpriced_requests="UNPRICED",
+        changed_requests="CHANGED",
+        recovered_requests="RECOVERED",
+        lossy_requests="LOSSY",
+        shrunk_requests="SHRUNK",
+        failed_requests="FAILED",
+        input_tokens="INPUT",
+        output_tokens="OUTPUT",
+        cache_read_tokens="CACHE READ",
+    )
+    return text or "No request matches."
 
 
-def _rows(rows: Rows, *columns: str) -> str:
-    """Returns a table, or "" if it has no rows. A column is a key, or "key:heading"."""
-    keys = [column.partition(":")[0] for column in columns]
-    heads = [column.rpartition(":")[2].replace("_", " ").upper() for column in columns]
-    return table(heads, [[_cell(key, row[key]) for key in keys] for row in rows])
+def _table(rows: Rows, **heads: str) -> str:
+    """Returns a table of these keys of the rows, under these heads."""
+    return table(heads.values(), [[_cell(key, row[key]) for key in heads] for row in rows])
 
 
 def _cell(key: str, value: Any) -> str:
@@ -180,31 +189,43 @@ def _cell(key: str, value: Any) -> str:
         return ", ".join(f"{name}: {_cell(name, inner)}" for name, inner in value.items())
     if isinstance(value, list):
         return " ".join(value)
-    return f"{value:,}" if type(value) is int else "-" if value in (None, "") else str(value)
+    if type(value) is int:
+        return f"{value:,}"
+    return "-" if value in (None, "") else str(value)
 
 
 def reads(found: Rows) -> str:
-    rows = [{**read, "original": read["hash"][:REF_LENGTH]} for read in found]
-    return _rows(rows, "time", "reader", "caller", "original") or "No read matches."
+    rows = [{**read, "hash": read["hash"][:REF_LENGTH]} for read in found]
+    return _table(rows, time="TIME", reader="READER", caller="CALLER", hash="ORIGINAL") or "No read matches."
 
 
 def events(found: Rows) -> str:
-    return _rows(found, "time", "actor:WHO", "action:WHAT", "subject", "details") or "No event matches."
+    text = _table(found, time="TIME", actor="WHO", action="WHAT", subject="SUBJECT", details="DETAILS")
+    return text or "No event matches."
 
 
 def lessons(found: Rows) -> str:
     rows = [
-        (
-            lesson["id"][:8],
-            f"{lesson['kind']}:{lesson['name']}={lesson['value']}".removesuffix("=")[:60],
-            *(lesson[name] or "-" for name in ("route", "model", "caller", "conversation")),
-            _history(lesson["history"]),
-            _when(lesson["expires_at"]),
-        )
+        {
+            **lesson,
+            "id": lesson["id"][:8],
+            "lesson": "{kind}:{name}={value}".format_map(lesson).removesuffix("=")[:60],
+            "history": _history(lesson["history"]),
+        }
         for lesson in found
     ]
-    heads = ("ID", "LESSON", "ROUTE", "MODEL", "CALLER", "CONVERSATION", "APPLIES TO", "EXPIRES")
-    return table(heads, rows) or "No lessons."
+    text = _table(
+        rows,
+        id="ID",
+        lesson="LESSON",
+        route="ROUTE",
+        model="MODEL",
+        caller="CALLER",
+        conversation="CONVERSATION",
+        history="APPLIES TO",
+        expires_at="EXPIRES",
+    )
+    return text or "No lessons."
 
 
 def _history(history: str) -> str:
@@ -242,9 +263,9 @@ def _change_counts(record: ListedRecord) -> str:
         return "would be refused"
     counts = {"new": record.new_count, "repeated": record.change_count - record.new_count}
     text = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count) or "-"
-    return text + (
-        " (lossy)" if record.lossy_count else " (would be lossy)" if record.reported_lossy_count else ""
-    )
+    if record.lossy_count:
+        return f"{text} (lossy)"
+    return f"{text} (would be lossy)" if record.reported_lossy_count else text
 
 
 def _tokens(record: ListedRecord) -> str:

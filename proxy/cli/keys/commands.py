@@ -65,9 +65,9 @@ def run(args: Namespace) -> None:
 
 
 def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
-    rows = _read_sheet(args.file) if args.file is not None else {"": {"name": args.name}}
+    rows = {"": {"name": args.name}} if args.file is None else _read_sheet(args.file)
     made: dict[str, tuple[Key, str]] = {}
-    teams: dict[str, str] = {}
+    spellings: dict[str, str] = {}
     for place, row in rows.items():
         name, secret, lead = row["name"], new_secret(), place and f"{place}: "
         if _TAKEN.fullmatch(name):
@@ -76,7 +76,8 @@ def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
             raise UserError(f"{lead}the name {name!r} is in the file twice.")
         fields = _checked(_flags(args) | row, settings, lead)
         team = fields.get("team", "")
-        if (meant := teams.setdefault(team.lower(), team)) != team:
+        meant = spellings.setdefault(team.lower(), team)
+        if meant != team:
             raise UserError(f"{lead}an earlier row spells the team {team!r} as {meant!r}.")
         made[name] = Key(digest=digest_of(secret), created_at=time.time(), **fields), secret
     try:
@@ -98,8 +99,10 @@ def _create(args: Namespace, settings: Settings, store: KeyStore) -> None:
 def _edit(args: Namespace, settings: Settings, store: KeyStore) -> None:
     key, values = _find(args.name, store), _checked(_flags(args), settings)
     for flag in args.clear or ():
-        if values.setdefault(TERMS[flag].field, None) is not None:
+        field = TERMS[flag].field
+        if values.get(field) is not None:
             raise UserError(f"--{flag} and --clear {flag} exclude each other.")
+        values[field] = None
     if not values:
         raise UserError(f"say what to change: {', '.join(f'--{flag}' for flag in TERMS)} or --clear.")
     if not store.edit(key.name, values):
@@ -165,8 +168,8 @@ def _list(args: Namespace, _: Settings, store: KeyStore) -> None:
 
 
 def _flags(args: Namespace) -> Fields:
-    given = {term.field: getattr(args, f"key_{term.field}", None) for term in TERMS.values()}
-    return {field: value for field, value in given.items() if value is not None}
+    values = {field: getattr(args, f"key_{field}", None) for field in _READERS}
+    return {field: value for field, value in values.items() if value is not None}
 
 
 def _checked(fields: Fields, settings: Settings, lead: str = "") -> Fields:

@@ -3,20 +3,12 @@ import re
 
 import pytest
 
-from fairlead.proxy.cli import main
 from tests.postgres import database_url, postgres  # noqa: F401
 
 
 @pytest.fixture
-def keys(tmp_path, capsys):
-    def keys(*words):
-        try:
-            status = main(["keys", *words, "--data-dir", str(tmp_path)])
-        except SystemExit as usage:
-            status = usage.code
-        return status, *capsys.readouterr()
-
-    return keys
+def keys(fairlead, tmp_path):
+    return lambda *words: fairlead("keys", *words, "--data-dir", tmp_path)
 
 
 @pytest.mark.usefixtures("either_database")

@@ -1,1 +1,1 @@
-from tests.proxy.server.conftest import plain_environment  # noqa: F401
+from tests.proxy.cli.conftest import fairlead, plain_environment  # noqa: F401

@@ -1,14 +1,14 @@
 import codecs
+import json
 import tomllib
 from pathlib import Path
 
 import jsonschema
 import pytest
 
-from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.loading import load_settings
 from fairlead.proxy.config.routes import build_routes
-from fairlead.proxy.config.settings import ProfileSettings, json_schema
+from fairlead.proxy.config.settings import ProfileSettings
 from fairlead.proxy.policy import Target, limits_for
 from fairlead.sanitizers.profiles import OVERRIDABLE
 from fairlead.sanitizers.rules import RULE_NAMES
@@ -20,30 +20,41 @@ ISSUER = '[issuers.i]\nissuer = "https://id.test"\naudience = "a"\n'
 
 
 @pytest.fixture
-def load(tmp_path):
-    def load(text, **flags):
-        (file := tmp_path / "f.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_settings(file, **flags)
+def file(tmp_path):
+    def file(text):
+        (tmp_path / "f.toml").write_bytes(text if isinstance(text, bytes) else text.encode())
+        return tmp_path / "f.toml"
+
+    return file
+
+
+@pytest.fixture
+def load(fairlead, file):
+    """Returns the value of each dotted key that is in force."""
+
+    def load(text, *flags):
+        report = json.loads(fairlead("config", "show", "--json", "--config", file(text), *flags)[1])
+        return {setting["key"]: setting["value"] for setting in report["settings"]}
 
     return load
 
 
 @pytest.fixture
-def problem(load):
-    def problem(text, **flags):
-        with pytest.raises(UserError) as caught:
-            build_routes(load(text, **flags))
-        return str(caught.value)
+def problem(fairlead, file):
+    def problem(text):
+        status, _, err = fairlead("config", "check", file(text))
+        assert status == 2
+        return err.removeprefix("fairlead: ")
 
     return problem
 
 
 def test_flags_beat_variables_beat_the_file(load, monkeypatch):
-    monkeypatch.setenv("FAIRLEAD_PORT", "2")
+    monkeypatch.setenv("FAIRLEAD_ON_OVERFLOW", "shrink")
     monkeypatch.setenv("FAIRLEAD_BUDGET_TOKENS", "20")
     monkeypatch.setenv("FAIRLEAD_MODE", "")
-    settings = load('port = 1\nbudget_tokens = 10\nmode = "report"', port="3")
-    assert (settings.port, settings.budget_tokens, settings.mode) == (3, 20, "report")
+    settings = load('on_overflow = "auto"\nbudget_tokens = 10\nmode = "report"', "--on-overflow", "pass")
+    assert (settings["on_overflow"], settings["budget_tokens"], settings["mode"]) == ("pass", 20, "report")
 
 
 @pytest.mark.parametrize(
@@ -115,8 +126,8 @@ def test_mistake_is_named(problem, text, words):
     assert words in problem(text)
 
 
-def test_mistake_names_its_flag_or_variable(problem, monkeypatch):
-    assert problem("", budget_tokens="lots").startswith("--budget-tokens: ")
+def test_mistake_names_its_flag_or_variable(fairlead, problem, monkeypatch):
+    assert fairlead("config", "show", "--budget-tokens", "lots")[2].startswith("fairlead: --budget-tokens: ")
     monkeypatch.setenv("FAIRLEAD_PORT", "high")
     assert problem("").startswith("FAIRLEAD_PORT: ")
     monkeypatch.setenv("FAIRLEAD_ROUTES", "{")
@@ -125,7 +136,7 @@ def test_mistake_names_its_flag_or_variable(problem, monkeypatch):
 
 def test_only_a_near_miss_of_a_variable_is_a_mistake(load, problem, monkeypatch):
     monkeypatch.setenv("FAIRLEAD_SERVICE_HOST", "set by Kubernetes")
-    assert load("").host == "127.0.0.1"
+    assert load("")["host"] == "127.0.0.1"
     monkeypatch.setenv("FAIRLEAD_BUDGET_TOKEN", "5")
     assert "Did you mean FAIRLEAD_BUDGET_TOKENS?" in problem("")
 
@@ -152,33 +163,35 @@ def test_no_message_quotes_a_secret(problem, text):
 @pytest.mark.parametrize("newline", ["\r\n", "\r"])
 def test_file_as_editors_save_it(load, encoding, newline):
     settings = load('port = 5\n[models."é*"]\nbudget_tokens = 7\n'.replace("\n", newline).encode(encoding))
-    assert (settings.port, settings.models["é*"].budget_tokens) == (5, 7)
+    assert (settings["port"], settings['models."\\u00e9*".budget_tokens']) == (5, 7)
 
 
-def test_key_file_is_found_beside_the_config_and_trimmed(load, tmp_path):
+def test_key_file_is_found_beside_the_config_and_trimmed(file, tmp_path):
     (tmp_path / "key").write_bytes(codecs.BOM_UTF8 + b"sk-made-up\r\n")
-    assert build_routes(load(ROUTE + 'api_key_file = "key"')).named["r"].api_key == "sk-made-up"
+    assert (
+        build_routes(load_settings(file(ROUTE + 'api_key_file = "key"'))).named["r"].api_key == "sk-made-up"
+    )
 
 
-def test_only_a_setting_that_is_a_path_is_taken_for_one(load, tmp_path):
+def test_only_a_setting_that_is_a_path_is_taken_for_one(file, tmp_path):
     text = f"""
         secrets_file = "listed"
         secret_patterns.license_file = "LIC-[0-9]+"
         {ROUTE}
         add_headers.x_home_dir = "home"
     """
-    settings = load(text)
+    settings = load_settings(file(text))
     assert settings.secrets_file == tmp_path / "listed"
     assert settings.secret_patterns == {"license_file": "LIC-[0-9]+"}
     assert settings.routes["r"].add_headers["x_home_dir"].value == "home"
 
 
-def test_region_comes_from_the_host(load):
+def test_region_comes_from_the_host(fairlead, file):
     text = '[routes.r]\nupstream = "https://bedrock-runtime.us-gov-west-1.amazonaws.com"\naws_sign = true'
-    assert build_routes(load(text)).named["r"].signer.region == "us-gov-west-1"
+    assert "(signs for us-gov-west-1)" in fairlead("config", "check", file(text))[1]
 
 
-def test_route_inherits_what_it_does_not_set(load):
+def test_route_inherits_what_it_does_not_set(file):
     first, second = RULE_NAMES[:2]
     text = f"""
         mode = "lossless"
@@ -192,7 +205,7 @@ def test_route_inherits_what_it_does_not_set(load):
         rules.{second} = true
         models."big-*" = {{ budget_tokens = 300, profile = {{ image_types = ["image/png"] }} }}
     """
-    routes = build_routes(load(text))
+    routes = build_routes(load_settings(file(text)))
     policy = routes.named["r"].policy
     assert (routes.default.policy.mode, policy.mode) == ("lossless", "enforce")
     assert (policy.rules_off, policy.rules_on) == ({first}, {second})
@@ -206,9 +219,10 @@ def test_every_overridable_limit_is_a_key():
     assert set(ProfileSettings.model_fields) == set(OVERRIDABLE)
 
 
-def test_schema_takes_the_example_and_refuses_a_typo():
+def test_schema_takes_the_example_and_refuses_a_typo(fairlead):
+    schema = json.loads(fairlead("config", "schema")[1])
     example = tomllib.loads((ROOT / "examples/fairlead.toml").read_text())
-    jsonschema.validate(example, json_schema())
+    jsonschema.validate(example, schema)
     example["routes"]["local"]["budget"] = 1
     with pytest.raises(jsonschema.ValidationError):
-        jsonschema.validate(example, json_schema())
+        jsonschema.Draft202012Validator(schema).validate(example)
