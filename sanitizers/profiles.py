@@ -83,7 +83,7 @@ def family_of(model: str, provider: str | None = None) -> tuple[Tokenizer, Image
 
 @dataclass(frozen=True, slots=True)
 class Profile:
-    # The fields named in OVERRIDABLE.
+    # Limits, which a route may override.
     max_request_bytes: int | None = None
     # Images and PDF pages together, and images alone.
     max_media: int | None = None
@@ -155,11 +155,3 @@ class Profile:
     # Each names a rule, and a tool that the provider refuses without that rule.
     refused_tools: frozenset[str] = frozenset()
     max_tools: int | None = None
-
-
-OVERRIDABLE = (
-    *("max_request_bytes", "max_media", "max_images", "max_documents", "max_messages", "max_image_bytes"),
-    *("max_document_bytes", "max_image_side", "many_images", "many_images_side", "max_pdf_pages"),
-    *("max_text_chars", "max_arguments_chars", "max_tool_id_chars", "max_tool_name_chars"),
-    *("max_cache_marks", "image_types", "images", "pdfs", "image_urls", "document_urls", "media_in_results"),
-)

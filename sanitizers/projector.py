@@ -15,8 +15,8 @@ from fairlead.sanitizers.model.changes import Change
 from fairlead.sanitizers.model.message import Message, Rewritten
 from fairlead.sanitizers.model.parts import Part, Text, ToolResult
 from fairlead.sanitizers.profiles import DialectName, Profile
+from fairlead.sanitizers.rules import is_allowed, is_in_force, limits_in_force
 from fairlead.sanitizers.rules.rule import Context, Edit, HistoryRule, PartRule, Rule, Surroundings
-from fairlead.sanitizers.rules.selection import is_allowed, is_in_force, limits_in_force
 
 R = TypeVar("R", bound=Rule)
 

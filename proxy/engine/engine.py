@@ -10,9 +10,8 @@ import xxhash
 
 from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.workspace import CacheEntry, Lru, Workspace
-from fairlead.proxy.media.converter import DecoderReply, Job, JobConverter
 from fairlead.proxy.media.pool import DecoderLimits, Decoders
-from fairlead.sanitizers.media.jobs import Converter
+from fairlead.sanitizers.media.jobs import Converter, Job, Unusable
 from fairlead.sanitizers.profiles import DialectName
 
 CACHE_BYTES = 256 << 20
@@ -53,20 +52,20 @@ class Engine:
 class Conversions:
     """The rules' media converter. It gives one caller's cached replies first, then asks a decoder."""
 
-    def __init__(self, decode: Callable[[Job], DecoderReply], space: Workspace) -> None:
+    def __init__(self, decode: Callable[[Job], object], space: Workspace) -> None:
         self._decode, self._space = decode, space
 
     @property
-    def converter(self) -> JobConverter:
-        return JobConverter(self._ask)
+    def converter(self) -> Converter:
+        return Converter(self._ask)
 
-    def _ask(self, job: Job) -> DecoderReply:
-        key = job.task, self._space.hash(job.data), job.limits, job.pages
+    def _ask(self, job: Job) -> object:
+        key = job.task, self._space.hash(job.data), job.arguments
         reply, good_until = self._space.peek(key) or (None, 0)
-        if reply is None or good_until < time.time():
+        if good_until < time.time():
             self._space.charge(sys.maxsize)  # Nobody knows how long a decoder will take.
             reply = self._decode(job)
-            is_fault = reply.unusable is not None and reply.unusable.our_fault
+            is_fault = isinstance(reply, Unusable) and reply.our_fault
             good_until = time.time() + _FAULT_SECONDS if is_fault else math.inf
             self._space.keep(key, (reply, good_until))
         if good_until != math.inf:

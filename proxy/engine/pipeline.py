@@ -29,9 +29,8 @@ from fairlead.sanitizers.model.message import Message, Rewritten
 from fairlead.sanitizers.model.parts import Text
 from fairlead.sanitizers.profiles import DialectName
 from fairlead.sanitizers.projector import repair_history, repair_message
-from fairlead.sanitizers.rules import LONE_SURROGATE
+from fairlead.sanitizers.rules import LONE_SURROGATE, mends_surrogates
 from fairlead.sanitizers.rules.rule import Context, Surroundings
-from fairlead.sanitizers.rules.selection import mends_surrogates
 
 _NOTE = notes.ABOUT_PLACEHOLDERS.encode()
 

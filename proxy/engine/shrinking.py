@@ -22,7 +22,7 @@ from fairlead.proxy.engine.plan import Setup
 from fairlead.proxy.engine.request import Request
 from fairlead.proxy.engine.rewriting import Rewriter
 from fairlead.proxy.engine.workspace import Workspace
-from fairlead.sanitizers.apis.marks import around_marks
+from fairlead.sanitizers.apis.reader import around_marks
 from fairlead.sanitizers.jsonio import to_text
 from fairlead.sanitizers.model import billable, notes
 from fairlead.sanitizers.model.changes import Change, Original

@@ -13,17 +13,13 @@ from importlib import import_module
 
 import msgspec
 
-from fairlead.proxy.media.converter import DecoderReply, Job, receive, send
-from fairlead.sanitizers.media.jobs import NO_DECODER, OUT_OF_MEMORY, UnusableFile
+from fairlead.proxy.media.pool import receive, send
+from fairlead.sanitizers.media.jobs import NO_DECODER, OUT_OF_MEMORY, Job, UnusableFile
 
+_IMAGES = "fairlead.sanitizers.media.image_decoder"
+_PDFS = "fairlead.sanitizers.media.pdf_decoder"
 # Loaded up front, while their files can still be read wherever they are installed.
-_DECODERS = (
-    "fairlead.sanitizers.media.image_decoder",
-    "fairlead.sanitizers.media.pdf_decoder",
-    "PIL.BmpImagePlugin",
-    "PIL.PngImagePlugin",
-    "pi_heif",
-)
+_DECODERS = (_IMAGES, _PDFS, "PIL.BmpImagePlugin", "PIL.PngImagePlugin", "pi_heif")
 _NICENESS = 5
 
 # Landlock, from Linux 5.13. Its calls have the same numbers on every common processor.
@@ -64,36 +60,16 @@ def main(memory_bytes: int, cpu_seconds: float) -> None:
             send(replies, _answer(job))
 
 
-def _answer(job: Job) -> DecoderReply:
+def _answer(job: Job) -> object:
     try:
-        return _convert_image(job) if job.task.endswith("_image") else _convert_pdf(job)
+        decoder = import_module(_IMAGES if job.task.endswith("_image") else _PDFS)
+        return getattr(decoder, job.task)(job.data, *job.arguments)
     except UnusableFile as error:
-        return DecoderReply(unusable=error.reason)
+        return error.reason
     except MemoryError:
-        return DecoderReply(unusable=OUT_OF_MEMORY)
+        return OUT_OF_MEMORY
     except (ImportError, OSError):
-        return DecoderReply(unusable=NO_DECODER)
-
-
-def _convert_image(job: Job) -> DecoderReply:
-    from fairlead.sanitizers.media import image_decoder
-
-    if job.limits is not None:
-        return DecoderReply(picture=image_decoder.fit_image(job.data, job.limits))
-    image_decoder.check_image(job.data)
-    return DecoderReply()
-
-
-def _convert_pdf(job: Job) -> DecoderReply:
-    from fairlead.sanitizers.media import pdf_decoder
-
-    if job.task == "inspect_pdf":
-        return DecoderReply(facts=pdf_decoder.inspect_pdf(job.data))
-    if job.task == "first_pages":
-        return DecoderReply(pdf=pdf_decoder.first_pages(job.data, job.pages))
-    if job.task == "pdf_pages":
-        return DecoderReply(pages=pdf_decoder.pdf_pages(job.data))
-    return DecoderReply(text=pdf_decoder.pdf_text(job.data))
+        return NO_DECODER
 
 
 def limit_resources(memory_bytes: int) -> None:

@@ -23,8 +23,7 @@ from fairlead.proxy.recovery import tool_steps
 from fairlead.proxy.recovery.diagnosis import EVERY_TOPIC
 from fairlead.proxy.recovery.trials import Attempt, Cure, Search, Trials, first_of, halve, rules_with_work
 from fairlead.proxy.recovery.wordings import Overflow, words
-from fairlead.sanitizers.rules import LONE_SURROGATE, RULES
-from fairlead.sanitizers.rules.selection import is_allowed
+from fairlead.sanitizers.rules import LONE_SURROGATE, RULES, is_allowed
 
 _SMALL = ["ids", "order", "spelling", "table"]
 # A bare history has all these guesses, the greatest loss first. It is a user's and a model's text, in turn.

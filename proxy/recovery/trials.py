@@ -17,8 +17,7 @@ from fairlead.proxy.lessons.outgoing import Version
 from fairlead.proxy.lessons.remedy import Remedy, RunRule, Unedited, without_blocks
 from fairlead.proxy.recovery.diagnosis import EVERY_TOPIC, Diagnosis
 from fairlead.sanitizers.profiles import DialectName
-from fairlead.sanitizers.rules import RULES
-from fairlead.sanitizers.rules.selection import is_in_force
+from fairlead.sanitizers.rules import RULES, is_in_force
 
 MAX_SENDS = 24
 _CONTROLS_IF_ERRATIC = 5

@@ -24,8 +24,8 @@ from fairlead.proxy.server.versions import guessed
 from fairlead.proxy.wire.credentials import is_aws_signed, presented_keys
 from fairlead.proxy.wire.endpoints import Endpoint
 from fairlead.proxy.wire.errors import Rejection
-from fairlead.sanitizers.alias_restorer import AliasRestorer
 from fairlead.sanitizers.bounds import UnreadableRequest
+from fairlead.sanitizers.rules.aliases import AliasRestorer
 from fairlead.sanitizers.rules.tools import names_left_out
 
 _ABOUT_A_MISSING_OBJECT = r"model|\bitem|file[_-]|response with id"

@@ -1,5 +1,7 @@
 """Reads a message in the target's dialect, and whatever has strayed into it from another."""
 
+import re
+
 from msgspec.structs import replace
 
 from fairlead.sanitizers.apis import APIS
@@ -22,6 +24,10 @@ _MEDIA_TYPES = (
 _PAYLOAD_KEYS = ("url", "data", "image", "image_url", "base64", "blob", "file_data")
 _LABEL_KEYS = ("mime", "mimeType", "mediaType", "mime_type", "media_type")
 _SEARCH_DEPTH = 3
+# A quote inside a string is escaped, so these match only real keys.
+_MARK_KEY = rb'"cache_control"\s{0,99}:\s{0,99}\{[^{}]{0,200}\}'
+_MARK_BLOCK = rb'\{\s{0,99}"cachePoint"\s{0,99}:\s{0,99}\{[^{}]{0,200}\}\s{0,99}\}'
+_MARK = re.compile(rb",\s{0,99}(?:%b|%b)|%b\s{0,99},\s{0,99}" % (_MARK_KEY, _MARK_BLOCK, _MARK_KEY))
 
 
 class Reader:
@@ -160,3 +166,13 @@ def _find_data_url(value: Json, depth: int) -> str:
     if isinstance(value, dict) and depth:
         return next(filter(None, (_find_data_url(inner, depth - 1) for inner in value.values())), "")
     return ""
+
+
+def around_marks(raw: memoryview, marks: int) -> list[tuple[int, int]]:
+    """Returns the stretches that spell a message less its cache marks, which agents move on each request.
+
+    If more are found than it has, one is in a tool's own JSON, and the message stays whole.
+    """
+    found = [match.span() for match in _MARK.finditer(raw)] if marks else []
+    edges = [0, *(edge for span in found if len(found) == marks for edge in span), len(raw)]
+    return list(zip(edges[::2], edges[1::2], strict=True))

@@ -1,14 +1,15 @@
-"""Makes an `Attachment` of a payload: base64, a data URL or a link."""
+"""Makes an `Attachment` of a payload: a link, or base64 or a data URL, read as leniently as by a browser."""
 
 import mimetypes
 import re
+from dataclasses import dataclass
 from typing import Any
+from urllib.parse import unquote_to_bytes
 
 import pybase64
 
 from fairlead.sanitizers.jsonio import Json
 from fairlead.sanitizers.media.clips import read_clip
-from fairlead.sanitizers.media.dataurl import decode_base64, parse_data_url
 from fairlead.sanitizers.media.probe import probe
 from fairlead.sanitizers.model.parts import PDF, Attachment, MediaKind, Origin
 
@@ -20,6 +21,9 @@ _NOT_IN_TEXT = re.compile(r"[\0\ud800-\udfff]")
 _UNTYPED = ("", "application/octet-stream")
 # The standard library's own table, since the machine's differs from one replica to the next.
 _EXTENSIONS = mimetypes.MimeTypes().types_map[True] | {".webp": "image/webp"}
+_HEAD = re.compile(r"\s{0,64}data:([^,]{0,1024}),", re.IGNORECASE)
+_CANONICAL_HEAD = re.compile(r"data:[a-z0-9.+-]+/[a-z0-9.+_-]+;base64,")
+_FROM_URL_SAFE = bytes.maketrans(b"-_", b"+/")
 
 
 def attachment(
@@ -104,3 +108,54 @@ def _text_in(data: bytes, charset: str, is_declared: bool) -> str | None:
     if read.original_encoding in unlikely - {charset} or _NOT_IN_TEXT.search(read.unicode_markup or ""):
         return None
     return read.unicode_markup
+
+
+@dataclass(frozen=True, slots=True)
+class DataUrl:
+    # Both in lower case, and "" if absent.
+    mime: str
+    charset: str
+    # None if the base64 is bad.
+    data: bytes | None
+    # Exactly `data:type/sub;base64,` and standard, padded base64: the one form that every provider takes.
+    canonical: bool
+
+
+def parse_data_url(url: str) -> DataUrl | None:
+    """Returns None if this is no data URL."""
+    head = _HEAD.match(url)
+    if head is None:
+        return None
+    mime, *parameters = (word.strip() for word in head[1].lower().split(";"))
+    if mime == "base64":
+        mime, parameters = "", [mime, *parameters]
+    settings = {name.strip(): value for name, _, value in (word.partition("=") for word in parameters)}
+    charset = settings.get("charset", "").strip(" \"'")
+    payload = url[head.end() :]
+    if "base64" in parameters and (inner := _HEAD.match(payload)):
+        # A whole data URL was taken for bare base64, and given a second head.
+        return DataUrl(mime, charset, decode_base64(payload[inner.end() :])[0], canonical=False)
+    if "base64" not in parameters:
+        return DataUrl(mime, charset, unquote_to_bytes(payload.encode(errors="replace")), canonical=False)
+    data, standard = decode_base64(payload)
+    return DataUrl(mime, charset, data, standard and _CANONICAL_HEAD.fullmatch(head[0]) is not None)
+
+
+def decode_base64(text: str) -> tuple[bytes | None, bool]:
+    """Returns the bytes, or None, and whether the text was standard base64 already.
+
+    Wrapped, unpadded, URL-safe and percent-encoded base64 is read too.
+    """
+    if len(text) % 4 == 0 and not text.endswith("===") and (data := _strictly(text)) is not None:
+        return data, True
+    if not text.isascii():
+        return None, False
+    bare = unquote_to_bytes(text.encode()).translate(_FROM_URL_SAFE, b" \t\r\n\f\v").rstrip(b"=")
+    return _strictly(bare + b"=" * (-len(bare) % 4)), False
+
+
+def _strictly(text: str | bytes) -> bytes | None:
+    try:
+        return pybase64.b64decode(text, validate=True)
+    except ValueError:
+        return None

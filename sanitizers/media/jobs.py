@@ -4,8 +4,11 @@ Decoding happens behind this interface, never in a rule. The reasons end up in p
 change with the file.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Any
+
+from msgspec import Struct
 
 from fairlead.sanitizers.media.probe import PDF, probe
 
@@ -17,8 +20,7 @@ class ImageLimits:
     max_base64_bytes: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Picture:
+class Picture(Struct, frozen=True, tag=True):
     data: bytes
     mime: str
     width: int
@@ -27,15 +29,13 @@ class Picture:
     lossy: bool
 
 
-@dataclass(frozen=True, slots=True)
-class PdfFacts:
+class PdfFacts(Struct, frozen=True, tag=True):
     pages: int
     # It opens without a password, but is encrypted all the same.
     encrypted: bool = False
 
 
-@dataclass(frozen=True, slots=True)
-class Unusable:
+class Unusable(Struct, frozen=True, tag=True):
     """Why a file can't be used: a fixed phrase such as "it is password protected", free of its content."""
 
     why: str
@@ -43,24 +43,41 @@ class Unusable:
     our_fault: bool = False
 
 
-class Converter(Protocol):
+class Job(Struct, frozen=True):
+    # The name of a method of `Converter`, and of the decoder's function that does its work.
+    task: str
+    data: bytes
+    arguments: tuple[ImageLimits | int, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Converter:
     """Every method is deterministic, may block, and reports trouble by returning `Unusable`."""
+
+    # It has a decoder do a job. None is asked for where a file's header answers.
+    ask: Callable[[Job], Any]
 
     def check_image(self, data: bytes) -> Unusable | None:
         """Decodes the whole image to see that it can be."""
+        return _screen_image(data) or self.ask(Job("check_image", data))
 
     def fit_image(self, data: bytes, limits: ImageLimits) -> Picture | Unusable:
         """Encodes the image again, as a type and at a size within the limits."""
+        return _screen_image(data) or self.ask(Job("fit_image", data, (limits,)))
 
-    def inspect_pdf(self, data: bytes) -> PdfFacts | Unusable: ...
+    def inspect_pdf(self, data: bytes) -> PdfFacts | Unusable:
+        return _screen_pdf(data) or self.ask(Job("inspect_pdf", data))
 
     def first_pages(self, data: bytes, pages: int) -> bytes | Unusable:
         """Returns an unencrypted PDF of at most that many pages."""
+        return _screen_pdf(data) or self.ask(Job("first_pages", data, (pages,)))
 
-    def pdf_text(self, data: bytes) -> str | Unusable: ...
+    def pdf_text(self, data: bytes) -> str | Unusable:
+        return _screen_pdf(data) or self.ask(Job("pdf_text", data))
 
     def pdf_pages(self, data: bytes) -> list[str | Picture | None] | Unusable:
         """Returns each page's text, or else its picture. A page is None once there are too many pictures."""
+        return _screen_pdf(data) or self.ask(Job("pdf_pages", data))
 
 
 # The largest phone cameras save 108 million pixels by default.
@@ -89,7 +106,7 @@ class UnusableFile(Exception):
         self.reason = reason
 
 
-def screen_image(data: bytes) -> Unusable | None:
+def _screen_image(data: bytes) -> Unusable | None:
     """Returns what is wrong with an image, as far as its header tells."""
     header = probe(data)
     if header.mime in (None, PDF):
@@ -97,7 +114,7 @@ def screen_image(data: bytes) -> Unusable | None:
     return TOO_MANY_PIXELS if header.width * header.height > MAX_PIXELS else None
 
 
-def screen_pdf(data: bytes) -> Unusable | None:
+def _screen_pdf(data: bytes) -> Unusable | None:
     if b"%PDF-" in data[:1024]:
         return None
     return NO_PDF if data else EMPTY

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text
+from fairlead.sanitizers.media.attachments import decode_base64
 from fairlead.sanitizers.media.clips import Clip, linked_clip, read_clip
-from fairlead.sanitizers.media.dataurl import decode_base64
 from fairlead.sanitizers.model.parts import Attachment
 
 TOOL_FIELDS = ("tools", "functions", "toolConfig")

@@ -1,7 +1,8 @@
 """Aliases for the names of tools and of their properties, where the provider refuses the agent's own.
 
 An alias is some of the name, to be recognisable, and a hash of it, to be distinct. So it is the same in every
-request. The rules note each in `Context.aliases`, from which the reply gets the agent's names back.
+request. The rules note each in `Context.aliases`, from which `AliasRestorer` gives the reply the agent's
+names back.
 """
 
 import hashlib
@@ -11,7 +12,9 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import TypeVar
 
-from fairlead.sanitizers.jsonio import Json, Object, object_at, text_at, to_text
+from fairlead.sanitizers.apis.api import Delta
+from fairlead.sanitizers.deltas import DeltaRewriter
+from fairlead.sanitizers.jsonio import Json, Object, decode, encode, object_at, text_at, to_text
 from fairlead.sanitizers.model.arguments import arguments_of
 from fairlead.sanitizers.model.parts import Opaque, Part, ServerTool, ToolCall, ToolResult
 from fairlead.sanitizers.rules.declarations import (
@@ -33,7 +36,9 @@ _PLAIN_NAME = r"[a-zA-Z][a-zA-Z0-9_]{0,63}"
 _PLAIN_KEY = r"[a-zA-Z_][a-zA-Z0-9_]{0,63}"
 _CLAUDES_KEY = r"[a-zA-Z0-9_.-]{1,64}"
 # Outside a schema and a call's arguments, these keys hold a tool's name.
-NAME_KEYS = frozenset({"name", "namespace", "tool_name", "allowedFunctionNames", "allowed_function_names"})
+_NAME_KEYS = frozenset({"name", "namespace", "tool_name", "allowedFunctionNames", "allowed_function_names"})
+# Under these keys a string may be an alias. Responses repeats the declarations, with their `required`.
+_PLACES = _NAME_KEYS | {"input", "args", "required"}
 
 
 def aliases_for(names: Iterable[str], pattern: str, longest: int | None = None) -> dict[str, str]:
@@ -145,7 +150,7 @@ def _alias_names(context: Context, pattern: str) -> None:
 
 def _with_names(value: Json, aliases: Mapping[str, str], key: str = "") -> Json:
     if isinstance(value, str):
-        return aliases.get(value, value) if key in NAME_KEYS else value
+        return aliases.get(value, value) if key in _NAME_KEYS else value
     if isinstance(value, list):
         return [_with_names(entry, aliases, key) for entry in value]
     if isinstance(value, dict) and key not in (*SCHEMA_KEYS, "input", "args", "response"):
@@ -248,3 +253,60 @@ def _edit_history(
     context.apply_swaps()
     context.replace_parts(context.messages, fix, hashlib.sha256(memo.encode()).hexdigest())
     context.aliases = context.aliases | {alias: name for name, alias in aliases.items()}
+
+
+class AliasRestorer(DeltaRewriter):
+    """Gives a reply the agent's own names. Text and reasoning stay as they are, since they may be signed."""
+
+    def __init__(self, names: Mapping[str, str]) -> None:
+        """`names` are the agent's, by alias."""
+        super().__init__()
+        self._names = names
+        aliases = "|".join(names)
+        self._quoted, self._any = re.compile(f'"({aliases})"'), re.compile(aliases.encode())
+
+    def may_matter(self, data: bytes) -> bool:
+        return True
+
+    def is_unfinished(self, ending: str, is_json: bool) -> bool:
+        if not is_json:
+            return any(alias.startswith(ending) and alias != ending for alias in self._names)
+        _, quote, start = ending.rpartition('"')
+        return bool(quote) and any(alias.startswith(start) for alias in self._names)
+
+    def in_text(self, text: str, delta: Delta) -> str:
+        if delta.key == "name":
+            return self._names.get(text, text)
+        return self._in_arguments(text) if delta.is_json else text
+
+    def in_json(self, raw: bytes) -> bytes:
+        if not self._any.search(raw):
+            return raw
+        try:
+            value = decode(raw)
+            restored = self._restored(value)
+        except (ValueError, RecursionError):
+            return raw
+        return raw if restored == value else encode(restored)
+
+    def _in_arguments(self, text: str) -> str:
+        return self._quoted.sub(lambda found: to_text(self._names[found[1]]), text)
+
+    def _restored(self, value: Json, key: str = "", is_in_a_place: bool = False) -> Json:
+        if isinstance(value, list):
+            return [self._restored(entry, key, is_in_a_place) for entry in value]
+        if isinstance(value, dict):
+            return {
+                self._names.get(name, name): self._restored(inner, name, is_in_a_place or name in _PLACES)
+                for name, inner in value.items()
+            }
+        if not isinstance(value, str):
+            return value
+        if key == "jsonPath":  # Vertex streams each argument under its path.
+            return re.sub(r"\.(\w+)", self._in_path, value)
+        if is_in_a_place:
+            return self._names.get(value, value)
+        return self._in_arguments(value) if key == "arguments" else value
+
+    def _in_path(self, step: re.Match[str]) -> str:
+        return f"[{to_text(self._names[step[1]])}]" if step[1] in self._names else step[0]

@@ -8,8 +8,7 @@ import zlib
 import brotli
 
 from fairlead.proxy.compression import PIECE, Decompressor, Undecodable, decompress_start, zstd
-from fairlead.sanitizers.media.attachments import attachment
-from fairlead.sanitizers.media.dataurl import parse_data_url
+from fairlead.sanitizers.media.attachments import attachment, parse_data_url
 from fairlead.sanitizers.media.probe import probe
 from fairlead.sanitizers.model.parts import Origin
 from tests.sanitizers.media import samples

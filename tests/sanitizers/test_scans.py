@@ -6,7 +6,7 @@ import re
 from urllib.parse import unquote_to_bytes
 
 from fairlead.sanitizers.jsonio import mend_surrogates
-from fairlead.sanitizers.media.dataurl import parse_data_url
+from fairlead.sanitizers.media.attachments import parse_data_url
 from fairlead.sanitizers.model import notes
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from fairlead.proxy.records.readable import size
 from fairlead.sanitizers.jsonio import Json, decode, text_at, to_text
-from fairlead.sanitizers.media.dataurl import decode_base64, parse_data_url
+from fairlead.sanitizers.media.attachments import decode_base64, parse_data_url
 from fairlead.sanitizers.media.probe import probe
 
 # A browser shows these, and none of them can hold a script.

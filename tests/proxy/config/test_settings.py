@@ -10,7 +10,7 @@ from fairlead.proxy.config.loading import load_settings
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import ProfileSettings
 from fairlead.proxy.policy import Target, limits_for
-from fairlead.sanitizers.profiles import OVERRIDABLE
+from fairlead.sanitizers.profiles import Profile
 from fairlead.sanitizers.rules import RULE_NAMES
 
 ROOT = Path(__file__).parents[3]
@@ -216,7 +216,8 @@ def test_route_inherits_what_it_does_not_set(file):
 
 
 def test_every_overridable_limit_is_a_key():
-    assert set(ProfileSettings.model_fields) == set(OVERRIDABLE)
+    fields = list(Profile.__dataclass_fields__)
+    assert set(ProfileSettings.model_fields) == set(fields[: fields.index("media_in_results") + 1])
 
 
 def test_schema_takes_the_example_and_refuses_a_typo(fairlead):

@@ -8,9 +8,8 @@ import pytest
 from fairlead.proxy.audit.writing.packer import stored_form
 from fairlead.proxy.running.status import facts_of
 from fairlead.proxy.running.summary import Summary
-from fairlead.sanitizers.alias_restorer import AliasRestorer
 from fairlead.sanitizers.framing import Framer
-from fairlead.sanitizers.rules.aliases import aliases_for
+from fairlead.sanitizers.rules.aliases import AliasRestorer, aliases_for
 from tests.proxy.refusals.rows import asking, past
 from tests.standin import Call, Refusal, Reply
 from tests.standin.client import post

@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from fairlead.sanitizers.media.dataurl import DataUrl, decode_base64, parse_data_url
+from fairlead.sanitizers.media.attachments import DataUrl, decode_base64, parse_data_url
 
 BYTES = b"\xfb\xff\xfe!"
 
