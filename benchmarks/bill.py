@@ -14,7 +14,7 @@ from pathlib import Path
 
 from fairlead.proxy.policy import Policy
 from fairlead.proxy.replay import NEEDS, Replay, ReplayTally, Shrink
-from fairlead.proxy.sessions.fitting import RepairOptions
+from fairlead.proxy.sessions.copying import RepairOptions
 from fairlead.sanitizers.apis import APIS
 
 MODEL = "claude-sonnet-4-5"

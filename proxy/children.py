@@ -1,5 +1,7 @@
 """Child processes that start when there is work for them, and end when they have been idle for a while."""
 
+import atexit
+import gc
 import os
 import signal
 import subprocess
@@ -11,6 +13,14 @@ from contextlib import suppress
 # All that a child inherits: what an interpreter may need in order to start.
 _INHERITED = ("SYSTEMROOT", "LD_LIBRARY_PATH", "DYLD_LIBRARY_PATH", "PYTHONHOME")
 _PIPE_BYTES = 1 << 20
+
+
+def start_quickly() -> None:
+    """Imports are most of a short process's time. They leave no garbage to collect, now or at exit."""
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
+    # Where rich is installed, structlog would load it for a renderer that we never use.
+    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
 
 
 class Child:

@@ -14,8 +14,8 @@ from typing import Literal, NamedTuple
 import aiohttp
 from yarl import URL
 
+from fairlead.proxy.agents import AGENTS, installed
 from fairlead.proxy.agents.agent import Outlet
-from fairlead.proxy.agents.registry import AGENTS, installed
 from fairlead.proxy.audit.db.database import StoreError
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.requests import newest
@@ -33,8 +33,7 @@ from fairlead.proxy.masking.vault import Owner, Seal, sealing_key
 from fairlead.proxy.records.readable import printable
 from fairlead.proxy.records.record import API_NOT_SERVED
 from fairlead.proxy.running.summary import ADVICE, not_translated
-from fairlead.proxy.running.wiring import own_origin, shown
-from fairlead.proxy.runtime.ports import bind, who_answers
+from fairlead.proxy.runtime.ports import bind, origin_at, who_answers
 from fairlead.proxy.server.network import trusted_authorities, unreachable
 from fairlead.proxy.server.upstream import Upstream
 from fairlead.sanitizers.apis.anthropic import ANTHROPIC
@@ -112,7 +111,7 @@ def check_port(settings: Settings) -> CheckResult:
         for listener in bind(settings.host, settings.port):
             listener.close()
     except UserError as error:
-        origin = own_origin(settings)
+        origin = origin_at(settings.host, settings.port)
         if settings.port and who_answers(origin) == "Fairlead":
             return CheckResult("ok", "port", f"Fairlead is running at {origin}")
         cause = str(error).partition(" Stop")[0].rstrip(".")
@@ -224,7 +223,7 @@ def check_agent(name: str, origin: str) -> list[CheckResult]:
 
 
 def _check_outlet(name: str, outlet: Outlet, own: str) -> CheckResult:
-    text = f"{outlet.setting} is {shown(outlet.url)} ({outlet.source})"
+    text = f"{outlet.setting} is {outlet.shown_url} ({outlet.source})"
     try:
         origin = URL(outlet.url).origin()
     except ValueError:
@@ -259,7 +258,7 @@ async def examine(load: Callable[[], Settings], file: str | None, offline: bool)
         findings += await asyncio.to_thread(_check_proxy, settings, offline)
         if not offline:
             findings += await _check_upstreams(settings, _upstreams(routes))
-        origin = own_origin(settings)
+        origin = origin_at(settings.host, settings.port)
     media = asyncio.create_task(asyncio.to_thread(check_media))
     agents = await asyncio.gather(*(asyncio.to_thread(check_agent, name, origin) for name in AGENTS))
     return [*findings, await media, *(finding for agent in agents for finding in agent)]

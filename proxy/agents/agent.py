@@ -3,9 +3,10 @@
 import json
 import re
 import shlex
+import sys
 import textwrap
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,6 +42,11 @@ class Outlet:
     # Why `url` may be wrong. A key must not go to the wrong host, so only --upstream overrides a doubt.
     doubt: str = ""
 
+    @property
+    def shown_url(self) -> str:
+        """It has no password, query or control characters, since people paste our output into reports."""
+        return "".join(filter(str.isprintable, re.sub(r"(?<=//)[^/]*@|\?.*", "", self.url)))
+
 
 @dataclass(frozen=True, slots=True)
 class Redirect:
@@ -62,16 +68,17 @@ class Launch:
 
 @dataclass(frozen=True, slots=True)
 class RecallServer:
-    """The MCP server that starts with `command` and then `ticket`, a file in the run's private folder."""
+    """The MCP server of one run, which reads `ticket`, a file in the run's private folder."""
 
-    command: Sequence[str]
     ticket: Path
     # What an agent puts here is undone when the run ends.
     cleanup: ExitStack
 
     def entry(self, ticket: str = "") -> Object:
-        """The server as most agents' settings describe one."""
-        return {"command": self.command[0], "args": [*self.command[1:], ticket or str(self.ticket)]}
+        """Describes the server as most agents' settings do."""
+        # -P: the user's project may have modules named as ours are.
+        arguments = ["-P", "-m", "fairlead.proxy.cli", "mcp", "--run", ticket or str(self.ticket)]
+        return {"command": sys.executable, "args": arguments}
 
 
 class NoRecall(Exception):

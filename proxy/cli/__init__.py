@@ -3,9 +3,7 @@
 The second may return an exit status. Only the chosen command's module is imported.
 """
 
-import atexit
 import difflib
-import gc
 import importlib
 import os
 import sys
@@ -14,6 +12,7 @@ from collections.abc import Container, Sequence
 from typing import Any
 
 from fairlead.proxy.audit.db.database import StoreError
+from fairlead.proxy.children import start_quickly
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.files import config_in_force
 
@@ -63,19 +62,11 @@ def add_command(commands: Any, name: str, summary: str) -> ArgumentParser:
     return parser
 
 
-def _start_quickly() -> None:
-    """Imports are most of a command's time. They leave no garbage to collect, now or at exit."""
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
-    # Where rich is installed, structlog would load it for a renderer that we never use.
-    sys.modules.setdefault("rich", None)  # type: ignore[arg-type]
-
-
 def main(words: Sequence[str] | None = None) -> int:
     """Runs a command. Without `words`, it is this process's own."""
     if words is None:
         words = sys.argv[1:]
-        _start_quickly()
+        start_quickly()
     chosen = words[0] if words else ""
     parser = build_parser({chosen})
     if chosen not in COMMANDS and (near := difflib.get_close_matches(chosen, COMMANDS, 1)):

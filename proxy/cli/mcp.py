@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING
 
 from fairlead.proxy.cli.options import add_config_options, http_url, settings_from
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.mcp.protocol import McpTool, ToolError
-from fairlead.proxy.mcp.server import create_server, recall_tool, view_image_tool
+from fairlead.proxy.mcp.protocol import McpTool, Server, ToolError
+from fairlead.proxy.mcp.server import recall_tool, view_image_tool
 
 if TYPE_CHECKING:
-    from fairlead.proxy.mcp.originals import Originals
+    from fairlead.proxy.mcp.recall import Originals
 
 _KEY = "FAIRLEAD_KEY"
 # Only ever fingerprinted, on this machine. A gateway is sent FAIRLEAD_KEY alone.
@@ -39,7 +39,7 @@ def configure_mcp(parser: ArgumentParser) -> None:
 
 
 def run_mcp(args: Namespace) -> None:
-    create_server(_tools(args)).serve(sys.stdin.buffer, sys.stdout.buffer)
+    Server(_tools(args)).serve(sys.stdin.buffer, sys.stdout.buffer)
 
 
 def _tools(args: Namespace) -> list[McpTool]:
@@ -78,8 +78,8 @@ def _key_in(variable: str) -> str:
 
 def _originals(args: Namespace) -> "Originals":
     """The first call of `recall` opens them, so that the server starts at once."""
-    from fairlead.proxy.mcp.originals import GatewayOriginals, LocalOriginals
-    from fairlead.proxy.mcp.ticket import Ticket
+    from fairlead.proxy.mcp import Ticket
+    from fairlead.proxy.mcp.recall import GatewayOriginals, LocalOriginals
     from fairlead.proxy.records.caller import Fingerprints
 
     if args.run is not None:

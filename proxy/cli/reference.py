@@ -126,7 +126,7 @@ def _describe_values(parser: ArgumentParser) -> None:
     """Tells shtab what each argument takes, which its metavar shows."""
     import shtab
 
-    from fairlead.proxy.agents.registry import AGENTS
+    from fairlead.proxy.agents import AGENTS
 
     for action in parser._actions:
         metavar = str(action.metavar)

@@ -16,9 +16,8 @@ from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import policy_of
 from fairlead.proxy.policy import SecretSources
 from fairlead.proxy.records.readable import printable
-from fairlead.proxy.sessions.copying import Copy, converted, repaired, save
-from fairlead.proxy.sessions.finding import Saved, agent_names, known_agents, not_a_session, stores
-from fairlead.proxy.sessions.fitting import RepairOptions, options_from
+from fairlead.proxy.sessions import Saved, agent_names, known_agents, not_a_session, stores
+from fairlead.proxy.sessions.copying import Copy, RepairOptions, converted, options_from, repaired, save
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.profiles import Provider
 

@@ -11,7 +11,7 @@ from fairlead.proxy.cli.output import as_json, table, tell
 from fairlead.proxy.cli.sessions import add_session_arguments, chosen
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.replay import CACHE_READ, CACHE_WRITE, NEEDS, Replay, ReplayTally
-from fairlead.proxy.sessions.finding import Saved, not_a_session
+from fairlead.proxy.sessions import Saved, not_a_session
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.profiles import DialectName
 

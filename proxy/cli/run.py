@@ -8,8 +8,8 @@ import tempfile
 from argparse import REMAINDER, ArgumentParser, Namespace
 from pathlib import Path
 
-from fairlead.proxy.agents.agent import Agent, Launch, Redirect
-from fairlead.proxy.agents.registry import AGENTS, kind_of
+from fairlead.proxy.agents import AGENTS, kind_of
+from fairlead.proxy.agents.agent import Agent, Launch, NoRecall, Redirect
 from fairlead.proxy.cli.options import add_proxy_options, flags_again, settings_from
 from fairlead.proxy.cli.output import tell
 from fairlead.proxy.config.errors import UserError, did_you_mean
@@ -17,12 +17,9 @@ from fairlead.proxy.config.files import config_in_force
 from fairlead.proxy.config.secrets import looks_for_secrets
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.masking.looks import secrets_among
-from fairlead.proxy.mcp.ticket import Ticket
-from fairlead.proxy.running.child import end_like, run_child
-from fairlead.proxy.running.recalling import with_recall
-from fairlead.proxy.running.sidecar import Sidecar
-from fairlead.proxy.running.summary import Summary
-from fairlead.proxy.running.wiring import Wiring, outbound_variables, private_settings, wire
+from fairlead.proxy.mcp import Ticket
+from fairlead.proxy.running.processes import Sidecar, end_like, run_child
+from fairlead.proxy.running.wiring import Wiring, offer_recall, outbound_variables, private_settings, wire
 
 # As shells have them.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -62,12 +59,9 @@ def run_run(args: Namespace) -> int:
     settings.secret_variables += tuple(secrets)
     _tell_of_detours(agent, wiring, settings)
 
-    def explain(cause: str) -> None:
-        if not args.quiet:
-            _say(f"no recall tool in this run: {cause}.")
-
-    with tempfile.TemporaryDirectory(prefix="fairlead-") as scratch:
-        ticket, url = Ticket(Path(scratch, "ticket")), settings.database_url
+    with contextlib.ExitStack() as cleanup:
+        scratch = Path(cleanup.enter_context(tempfile.TemporaryDirectory(prefix="fairlead-")))
+        ticket, url = Ticket(scratch / "ticket"), settings.database_url
         ticket.issue(settings.data_dir, url.get_secret_value() if url else None)
         sidecar = Sidecar(
             private_settings(settings, wiring, agent.env), outbound_variables(agent.env) | secrets, ticket
@@ -76,17 +70,20 @@ def run_run(args: Namespace) -> int:
             urls = {setting: sidecar.origin + path for setting, path in wiring.paths.items()}
             launch = Launch(arguments, {})
             if urls:
-                launch = agent.launch(Redirect(urls, Path(scratch), settings.upstream))
-            with contextlib.ExitStack() as stack:
-                if urls and not args.no_recall:
-                    launch = stack.enter_context(with_recall(agent, launch, settings, ticket, explain))
-                status = run_child([program, *launch.arguments], os.environ | launch.variables)
+                launch = agent.launch(Redirect(urls, scratch, settings.upstream))
+            if urls and not args.no_recall:
+                try:
+                    offer_recall(agent, launch, settings, ticket.file, cleanup)
+                except NoRecall as cause:
+                    if not args.quiet:
+                        _say(f"no recall tool in this run: {cause}.")
+            status = run_child([program, *launch.arguments], os.environ | launch.variables)
         except OSError as error:
             _say(f"cannot run {name}: {error.strerror}.")
             return _CANNOT_RUN
         finally:
             summary = sidecar.stop()
-    if not args.quiet and (agent.asks_a_model or (summary and summary.requests)):
+    if not args.quiet and (agent.asks_a_model or summary):
         _say(*_farewell(summary, agent, settings, args, sidecar.log))
     return end_like(status)
 
@@ -104,11 +101,11 @@ def _tell_of_detours(agent: Agent, wiring: Wiring, settings: Settings) -> None:
 
 
 def _farewell(
-    summary: Summary | None, agent: Agent, settings: Settings, args: Namespace, log: Path
+    summary: list[str] | None, agent: Agent, settings: Settings, args: Namespace, log: Path
 ) -> list[str]:
     if summary is None:
         return [f"the proxy stopped before {agent.title} did. See {log}"]
-    if not summary.requests:
+    if not summary:
         return [
             f"no request for a model came through. If {agent.title} made any, they went round Fairlead.",
             f"{agent.detour_advice} {agent.upgrade_advice()}".strip(),
@@ -118,16 +115,15 @@ def _farewell(
         command += ["--config", args.config]
     if args.data_dir or "FAIRLEAD_DATA_DIR" in os.environ:
         command += ["--data-dir", str(settings.data_dir)]
-    lines = summary.lines(settings.mode == "report")
-    if settings.secrets == "mask" and agent.store and (sessions := agent.saved_sessions()):
-        resume = agent.store(agent).resume(max(sessions, key=sessions.__getitem__), None)
+    if settings.secrets == "mask" and agent.store and (session := agent.newest_session()):
+        resume = agent.store(agent).resume(session, None)
         # The agent's own hint for resuming leaves Fairlead out.
         args.secrets = "mask"
         again = ["fairlead", "run", *flags_again(args)]
         if args.no_recall:
             again.append("--no-recall")
-        lines.append(f"To resume with secrets masked: {shlex.join(again)} {resume}")
-    return [*lines, f"See more with `{shlex.join(command)}`, or in {log}"]
+        summary.append(f"To resume with secrets masked: {shlex.join(again)} {resume}")
+    return [*summary, f"See more with `{shlex.join(command)}`, or in {log}"]
 
 
 def _say(*lines: str) -> None:

@@ -13,7 +13,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
-from fairlead.proxy.agents.registry import AGENTS
+from fairlead.proxy.agents import AGENTS
 from fairlead.proxy.cli.options import absolute, add_proxy_options, flags_again, settings_from
 from fairlead.proxy.cli.output import tell
 from fairlead.proxy.cli.serving import print_settings
@@ -23,8 +23,7 @@ from fairlead.proxy.config.settings import Settings, marks_at, variables_named
 from fairlead.proxy.config.values import Mark
 from fairlead.proxy.doctor import check_port
 from fairlead.proxy.records.private import write_private
-from fairlead.proxy.running.wiring import own_origin
-from fairlead.proxy.runtime.ports import who_answers
+from fairlead.proxy.runtime.ports import origin_at, who_answers
 
 START_SECONDS = 8
 _PATIENCE_SECONDS = 60
@@ -226,7 +225,7 @@ def _install(args: Namespace, manager: Systemd | Launchd) -> None:
     if args.print:
         sys.stdout.buffer.write(definition)
         return
-    origin = own_origin(settings)
+    origin = origin_at(settings.host, settings.port)
     if not manager.is_running():
         _refuse_a_taken_port(settings, origin)
     try:

@@ -7,7 +7,7 @@ from fairlead.proxy.cli.output import tell
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.files import read_text
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.running.wiring import own_origin, shown
+from fairlead.proxy.runtime.ports import origin_at
 
 
 def configure_serve(parser: ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run_serve(args: Namespace) -> int:
 
 
 def configure_env(parser: ArgumentParser) -> None:
-    from fairlead.proxy.agents.registry import AGENTS
+    from fairlead.proxy.agents import AGENTS
 
     parser.add_argument("agent", choices=[*AGENTS, "sdk"], help="sdk: any program that uses a provider's SDK")
     parser.add_argument("--url", help="the proxy, or one of its routes (default: where `serve` would listen)")
@@ -37,7 +37,7 @@ def configure_env(parser: ArgumentParser) -> None:
 
 def run_env(args: Namespace) -> None:
     settings = None if args.url else settings_from(args)
-    origin = _bare(own_origin(settings) if settings else args.url)
+    origin = _bare(origin_at(settings.host, settings.port) if settings else args.url)
     if not (http_url(origin) and origin.isprintable()):
         raise UserError("--url: it must be a URL that starts with http:// or https://, with a port above 0")
     print_settings(args.agent, origin, settings.upstream if settings else None)
@@ -45,7 +45,7 @@ def run_env(args: Namespace) -> None:
 
 def print_settings(name: str, origin: str, upstream: str | None) -> None:
     """Prints what points an agent at this origin, and warns of each URL that it would no longer reach."""
-    from fairlead.proxy.agents.registry import installed
+    from fairlead.proxy.agents import installed
 
     agent = installed(name).surveyed()
     print(agent.lasting(origin), flush=True)
@@ -53,7 +53,7 @@ def print_settings(name: str, origin: str, upstream: str | None) -> None:
         is_kept = f"{outlet.url}/".startswith(f"{origin}/") or _bare(outlet.url) == _bare(upstream or "")
         if outlet.source and not is_kept:
             tell(
-                f"fairlead: {outlet.setting} has so far led to {shown(outlet.url)} ({outlet.source}). "
+                f"fairlead: {outlet.setting} has so far led to {outlet.shown_url} ({outlet.source}). "
                 "To keep going there, give the proxy that URL as --upstream, or as a route."
             )
 

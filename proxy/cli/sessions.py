@@ -9,7 +9,7 @@ from fairlead.proxy.agents.files import read_saved
 from fairlead.proxy.cli.output import as_json, table
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.records.readable import printable, size
-from fairlead.proxy.sessions.finding import Saved, agent_names, find_session, newest_first, recognise
+from fairlead.proxy.sessions import Saved, agent_names, find_session, newest_first, recognise
 
 _PROMPT_CHARS = 60
 

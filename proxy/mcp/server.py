@@ -2,23 +2,19 @@
 
 import os
 import stat
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from fairlead.proxy.mcp.protocol import Block, McpTool, Server, ToolError
+from fairlead.proxy.mcp.protocol import Block, McpTool, ToolError
 
 if TYPE_CHECKING:
-    from fairlead.proxy.mcp.originals import Originals
+    from fairlead.proxy.mcp.recall import Originals
 
 MAX_FILE_BYTES = 256 << 20
 # Don't wait on a pipe, or follow a link that has appeared since the check.
 _CAREFULLY = getattr(os, "O_NONBLOCK", 0) | getattr(os, "O_NOFOLLOW", 0)
-
-
-def create_server(tools: Sequence[McpTool]) -> Server:
-    return Server(tools)
 
 
 def recall_tool(open_originals: Callable[[], "Originals"]) -> McpTool:

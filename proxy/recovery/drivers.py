@@ -197,7 +197,7 @@ def _trials(
 def _would_summarise(outgoing: Outgoing, refusal: Refusal) -> bool:
     """Whether the agent answers this overflow with a summary of its own, which loses less than a cut."""
     # Few processes ever need the agents' packages.
-    from fairlead.proxy.agents.registry import overflow_habits
+    from fairlead.proxy.agents import overflow_habits
 
     habits = overflow_habits(outgoing.headers)
     if habits is None or outgoing.policy.on_overflow != "auto" or refusal.status >= 500:

@@ -3,19 +3,21 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from itertools import starmap
-from typing import TYPE_CHECKING
 
 from fairlead.proxy.audit.prices import add_costs
 from fairlead.proxy.audit.stored import StoredRecord
 from fairlead.proxy.audit.wording import MISS_ADVICE, counted, dollars, masking_in_words, note_in_words
 from fairlead.proxy.audit.writing.packer import stored_form
-from fairlead.proxy.records.record import API_NOT_SERVED, OVERFLOW_PASSED, SECRETS_NOT_MASKED, WARNINGS
+from fairlead.proxy.records.novelty import Tally
+from fairlead.proxy.records.record import (
+    API_NOT_SERVED,
+    OVERFLOW_PASSED,
+    SECRETS_NOT_MASKED,
+    WARNINGS,
+    RequestRecord,
+)
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
-
-if TYPE_CHECKING:
-    from fairlead.proxy.records.novelty import Tally
-    from fairlead.proxy.records.record import RequestRecord
 
 _RULES_SHOWN = 6
 ADVICE = (
@@ -55,7 +57,7 @@ class Summary:
     missing: set[str] = field(default_factory=set)
     served: set[str] = field(default_factory=set)
 
-    def add(self, record: "RequestRecord", tally: "Tally") -> None:
+    def add(self, record: RequestRecord, tally: Tally) -> None:
         if record.outcome == "upstream_unreachable" and record.notes:
             self.unreachable = record.notes[-1]
         if record.dialect is None or record.method != "POST":

@@ -1,20 +1,24 @@
-"""Gives each of an agent's base URLs a way through the proxy to where it led before."""
+"""What an agent gets for one run: a way through the proxy for each base URL, and the recall tool."""
 
 import hashlib
 import os
 import re
+import time
 from collections.abc import Iterable, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urlsplit
 
 from pydantic import ValidationError
 
-from fairlead.proxy.agents.agent import Outlet
+from fairlead.proxy.agents.agent import Agent, Launch, NoRecall, Outlet, RecallServer
 from fairlead.proxy.config.settings import RouteSettings, Settings
+from fairlead.proxy.records.private import write_private
 
 _VERSION = re.compile(r"/v\d+(alpha|beta)?\d*$")
 _OUTBOUND = ("http_proxy", "https_proxy", "no_proxy", "ssl_cert_file")
+_SESSIONS_KEPT = 2000
 
 
 @dataclass(slots=True)
@@ -74,12 +78,31 @@ def outbound_variables(agent_env: Mapping[str, str]) -> dict[str, str]:
     return {name: value for name, value in agent_env.items() if name.lower() in _OUTBOUND}
 
 
-def own_origin(settings: Settings) -> str:
-    """Returns where `fairlead serve` answers with these settings."""
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(settings.host, settings.host.strip("[]"))
-    return f"http://[{host}]:{settings.port}" if ":" in host else f"http://{host}:{settings.port}"
+def offer_recall(agent: Agent, launch: Launch, settings: Settings, ticket: Path, cleanup: ExitStack) -> None:
+    """Adds the recall tool to the launch. Raises NoRecall where that would do harm."""
+    if not agent.asks_a_model:
+        return
+    if not settings.keeps_originals:
+        raise NoRecall("the audit store keeps no originals")
+    if settings.mode == "report":
+        raise NoRecall("report mode leaves every request as it is")
+    ledger = settings.data_dir / "runs/sessions-with-recall"
+    if (resumed := agent.session_bound_to_its_tools()) and resumed not in _read(ledger):
+        raise NoRecall("this session ran without it, and a new tool would void its reasoning")
+    agent.add_recall(launch, RecallServer(ticket, cleanup))
+    cleanup.callback(_note_sessions, agent, ledger, time.time())
 
 
-def shown(url: str) -> str:
-    """Takes out a password, a query and control characters, since people paste our output into reports."""
-    return "".join(filter(str.isprintable, re.sub(r"(?<=//)[^/]*@|\?.*", "", url)))
+def _read(ledger: Path) -> list[str]:
+    try:
+        return ledger.read_text(errors="replace").split()
+    except OSError:
+        return []
+
+
+def _note_sessions(agent: Agent, ledger: Path, start: float) -> None:
+    """The sessions that ran with the tool must have it when they are resumed."""
+    if used := [session for session, updated in agent.saved_sessions().items() if updated >= start]:
+        known = [session for session in _read(ledger) if session not in used]
+        with suppress(OSError):
+            write_private(ledger, "\n".join([*known, *used][-_SESSIONS_KEPT:]).encode())

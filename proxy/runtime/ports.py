@@ -36,9 +36,12 @@ def bind(host: str, port: int) -> list[socket.socket]:
 
 
 def origin_of(listener: socket.socket) -> str:
-    """Returns the URL at which this machine reaches the socket."""
-    host, port = listener.getsockname()[:2]
-    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
+    return origin_at(*listener.getsockname()[:2])
+
+
+def origin_at(host: str, port: int) -> str:
+    """Returns the URL at which this machine reaches what listens there."""
+    host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host.strip("[]"))
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 

@@ -1,37 +1,53 @@
-"""Makes a new session of a saved one: repaired for its own agent, or converted for another."""
+"""Makes a new session of a saved one: repaired for its own agent, or converted for another.
 
+A repair sends the file's own messages through the rules and the ladder, and writes them back in place. A
+conversion does the same with messages that it writes afresh from the session's turns.
+"""
+
+import json
 import os
+import re
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Self
 
+import msgspec
 import pybase64
 
-from fairlead.proxy import Result, UnreadableRequest
+from fairlead.proxy import Change, Result, UnreadableRequest
 from fairlead.proxy.agents import files
-from fairlead.proxy.agents.saved import Replacement, SavedMessage, SavedSessions
+from fairlead.proxy.agents.saved import Replacement, SavedMessage, SavedSessions, request_of
 from fairlead.proxy.agents.turns import (
     LeftOut,
+    is_prompt,
     joined,
     left_out_of,
     new_turn,
     note,
     quoted,
     read_turn,
+    text_of,
     with_content,
     write_turn,
 )
 from fairlead.proxy.config.errors import UserError
-from fairlead.proxy.engine.library import default_engine
-from fairlead.proxy.policy import Target, limits_for
-from fairlead.proxy.sessions.finding import Saved
-from fairlead.proxy.sessions.fitting import Fitted, RepairOptions, fit
-from fairlead.sanitizers.jsonio import without
+from fairlead.proxy.config.routes import policy_of, provider_of
+from fairlead.proxy.config.secrets import secret_sources
+from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.engine.library import as_bytes, default_engine
+from fairlead.proxy.library import repair_under
+from fairlead.proxy.masking.vault import sealing_key
+from fairlead.proxy.policy import Policy, Target, limits_for
+from fairlead.proxy.sessions import Saved
+from fairlead.sanitizers.apis.dialect import Dialect
+from fairlead.sanitizers.jsonio import Object, without
 from fairlead.sanitizers.media.attachments import bytes_of
 from fairlead.sanitizers.media.jobs import Unusable
 from fairlead.sanitizers.model.message import Message
-from fairlead.sanitizers.model.parts import Attachment, Part, ToolResult
+from fairlead.sanitizers.model.parts import Attachment, Part, Text, ToolResult
+from fairlead.sanitizers.profiles import DialectName, Provider
 
 # Of a session that is past a request's limits, this many are fitted. Few windows have room for more.
 _NEWEST_TURNS = 30_000
@@ -39,6 +55,36 @@ _NEWEST_TURNS = 30_000
 _PREAMBLE = 30_000
 _BROKEN_LINES = LeftOut("lines that are cut short, or no JSON object")
 _OLDER_TURNS = LeftOut("older turns, since the session is past a request's limits")
+# Fields that Fairlead does not know pass through it, so each message can carry its index.
+_INDEX = "saved_index"
+# A resumed conversation goes on, and the rules for a request's end must see that. A note starts no turn.
+_GOES_ON = note("the session goes on")
+_HELD_BACK = Text("(The newest prompt stands here.)")
+
+_Fitted = tuple[Result, list[Replacement]]
+
+
+@dataclass(frozen=True, slots=True)
+class RepairOptions:
+    """What the user's flags and config ask of the repair of a saved request or session."""
+
+    policy: Policy
+    provider: Provider | None = None
+    secrets_key: str | None = field(default=None, repr=False)
+
+    def repair(self, body: bytes | Object, dialect: DialectName | None, model: str | None) -> Result:
+        return repair_under(self.policy, as_bytes(body), dialect, model, self.provider, self.secrets_key)
+
+    def with_budget(self, tokens: int | None) -> Self:
+        """Returns these options with one budget for every model."""
+        models = tuple(replace(model, budget_tokens=None) for model in self.policy.models)
+        return replace(self, policy=replace(self.policy, budget_tokens=tokens, models=models))
+
+
+def options_from(settings: Settings) -> RepairOptions:
+    """Returns the options of the default route. Raises UserError."""
+    key = None if settings.secrets == "off" else sealing_key(settings)
+    return RepairOptions(policy_of(settings, secret_sources(settings)), provider_of(settings), key)
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,7 +102,7 @@ class Copy:
 
 def repaired(saved: Saved, options: RepairOptions, output: str | None) -> Copy:
     session, id = saved.session, _new_id(saved, saved.store, output)
-    result, replacements = fit(session.dialect, session.entries, session.model, options)
+    result, replacements = _fit(session.dialect, session.entries, session.model, options)
     changes = session.own_changes + result.changes
     if not session.is_resumable:
         result, changes = replace(result, ladder=None, tokens_sent=result.tokens_in), ()
@@ -102,13 +148,13 @@ def converted(
     # No prompt cache is at stake, so a cut goes little deeper than it must.
     options = replace(options, policy=replace(options.policy, low_water=0.9)).with_budget(budget)
 
-    def fitted(turns: list[Message]) -> Fitted:
+    def fitted(turns: list[Message]) -> _Fitted:
         entries = [
             SavedMessage(message, turn.origin.path, verbatim=False)
             for turn in turns
             for message in write_turn(dialect, turn, model)
         ]
-        return fit(dialect, entries, model, options)
+        return _fit(dialect, entries, model, options)
 
     try:
         result, replacements = fitted(turns)
@@ -188,3 +234,90 @@ def _new_id(saved: Saved, store: SavedSessions, output: str | None) -> str:
     """An agent goes on writing to the file that an id names, so the copy never has the original's."""
     id = store.new_id(output or "")
     return store.new_id() if id in saved.name else id
+
+
+def _fit(dialect: Dialect, entries: list[SavedMessage], model: str, options: RepairOptions) -> _Fitted:
+    """There is a replacement for each entry, and each change's path is a place in the file."""
+    result, replacements = fitted = _repair(dialect, entries, model, options)
+    if not (result.ladder and result.budget):
+        return fitted
+    for index in reversed(range(len(entries))):
+        if is_prompt(prompt := read_turn(dialect, entries[index].message)):
+            left = read_turn(dialect, replacements[index].own or {})
+            if len(left.attachments) < len(prompt.attachments):
+                return _around_prompt(dialect, entries, index, model, options, result.budget) or fitted
+            break
+    return fitted
+
+
+def _around_prompt(
+    dialect: Dialect,
+    entries: list[SavedMessage],
+    at: int,
+    model: str,
+    options: RepairOptions,
+    budget: int,
+) -> _Fitted | None:
+    """Fits the rest into the room that the newest prompt leaves, since its screenshot is the task."""
+    alone, (prompt,) = _repair(dialect, entries[at : at + 1], model, options.with_budget(None))
+    room = budget - alone.tokens_sent
+    if room < 200:
+        return None
+    (stand_in,) = write_turn(dialect, new_turn("user", [_HELD_BACK]))
+    others = [*entries[:at], replace(entries[at], message=stand_in), *entries[at + 1 :]]
+    rest, replacements = _repair(dialect, others, model, options.with_budget(room))
+    if replacements[at].own != stand_in:
+        return None
+    replacements[at].own = prompt.own
+    before, after = rest.tokens_in + alone.tokens_in, rest.tokens_sent + alone.tokens_sent
+    whole = replace(
+        rest,
+        changes=alone.changes + rest.changes,
+        failures=alone.failures + rest.failures,
+        ladder=rest.ladder and replace(rest.ladder, budget=budget, tokens_before=before, tokens_after=after),
+        budget=budget,
+        tokens_in=before,
+        tokens_sent=after,
+    )
+    return whole, replacements
+
+
+def _repair(dialect: Dialect, entries: list[SavedMessage], model: str, options: RepairOptions) -> _Fitted:
+    messages = [entry.message | {_INDEX: index} for index, entry in enumerate(entries)]
+    if not is_prompt(read_turn(dialect, entries[-1].message)):
+        messages.append(write_turn(dialect, new_turn("user", [_GOES_ON]))[0] | {_INDEX: -1})
+    result = options.repair(request_of(dialect, messages, model), dialect.name, model)
+    if result.changes:
+        messages = json.loads(result.body)[dialect.history_key]
+    changes = tuple(_located(change, entries) for change in result.changes)
+    return replace(result, body=b"", changes=changes), _replacements(dialect, messages, len(entries))
+
+
+def _replacements(dialect: Dialect, messages: list[Object], count: int) -> list[Replacement]:
+    """Rules also insert, split, move and drop messages. The replacements, in order, spell the new history."""
+    replacements = [Replacement([], None, []) for _ in range(count)]
+    current = -1
+    for marked in messages:
+        index, message = marked.get(_INDEX, current), without(marked, _INDEX)
+        if marked.get(_INDEX) == -1:
+            # A rule may have put results into it.
+            added = [part for part in read_turn(dialect, message).parts if text_of([part]) != _GOES_ON.text]
+            if added:
+                replacements[-1].after += write_turn(dialect, new_turn("user", added))
+        elif index > current:
+            current = index
+            replacements[index].own = message
+        elif current < 0:
+            replacements[0].before.append(message)
+        else:
+            replacements[current].after.append(message)
+    return replacements
+
+
+def _located(change: Change, entries: list[SavedMessage]) -> Change:
+    if not (found := re.fullmatch(r"\w+\.(\d+)(.*)", change.path)):
+        return change
+    entry = entries[min(int(found[1]), len(entries) - 1)]
+    # Gemini CLI saves a message's parts as its content.
+    inner = re.sub(r"^\.parts", ".content", found[2]) if entry.verbatim else ""
+    return msgspec.structs.replace(change, path=(entry.place + inner).replace(": .", ": ").removesuffix(": "))

@@ -128,7 +128,8 @@ class OpenCode(Agent):
             launch.arguments.insert(0, "--standalone")
 
     def add_recall(self, launch: Launch, server: RecallServer) -> None:
-        command = [*server.command, str(server.ticket)]
+        entry = server.entry()
+        command = [entry["command"], *entry["args"]]
         ours: Object = {"mcp": {RECALL_SERVER: {"type": "local", "command": command}}}
         # A headless run rejects what it would ask about. A rule that denies every tool still holds.
         if dig(self._config, "permission", "*") == "ask":

@@ -1,13 +1,13 @@
-"""An agent is one module and one line in the registry. This module is such an agent."""
+"""An agent is one module and one entry in `AGENTS`. This module is such an agent."""
 
 import json
 from pathlib import Path
 
 import pytest
 
+from fairlead.proxy.agents import AGENTS, overflow_habits
 from fairlead.proxy.agents.agent import Agent, Habits
 from fairlead.proxy.agents.files import as_lines
-from fairlead.proxy.agents.registry import AGENTS, overflow_habits
 from fairlead.proxy.agents.saved import Listed, SavedMessage, SavedSessions, Session
 from fairlead.proxy.agents.turns import read_turn
 from fairlead.sanitizers.apis import APIS

@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
+from fairlead.proxy.agents import ClaudeCode, Codex, GeminiCli, OpenCode, SdkProgram, kind_of
 from fairlead.proxy.agents.agent import Redirect
 from fairlead.proxy.agents.opencode.catalog import Model
-from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli, OpenCode, SdkProgram, kind_of
 from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.running.wiring import private_settings, wire

@@ -4,14 +4,14 @@ import json
 import os
 import subprocess
 import tomllib
+from contextlib import ExitStack
 
 import pytest
 
-from fairlead.proxy.agents.agent import Launch, Redirect
-from fairlead.proxy.agents.registry import ClaudeCode, Codex, GeminiCli
+from fairlead.proxy.agents import ClaudeCode, Codex, GeminiCli
+from fairlead.proxy.agents.agent import Launch, NoRecall, Redirect
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.mcp.ticket import Ticket
-from fairlead.proxy.running.recalling import with_recall
+from fairlead.proxy.running.wiring import offer_recall
 
 TRUSTED = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
 
@@ -23,10 +23,14 @@ def offer(user):
     def offer(kind, *arguments, during=lambda _: None, settings=None, **variables):
         agent, causes = user.survey(kind, *arguments, **variables), []
         settings = Settings(data_dir=user.home / "data", **settings or {})
-        ticket = Ticket(user.home / 'a "ticket" 🎫')
-        with with_recall(agent, Launch(list(arguments), {}), settings, ticket, causes.append) as launch:
+        launch = Launch(list(arguments), {})
+        with ExitStack() as cleanup:
+            try:
+                offer_recall(agent, launch, settings, user.home / 'a "ticket" 🎫', cleanup)
+            except NoRecall as cause:
+                causes.append(str(cause))
             during(launch)
-        return list(launch.arguments), causes
+        return launch.arguments, causes
 
     return offer
 

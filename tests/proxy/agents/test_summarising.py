@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from fairlead.proxy.agents.registry import overflow_habits
+from fairlead.proxy.agents import overflow_habits
 from fairlead.proxy.recovery.refusal import Refusal
 from tests.standin.wordings import OVERFLOW
 

@@ -1,6 +1,5 @@
 """What requests and cache misses cost, and what is counted by conversation."""
 
-import pickle
 import random
 import time
 from datetime import UTC, datetime
@@ -143,8 +142,7 @@ def test_a_runs_summary_prices_its_misses_and_takes_a_passed_overflow_for_no_err
     ):
         finished = record(dialect="anthropic", model=HAIKU, **fields)
         summary.add(finished, novelty.tally(finished))
-    # The summary reaches the command through a pipe.
-    first, tools, advice, idle, _ = pickle.loads(pickle.dumps(summary)).lines(reporting=False)
+    first, tools, advice, idle, _ = summary.lines(reporting=False)
     assert first == "4 requests, none changed, 1 overflow passed on for the agent to summarise."
     assert tools.startswith("2 cache misses (tools): 200,000 tokens, about $0.23.") and "same order" in advice
     assert idle.startswith("1 cache miss (idle): 10,000 tokens")

@@ -6,13 +6,13 @@ import json
 from mcp.types import CallToolResult
 from PIL import Image
 
-from fairlead.proxy.mcp.server import create_server
+from fairlead.proxy.mcp.protocol import Server
 
 
 async def call(tool, **arguments):
     """One call, in this process. The SDK checks the shape of its result."""
     request = {"id": 1, "method": "tools/call", "params": {"name": tool.name, "arguments": arguments}}
-    answer = await asyncio.to_thread(create_server([tool]).answer, json.dumps(request).encode())
+    answer = await asyncio.to_thread(Server([tool]).answer, json.dumps(request).encode())
     return CallToolResult.model_validate(answer["result"])
 
 

@@ -10,10 +10,10 @@ import pytest
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.latest import latest_records
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
-from fairlead.proxy.mcp.originals import GatewayOriginals, LocalOriginals
+from fairlead.proxy.mcp import Ticket
 from fairlead.proxy.mcp.pages import page_of
+from fairlead.proxy.mcp.recall import GatewayOriginals, LocalOriginals
 from fairlead.proxy.mcp.server import recall_tool
-from fairlead.proxy.mcp.ticket import Ticket
 from tests.postgres import database_url, postgres  # noqa: F401
 from tests.proxy.mcp.support import call, error_of, text_of
 from tests.serving import wait_for

@@ -9,8 +9,8 @@ import pytest
 from mcp.types import PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 
 from fairlead.proxy import repair
-from fairlead.proxy.mcp.protocol import McpTool
-from fairlead.proxy.mcp.server import create_server, recall_tool, view_image_tool
+from fairlead.proxy.mcp.protocol import McpTool, Server
+from fairlead.proxy.mcp.server import recall_tool, view_image_tool
 from tests.histories.long import turns
 from tests.proxy.mcp.support import call, error_of
 from tests.standin.wire import WIRES
@@ -28,7 +28,7 @@ def test_a_bad_line_costs_nothing_but_itself():
         b'{"id": 3, "method": "initialize", "params": {"protocolVersion": "2099-01-01"}}',
         b'{"id": 4, "method": "tools/call", "params": []}',
     ]
-    create_server([]).serve(lines, output := io.BytesIO())
+    Server([]).serve(lines, output := io.BytesIO())
 
     answers = {each["id"]: each for each in map(json.loads, output.getvalue().splitlines())}
     assert len(answers) == 5
@@ -42,7 +42,7 @@ def test_a_batch_gets_a_batch():
         {"method": "notifications/initialized"},
         {"id": 2, "method": "tools/list"},
     ]
-    answer = create_server([]).answer
+    answer = Server([]).answer
     assert [reply["result"] for reply in answer(json.dumps(batch).encode())] == [{}, {"tools": []}]
     assert not answer(json.dumps(batch[1:2]).encode()) and answer(b"[]")["error"]["code"] == -32600
 
@@ -52,7 +52,7 @@ async def test_the_sdk_speaks_the_newest_revision_with_it(connect):
         assert client.protocol_version == "2026-07-28"
         assert [tool.name for tool in (await client.list_tools()).tools] == ["recall", "view_image"]
     asked = {"id": 1, "method": "tools/list", "params": {"_meta": {PROTOCOL_VERSION_META_KEY: "2099-01-01"}}}
-    error = create_server([]).answer(json.dumps(asked).encode())["error"]
+    error = Server([]).answer(json.dumps(asked).encode())["error"]
     assert (error["code"], error["data"]["supported"]) == (UNSUPPORTED_PROTOCOL_VERSION, ["2026-07-28"])
 
 

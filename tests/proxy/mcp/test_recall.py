@@ -11,8 +11,7 @@ import pytest
 
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
-from fairlead.proxy.mcp.originals import GatewayOriginals, LocalOriginals
-from fairlead.proxy.mcp.recall import PAUSES
+from fairlead.proxy.mcp.recall import PAUSES, GatewayOriginals, LocalOriginals
 from fairlead.proxy.mcp.server import recall_tool
 from fairlead.proxy.records.caller import Fingerprints
 from tests.proxy.mcp.support import call, error_of, images_of, text_of
