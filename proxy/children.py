@@ -40,7 +40,8 @@ class Child:
             stderr=subprocess.DEVNULL,  # A complaint may quote the request.
             env=environment,
             cwd=os.path.abspath(os.sep),
-            start_new_session=own_group,
+            # Not a session of its own: Linux may share the CPU between sessions, whatever their priority.
+            process_group=0 if self._own_group else None,
         )
         assert self.process.stdin and self.process.stdout
         self.input, self.output = self.process.stdin, self.process.stdout

@@ -9,7 +9,6 @@ import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
 from fairlead.proxy.children import Child, IdleChildren
@@ -78,8 +77,6 @@ def _new_worker() -> Child:
     if sys.platform != "win32":
         with contextlib.suppress(OSError):
             os.setpriority(os.PRIO_PROCESS, worker.process.pid, os.nice(0) + _NICENESS)
-            # Linux may share the CPU between sessions first, and a worker has a session of its own.
-            Path(f"/proc/{worker.process.pid}/autogroup").write_text(str(_NICENESS))
     return worker
 
 
