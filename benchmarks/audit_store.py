@@ -31,7 +31,7 @@ from fairlead.proxy.audit.service import Audit, database_of
 from fairlead.proxy.audit.stored import DAY
 from fairlead.proxy.audit.web.access import admin_token
 from fairlead.proxy.audit.web.site import Site
-from fairlead.proxy.audit.writing.inserts import insert_entries
+from fairlead.proxy.audit.writing.delivery import insert_entries
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.engine import Engine

@@ -10,7 +10,7 @@ from typing import BinaryIO
 
 import msgspec
 
-from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.audit.stored import ChangeFields, StoredRecord
 
 CHUNK_BYTES = 1 << 20
 # PostgreSQL can index about 2,700 bytes.
@@ -45,22 +45,9 @@ class FileBlob(Blob):
             self._file.seek(self._start + at)
             yield self._file.read(min(CHUNK_BYTES, self.size - at))
 
-    def __bytes__(self) -> bytes:
-        self._file.seek(self._start)
-        return self._file.read(self.size)
 
-
-class StoredChange(msgspec.Struct):
+class StoredChange(ChangeFields):
     id: int
-    rule: str
-    action: str
-    lossy: bool
-    path: str
-    reason: str
-    bytes_before: int
-    bytes_after: int
-    original_hash: str | None
-    replacement_hash: str | None
 
 
 class Entry(msgspec.Struct, omit_defaults=True):

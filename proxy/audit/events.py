@@ -11,7 +11,7 @@ from sqlalchemy import Connection, select
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import events
 from fairlead.proxy.audit.entries import storable
-from fairlead.proxy.audit.reading.filters import Filters, checked_choice
+from fairlead.proxy.audit.reading.filters import Filters, checked_choice, request_conditions
 from fairlead.proxy.config.errors import UserError
 
 Action = Literal[
@@ -29,7 +29,6 @@ Action = Literal[
     "config_reloaded",
     "config_not_reloaded",
 ]
-_e = events.c
 
 
 def local_user() -> str:
@@ -56,27 +55,18 @@ def add_event(
     connection.execute(events.insert().values(**row, time=at or time.time(), details=dict(details or {})))
 
 
-def has_event(connection: Connection, actor: str, action: Action, since: float) -> bool:
-    query = select(_e.seq).where(_e.time >= since, _e.actor == storable(actor), _e.action == action)
-    return connection.scalar(query.limit(1)) is not None
-
-
 def recent_events(database: Database, given: Mapping[str, Any], limit: int) -> list[dict[str, Any]]:
     """The newest come first. `given` may hold since, until, actor, action, subject and before."""
     span = Filters.parse({name: given.get(name) for name in ("since", "until")})
-    query = select(_e.seq.label("id"), _e.time, _e.actor, _e.action, _e.subject, _e.details)
-    if span.since is not None:
-        query = query.where(_e.time >= span.since)
-    if span.until is not None:
-        query = query.where(_e.time < span.until)
+    query = select(events.c.seq.label("id"), *events.c["time", "actor", "action", "subject", "details"])
+    query = query.where(*request_conditions(span, events)).order_by(events.c.seq.desc()).limit(limit)
     if action := given.get("action"):
-        query = query.where(_e.action == checked_choice("action", action, get_args(Action)))
+        query = query.where(events.c.action == checked_choice("action", action, get_args(Action)))
     for name in ("actor", "subject"):
         if value := (given.get(name) or "").strip():
-            query = query.where(_e[name] == storable(value))
+            query = query.where(events.c[name] == storable(value))
     if before := given.get("before"):
         if not (before.isascii() and before.isdigit() and len(before) < 19):
             raise UserError("before must be the id of an event")
-        query = query.where(_e.seq < int(before))
-    with database.read() as connection:
-        return list(map(dict, connection.execute(query.order_by(_e.seq.desc()).limit(limit)).mappings()))
+        query = query.where(events.c.seq < int(before))
+    return [row._asdict() for row in database.rows(query)]

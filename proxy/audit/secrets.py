@@ -4,10 +4,10 @@ A row is one secret in one conversation. It outlives its sealed value, and lasts
 """
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
-from sqlalchemy import ColumnElement, Row, case, distinct, exists, false, func, select
+from sqlalchemy import ColumnElement, Select, Table, case, distinct, exists, false, func, select
 
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import insert_rows
@@ -21,6 +21,7 @@ _REPORTED = requests.c.record.contains(f'"{SECRETS_NOT_MASKED}"', autoescape=Tru
 _UNMASKED = '"secrets": ?"(off|report)"'
 _USED_AGAIN = """DO UPDATE SET seen = excluded.seen, login = excluded.login, sealed = excluded.sealed,
     was_sent = old.was_sent OR excluded.was_sent"""
+_MOST_OF_A_CALLER, _MOST_OF_ANYONE = 200_000, 2000
 _ENTRIES_SHOWN, _ROWS_READ = 20, 20_000
 
 
@@ -39,18 +40,16 @@ def announce_secrets(database: Database) -> None:
 
 
 def stamp_of(database: Database, caller: str, login: str | None, since: float) -> tuple[Any, ...]:
-    query = select(func.count(), func.max(secrets.c.seen)).where(*_live(caller, login, since))
-    with database.read() as connection:
-        return tuple(connection.execute(query).one())
+    [stamp] = database.rows(
+        select(func.count(), func.max(secrets.c.seen)).where(*_live(caller, login, since))
+    )
+    return tuple(stamp)
 
 
-def sealed_rows(
-    database: Database, caller: str | None, login: str | None, since: float
-) -> Sequence[Row[Any]]:
+def sealed_rows(database: Database, caller: str | None, login: str | None, since: float) -> list[Any]:
     """Returns the rows that were used last, of this caller or login, or of anyone."""
     query = select(secrets).where(*_live(caller, login, since)).order_by(secrets.c.seen.desc())
-    with database.read() as connection:
-        return connection.execute(query.limit(10 * _ROWS_READ if caller else _ROWS_READ // 10)).all()
+    return database.rows(query.limit(_MOST_OF_A_CALLER if caller else _MOST_OF_ANYONE))
 
 
 def _live(caller: str | None, login: str | None, since: float) -> list[ColumnElement[bool]]:
@@ -63,59 +62,54 @@ def mark_if_unmasked(database: Database, record: RequestRecord, placeholders: li
     earlier = [*conditions(Filters(caller=record.caller)), requests.c.record.regexp_match(_UNMASKED)]
     if record.session:
         earlier.append(requests.c.record.contains(record.session, autoescape=True))
-    with database.read() as connection:
-        if not connection.scalar(select(exists().where(*earlier))):
-            return False
+    if not database.scalar(select(exists().where(*earlier))):
+        return False
     these = secrets.c.caller == record.caller, secrets.c.placeholder.in_(placeholders)
-    with database.write() as connection:
-        connection.execute(secrets.update().where(*these).values(was_sent=True))
+    database.change(secrets.update().where(*these).values(was_sent=True))
     return True
 
 
 def redact_contents(database: Database, caller: str, redact: Callable[[bytes], bytes]) -> None:
     """Rewrites a caller's originals and sent bodies. Each keeps the hash by which records name it."""
-    with database.read() as connection:
-        keys = connection.execute(select(*contents.primary_key).where(contents.c.caller == caller)).all()
-    for key in keys:
-        this = [column == value for column, value in zip(contents.primary_key, key, strict=True)]
-        with database.read() as connection:
-            old = connection.scalar(select(contents.c.body).where(*this))
+    for key in database.rows(select(*contents.primary_key).where(contents.c.caller == caller)):
+        old = database.scalar(select(contents.c.body).filter_by(**key._asdict()))
         if old and (new := redact(old)) != old:
-            with database.write() as connection:
-                connection.execute(contents.update().where(*this).values(body=new, size=len(new)))
-    if database.file:
-        with database.read() as connection:
-            # The write-ahead log still holds the old pages.
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+            database.change(contents.update().filter_by(**key._asdict()).values(body=new, size=len(new)))
+    database.wipe_deleted()
+
+
+def _select_from(table: Table, *columns: Any) -> Select[Any]:
+    """Selects from a table whose rows name a request, joined to that request and its facet."""
+    query = select(*columns).join_from(table, requests, requests.c.request_id == table.c.request_id)
+    # `+ 0` keeps the planner from starting at the facets, which lead to far more requests.
+    return query.join(facets, facets.c.id == requests.c.facet + 0).limit(_ROWS_READ)
+
+
+_GROUPS = (
+    _select_from(
+        changes,
+        changes.c.reason.label("kind"),
+        changes.c.caller,
+        facets.c.team,
+        # One secret has one placeholder.
+        func.count(distinct(changes.c.replacement_hash)).label("secrets"),
+        func.count(distinct(changes.c.conversation)).label("conversations"),
+        func.max(changes.c.time).label("last_time"),
+        (func.max(case((_REPORTED, 1), else_=0)) > 0).label("sent_unmasked"),
+    )
+    .where(IS_SECRET)
+    .group_by(changes.c.reason, changes.c.caller, facets.c.team)
+)
+_ENTRIES = _select_from(secrets, secrets, facets.c.team).order_by(
+    secrets.c.was_sent.desc(), secrets.c.time.desc()
+)
 
 
 def secrets_found(database: Database, filters: Filters) -> list[dict[str, Any]]:
     """Returns a row for each kind and caller. A secret counts when it first enters a conversation."""
-    change = changes.c
-    groups = select(
-        change.reason.label("kind"),
-        change.caller,
-        facets.c.team,
-        # One secret has one placeholder.
-        func.count(distinct(change.replacement_hash)).label("secrets"),
-        func.count(distinct(change.conversation)).label("conversations"),
-        func.max(change.time).label("last_time"),
-        (func.max(case((_REPORTED, 1), else_=0)) > 0).label("sent_unmasked"),
-    )
-    groups = groups.where(IS_SECRET).group_by(change.reason, change.caller, facets.c.team)
-    entries = select(secrets, facets.c.team).order_by(secrets.c.was_sent.desc(), secrets.c.time.desc())
-    with database.read() as connection:
-        found, entered = (
-            connection.execute(
-                query.select_from(table)
-                .join(requests, requests.c.request_id == table.c.request_id)
-                # `+ 0` keeps the planner from starting at the facets, which lead to far more requests.
-                .join(facets, facets.c.id == requests.c.facet + 0)
-                .where(*request_conditions(filters, table), *facet_conditions(filters))
-                .limit(_ROWS_READ)
-            ).all()
-            for query, table in ((groups, changes), (entries, secrets))
-        )
+    wanted = facet_conditions(filters)
+    found = database.rows(_GROUPS.where(*wanted, *request_conditions(filters, changes)))
+    entered = database.rows(_ENTRIES.where(*wanted, *request_conditions(filters, secrets)))
     rows: dict[tuple[str, ...], dict[str, Any]] = {
         (row.kind, row.caller, row.team): row._asdict() | {"entries": []} for row in found
     }

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from msgspec import Struct, field
 
-from fairlead.proxy.records.record import EDIT_REFUSED, WOULD_NOT_FIT, RecordFields
+from fairlead.proxy.records.record import EDIT_REFUSED, OVERFLOW_PASSED, WOULD_NOT_FIT, RecordFields
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
@@ -33,21 +33,22 @@ class StoredRecord(RecordFields):
     shrink_saving_usd: float | None = None
 
     @property
-    def failed(self) -> bool:
+    def got_an_error(self) -> bool:
         return self.outcome not in ("relayed", "client_left") or (self.status or 0) >= 400
 
     @property
-    def counts_tokens(self) -> bool:
-        return bool(_COUNTING.search(self.path))
+    def failed(self) -> bool:
+        """An overflow that was passed on for the agent to summarise is no failure."""
+        return self.got_an_error and OVERFLOW_PASSED not in self.notes
 
     @property
     def accepted(self) -> bool:
         """Whether a model took the request, even if its reply then broke off."""
-        return 0 < (self.status or 0) < 400 and not self.counts_tokens
+        return 0 < (self.status or 0) < 400 and not _COUNTING.search(self.path)
 
     @property
     def answered(self) -> bool:
-        return self.accepted and not self.failed
+        return self.accepted and not self.got_an_error
 
     @property
     def was_retried(self) -> bool:
@@ -56,7 +57,7 @@ class StoredRecord(RecordFields):
 
     @property
     def recovered(self) -> bool:
-        return self.was_retried and not self.failed
+        return self.was_retried and not self.got_an_error
 
     @property
     def rungs(self) -> list[str]:
@@ -110,7 +111,9 @@ KINDS: dict[str, Callable[[StoredRecord], object]] = {
 }
 
 
-class ListedChange(Struct):
+class ChangeFields(Struct):
+    """What the store keeps of a change."""
+
     rule: str
     action: str
     lossy: bool
@@ -120,6 +123,9 @@ class ListedChange(Struct):
     bytes_after: int
     original_hash: str | None
     replacement_hash: str | None
+
+
+class ListedChange(ChangeFields):
     first_request_id: str
     new: bool
 

@@ -153,7 +153,7 @@ def _ending(record: StoredRecord) -> Line:
         )
     if record.outcome == "client_left":
         return Line("The agent left before the end.")
-    if not record.failed:
+    if not record.got_an_error:
         return Line("The agent got the reply, and never saw the refusal.")
     if not was_refused and (record.status or 0) < 400:
         return Line("The reply then broke off.")

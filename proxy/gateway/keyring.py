@@ -1,26 +1,24 @@
 """A worker's copy of the keys table, so that a known key never waits for the database.
 
-A thread polls the table, and writes to it when each key was last used. It also keeps a snapshot in the data
+It polls the table, and writes to it when each key was last used. It also keeps a snapshot in the data
 directory, which a worker falls back on if the database is down when it starts.
 """
 
 import asyncio
 import contextlib
-import queue
-import threading
 import time
-from concurrent.futures import Future
-from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import msgspec
-import structlog
 
+from fairlead.proxy.audit.background import Health, Poller, detached
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.gateway.keys import BLOCKED, SHAPE, Key, digest_of
 from fairlead.proxy.records.private import write_private
 
-log = structlog.get_logger()
+if TYPE_CHECKING:
+    from fairlead.proxy.gateway.key_store import KeyStore
 
 POLL_SECONDS = 2.0
 SNAPSHOT = "keys.json"
@@ -38,39 +36,34 @@ class KeysUnavailable(Exception):
 class Keyring:
     def __init__(self, database: Database, data_dir: Path) -> None:
         self._database, self._snapshot = database, data_dir / SNAPSHOT
-        # None until the table has been read.
+        # None until the table has been read or, failing that, a snapshot.
         self._keys: dict[str, Key] | None = None
         self._version: object = None
-        self._reachable = True
         self._read_at: float | None = None
         self._used_at: dict[str, float] = {}
         self._written_at: dict[str, float] = {}
-        self._askers: queue.SimpleQueue[Future[bool]] = queue.SimpleQueue()
-        self._wake, self._closed = threading.Event(), threading.Event()
-        self._thread = threading.Thread(target=self._poll, name="keys", daemon=True)
+        self._health = Health("keys_table_lost", "keys_table_back")
+        self._poller = Poller(self._poll, _GAP_SECONDS)
 
     def start(self) -> None:
         """The first key to arrive also starts the polling, so a proxy that sees none pays nothing."""
-        if self._read_at is None:
-            self._read_at = time.monotonic()
-            self._thread.start()
+        self._read_at = self._read_at or time.monotonic()
+        self._poller.start()
 
     async def close(self) -> None:
-        self._closed.set()
-        self._wake.set()
-        if self._used_at and self._reachable:
-            await asyncio.to_thread(self._thread.join, 1)  # It writes the last uses.
+        self._poller.stop()
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(self._write_uses(0), 1)
 
     def note_use(self, key: Key) -> None:
         self._used_at[key.name] = time.time()
 
     def is_loaded(self) -> bool:
-        """Tells whether it has read the table or, having failed to, has a snapshot."""
-        return self._keys is not None or (not self._reachable and self._last_known is not None)
+        return self._keys is not None
 
     def is_empty(self) -> bool:
         """Tells whether the table is known to have no key, not even a revoked one."""
-        return self._keys == {}
+        return self._version is not None and not self._keys
 
     def age(self) -> float:
         """Returns the seconds since the table was last read, which is how late a revocation may be."""
@@ -81,87 +74,62 @@ class Keyring:
         return await self.find_digest(digest_of(secret)) if SHAPE.fullmatch(secret) else None
 
     async def find_digest(self, digest: str) -> Key | None:
-        if self._keys and (key := self._keys.get(digest)):
-            return key
-        current = await self._refresh()
-        keys = (self._last_known if self._keys is None else self._keys) or {}
-        if digest not in keys and not current:
+        if digest not in (self._keys or ()):
+            await self._refresh()
+        key = self._keys.get(digest) if self._keys else None
+        if key is None and not self._health.is_up:
             raise KeysUnavailable
-        return keys.get(digest)
+        return key
 
     async def is_blocked(self, caller: str) -> bool:
         """Raises KeysUnavailable if there is neither a table nor a snapshot to tell."""
         if self._keys is None:
             await self._refresh()
-        keys = self._last_known if self._keys is None else self._keys
-        if keys is None:
+        if self._keys is None:
             raise KeysUnavailable
-        return BLOCKED + caller in keys
+        return BLOCKED + caller in self._keys
 
-    @cached_property
-    def _last_known(self) -> dict[str, Key] | None:
-        return read_snapshot(self._snapshot)
-
-    async def _refresh(self) -> bool:
-        if not self._reachable:
-            return False
-        answer: Future[bool] = Future()
-        # Marked as running, it can't be cancelled under the thread's hands.
-        answer.set_running_or_notify_cancel()
-        self._askers.put(answer)
-        self._wake.set()
+    async def _refresh(self) -> None:
         self.start()
+        if self._health.is_up and not await self._poller.refresh(_PATIENCE_SECONDS):
+            self._fall_back("it does not answer")
+
+    async def _poll(self) -> float:
         try:
-            return await asyncio.wait_for(asyncio.wrap_future(answer), _PATIENCE_SECONDS)
-        except TimeoutError:
-            self._lost("it does not answer")
-            return False
+            self._keys, self._version = await detached(self._read)
+            self._read_at = time.monotonic()
+            self._health.answered()
+            await self._write_uses(_USE_SECONDS)
+        except Exception as error:  # If the polling ended, no revocation would ever arrive.
+            self._fall_back(str(error))
+        return POLL_SECONDS
 
-    def _poll(self) -> None:
-        while not self._closed.is_set():
-            self._wake.clear()
-            askers = [self._askers.get() for _ in range(self._askers.qsize())]
-            current = self._read()
-            for answer in askers:
-                answer.set_result(current)
-            self._write_uses(_USE_SECONDS)
-            self._closed.wait(_GAP_SECONDS)
-            self._wake.wait(POLL_SECONDS - _GAP_SECONDS)
-        self._write_uses(0)
+    def _read(self) -> tuple[dict[str, Key] | None, object]:
+        version = self._store().version()
+        if version == self._version:
+            return self._keys, version
+        keys = self._store().all()
+        with contextlib.suppress(OSError):
+            write_private(self._snapshot, msgspec.json.encode(keys))
+        return _by_digest(keys), version
 
-    def _write_uses(self, gap: float) -> None:
-        from fairlead.proxy.gateway.key_store import KeyStore
-
+    async def _write_uses(self, gap: float) -> None:
         written, now = self._written_at, time.time()
-        uses = self._used_at.copy().items()
-        due = {name: at for name, at in uses if written.get(name, 0) < min(at, now - gap)}
-        if due and self._reachable:
+        due = {name: at for name, at in self._used_at.items() if written.get(name, 0) < min(at, now - gap)}
+        if due and self._health.is_up:
             with contextlib.suppress(StoreError):  # The next poll tries again.
-                KeyStore(self._database).note_uses(due)
+                await detached(self._store().note_uses, due)
                 written.update(due)
 
-    def _read(self) -> bool:
+    def _store(self) -> "KeyStore":
         from fairlead.proxy.gateway.key_store import KeyStore
 
-        store = KeyStore(self._database)
-        try:
-            if (version := store.version()) != self._version:
-                keys = store.all()
-                self._keys, self._version = _by_digest(keys), version
-                with contextlib.suppress(OSError):
-                    write_private(self._snapshot, msgspec.json.encode(keys))
-        except Exception as error:  # If this thread died, no revocation would ever arrive.
-            self._lost(str(error))
-            return False
-        if not self._reachable:
-            log.info("keys_table_back")
-        self._reachable, self._read_at = True, time.monotonic()
-        return True
+        return KeyStore(self._database)
 
-    def _lost(self, cause: str) -> None:
-        if self._reachable:
-            log.error("keys_table_lost", error=cause)
-        self._reachable = False
+    def _fall_back(self, cause: str) -> None:
+        self._health.failed(cause)
+        if self._keys is None:
+            self._keys = read_snapshot(self._snapshot)
 
 
 def _by_digest(keys: list[Key]) -> dict[str, Key]:

@@ -14,9 +14,7 @@ from collections import OrderedDict, defaultdict
 from collections.abc import AsyncIterator, Sequence
 from typing import Literal, NamedTuple
 
-import structlog
-
-log = structlog.get_logger()
+from fairlead.proxy.audit.background import Health, Poller
 
 WINDOW_SECONDS = 60
 # How long a killed worker's streams go on counting. A live worker keeps renewing its leases.
@@ -102,7 +100,7 @@ class Limiter:
             self._shared.release(request_id, streams)
 
     def is_cut_off(self) -> bool:
-        return self._shared is not None and not self._shared.reachable
+        return self._shared is not None and not self._shared.health.is_up
 
     async def close(self) -> None:
         if self._shared:
@@ -128,10 +126,10 @@ class _SharedLeases:
         # The streams of each open request, and of those that have just ended.
         self.held: dict[str, list[RateLimit]] = {}
         self._freed: dict[str, list[RateLimit]] = {}
-        self._wake = asyncio.Event()
-        self._closing = False
-        self.reachable = True
-        self._keeper = asyncio.create_task(self._keep(lease_seconds / 3))
+        self._renew_seconds, self._renew_at = lease_seconds / 3, 0.0
+        self.health = Health("shared_limits_lost", "shared_limits_back")
+        self._poller = Poller(self._keep)
+        self._poller.start()
 
     async def take(self, request_id: str, limits: Sequence[RateLimit]) -> None:
         """Raises `OverLimit`."""
@@ -146,35 +144,29 @@ class _SharedLeases:
         self.held.pop(request_id, None)
         if streams:
             self._freed[request_id] = streams
-            self._wake.set()
+            self._poller.wake.set()
 
     async def close(self) -> None:
-        self._closing = True
-        self._wake.set()
-        await self._keeper
+        await self._poller.refresh(4 * _TIMEOUT_SECONDS)
+        self._poller.stop()
         with contextlib.suppress(*self._failures):
             await self._pool.disconnect()
 
     async def _ask(self, request_id: str, limits: Sequence[RateLimit]) -> OverLimit | None:
         terms = [term for limit in limits for term in (limit.most, self._milliseconds[limit.unit])]
-        if self.reachable:
+        if self.health.is_up:
             async with self._asking():
                 if full := await self._script([limit.key for limit in limits], [request_id, *terms]):
                     return OverLimit(limits[full[0]], full[1] / 1000)
         return None
 
-    async def _keep(self, renew_seconds: float) -> None:
+    async def _keep(self) -> float:
         """One task both renews and frees, so that a renewal can never bring a freed lease back."""
-        renew_at = 0.0
-        while not self._closing or self._freed:
-            if time.monotonic() >= renew_at:
-                renew_at = time.monotonic() + renew_seconds
-                await self._renew()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(renew_at - time.monotonic()):
-                    await self._wake.wait()
-            self._wake.clear()
-            await self._free()
+        await self._free()
+        if time.monotonic() >= self._renew_at:
+            self._renew_at = time.monotonic() + self._renew_seconds
+            await self._renew()
+        return self._renew_at - time.monotonic()
 
     async def _renew(self) -> None:
         """Also finds out whether the server is back, and restores the leases if it came back empty."""
@@ -187,7 +179,7 @@ class _SharedLeases:
 
     async def _free(self) -> None:
         freed, self._freed = self._freed, {}
-        if freed and self.reachable:
+        if freed and self.health.is_up:
             async with self._asking(), self._client.pipeline(transaction=False) as batch:
                 for request_id, streams in freed.items():
                     for limit in streams:
@@ -201,10 +193,6 @@ class _SharedLeases:
             async with asyncio.timeout(_TIMEOUT_SECONDS):
                 yield
         except self._failures as error:
-            if self.reachable:
-                log.error("shared_limits_lost", error=str(error) or type(error).__name__)
-            self.reachable = False
+            self.health.failed(str(error) or type(error).__name__)
         else:
-            if not self.reachable:
-                log.info("shared_limits_back")
-            self.reachable = True
+            self.health.answered()

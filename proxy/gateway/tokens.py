@@ -11,21 +11,20 @@ from typing import Any, NamedTuple
 
 import jwt
 import msgspec
-import structlog
 
+from fairlead.proxy.audit.background import Health, Poller
 from fairlead.proxy.config.people import IssuerSettings
 from fairlead.proxy.config.values import is_safe_to_fetch
 from fairlead.proxy.gateway.callers import Person, unauthenticated
 from fairlead.proxy.records.private import write_private
 from fairlead.proxy.wire.errors import Rejection
 
-log = structlog.get_logger()
-
 Fetch = Callable[[str], Awaitable[bytes]]
 # A key that the issuer withdraws is believed for this long at most, while the issuer answers.
 RENEW_SECONDS = 300.0
 # However many tokens name an unknown key, the issuer is asked no more often than this.
 GAP_SECONDS = 2.0
+_PATIENCE_SECONDS = 30.0
 _SHAPE = re.compile(r"ey[\w=-]+\.[\w=-]+\.[\w=-]*", re.ASCII)
 # How far the issuer's clock may be ahead of ours. An expiry gets no such grace.
 _SKEW_SECONDS = 60
@@ -51,13 +50,13 @@ class Issuers:
     def configure(self, issuers: Mapping[str, IssuerSettings]) -> None:
         wanted = {_origin(issuer): issuer for issuer in issuers.values()}
         for origin in self._keys.keys() - wanted.keys():
-            self._keys.pop(origin).close()
+            self._keys.pop(origin).poller.stop()
         for origin in wanted.keys() - self._keys.keys():
             self._keys[origin] = SigningKeys(wanted[origin], self._fetch, self._data_dir)
         self._issuers = issuers
 
     def is_cut_off(self) -> bool:
-        return not all(keys.reachable for keys in self._keys.values())
+        return not all(keys.health.is_up for keys in self._keys.values())
 
     def tokens_among(self, credentials: Iterable[str]) -> list[ClaimedToken]:
         return [token for text in dict.fromkeys(credentials) if (token := self._recognize(text))]
@@ -175,23 +174,18 @@ class SigningKeys:
         self._keys: list[_PublicKey] = []
         with contextlib.suppress(OSError, ValueError):
             self._keys = _usable(self._snapshot.read_bytes())
-        self.reachable = True
-        self._wake = asyncio.Event()
-        self._next_answer: asyncio.Future[None] = asyncio.get_running_loop().create_future()
-        self._keeper = asyncio.create_task(self._keep())
-
-    def close(self) -> None:
-        self._keeper.cancel()
-        if not self._next_answer.done():
-            self._next_answer.set_result(None)
+        self.health = Health("issuer_lost", "issuer_back", issuer=issuer.issuer)
+        self.poller = Poller(self._renew, GAP_SECONDS)
+        self.poller.start()
 
     async def named(self, key_id: object) -> list[_PublicKey]:
         """Returns the keys with this id, or all if there is none. An unknown id may be a new key's."""
-        if not self._known(key_id):
-            self._wake.set()
-            if self.reachable:
-                await asyncio.shield(self._next_answer)
-        if not (found := self._known(key_id)) and not self.reachable:
+        if found := self._known(key_id):
+            return found
+        # An issuer that is down is asked again too, but nobody waits for it.
+        was_asked = await self.poller.refresh(_PATIENCE_SECONDS if self.health.is_up else 0)
+        found = self._known(key_id)
+        if not (found or (was_asked and self.health.is_up)):
             message = (
                 "Fairlead does not know this token's signing key, and cannot reach its issuer. Try again."
             )
@@ -201,32 +195,17 @@ class SigningKeys:
     def _known(self, key_id: object) -> list[_PublicKey]:
         return [key for key in self._keys if key_id in (None, key.key_id)]
 
-    async def _keep(self) -> None:
-        while True:
-            await self._renew()
-            self._wake.clear()
-            answer, self._next_answer = self._next_answer, asyncio.get_running_loop().create_future()
-            answer.set_result(None)
-            await asyncio.sleep(GAP_SECONDS)
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(
-                    self._wake.wait(), RENEW_SECONDS if self.reachable else 5 * GAP_SECONDS
-                )
-
-    async def _renew(self) -> None:
+    async def _renew(self) -> float:
         try:
             document = await self._fetch(self._issuer.jwks_url or await self._discover())
             self._keys = _usable(document)
-        except Exception as error:  # If this task died, no new key would ever arrive.
-            if self.reachable:
-                log.error("issuer_lost", issuer=self._issuer.issuer, error=str(error))
-            self.reachable = False
-            return
-        if not self.reachable:
-            log.info("issuer_back", issuer=self._issuer.issuer)
-        self.reachable = True
+        except Exception as error:  # If the polling ended, no new key would ever arrive.
+            self.health.failed(str(error))
+            return 5 * GAP_SECONDS
+        self.health.answered()
         with contextlib.suppress(OSError):
             await asyncio.to_thread(write_private, self._snapshot, document)
+        return RENEW_SECONDS
 
     async def _discover(self) -> str:
         document = await self._fetch(f"{self._issuer.issuer.rstrip('/')}/.well-known/openid-configuration")

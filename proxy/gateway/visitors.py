@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 from aiohttp import web
 
-from fairlead.proxy.audit.web.access import Login, Viewer
+from fairlead.proxy.audit.web.access import Login, Viewer, Visitors
 from fairlead.proxy.gateway.callers import Person, caller_of
 from fairlead.proxy.gateway.gate import Gate
 from fairlead.proxy.gateway.keyring import KeysUnavailable
@@ -14,7 +14,7 @@ from fairlead.proxy.gateway.keys import SHAPE, digest_of
 from fairlead.proxy.wire.errors import Rejection
 
 
-class GatewayVisitors:
+class GatewayVisitors(Visitors):
     """A session's proof is a key's digest or what a token said. It is judged anew at each visit."""
 
     def __init__(self, gate: Gate) -> None:
@@ -38,7 +38,7 @@ class GatewayVisitors:
             key = await self._gate.keyring.find_digest(proof["key"]) if "key" in proof else None
         except (Rejection, KeysUnavailable):
             return None
-        return Viewer(key.name, caller=key.name) if key and key.state(time.time()) == "active" else None
+        return Viewer(key.name) if key and key.state(time.time()) == "active" else None
 
     async def vouched_for(self, request: web.Request) -> Viewer | None:
         try:
@@ -53,8 +53,4 @@ class GatewayVisitors:
     async def _viewer(self, person: Person) -> Viewer:
         caller = caller_of(person, self._gate.settings)
         await self._gate.check_person(person, caller)
-        if caller.reads_all:
-            return Viewer(caller.name)
-        if caller.reads_teams:
-            return Viewer(caller.name, teams=caller.reads_teams)
-        return Viewer(caller.name, caller=caller.name)
+        return Viewer(caller.name, caller.reads_teams, caller.reads_all)

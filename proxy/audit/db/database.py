@@ -1,7 +1,8 @@
 """Connections to SQLite or PostgreSQL. Nothing heavy is loaded, and nothing opened, before the first use."""
 
+import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -9,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from fairlead.proxy.config.files import POSTGRES_SCHEMES
 
 if TYPE_CHECKING:
-    from sqlalchemy import Connection, Engine, Executable
+    from sqlalchemy import Connection, Engine, Executable, Select
 
 FILE_NAME = "fairlead.db"
 
@@ -29,6 +30,10 @@ class Database:
         if url and not url.startswith(POSTGRES_SCHEMES):
             raise StoreError("the database URL must start with postgresql://; leave it out to use SQLite")
         self.file = None if url else data_dir.absolute() / FILE_NAME
+        # A store that is yet to be made holds nothing to wait for, and nothing too old.
+        self.is_new = bool(self.file and not os.path.exists(self.file))
+        # Whether each read of content also goes to the log. A command's output is no log.
+        self.logs_reads = False
         # How many times it has been opened. A deleted SQLite file is made anew.
         self.generation = 0
         self._url = url or ""
@@ -56,9 +61,27 @@ class Database:
         with self.read() as connection:
             return list(connection.execute(query))
 
+    def rows_among(self, query: "Select[*tuple[Any, ...]]", keys: Iterable[Any]) -> list[Any]:
+        """Returns the rows whose first column is one of these keys."""
+        from fairlead.proxy.audit.db.engines import among
+
+        with self.read() as connection:
+            return among(connection, query, keys)
+
     def scalar(self, query: "Executable") -> Any:
         with self.read() as connection:
             return connection.scalar(query)
+
+    def change(self, statement: "Executable") -> int:
+        """Runs it as a transaction of its own, and returns the number of rows that it changed."""
+        with self.write() as connection:
+            return connection.execute(statement).rowcount
+
+    def wipe_deleted(self) -> None:
+        """SQLite's write-ahead log holds the old pages until it is emptied."""
+        if self.file:
+            with self.read() as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
         engine, self._engine = self._engine, None

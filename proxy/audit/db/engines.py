@@ -13,7 +13,6 @@ from typing import Any
 
 from sqlalchemy import (
     URL,
-    ColumnElement,
     Connection,
     Engine,
     Select,
@@ -23,7 +22,6 @@ from sqlalchemy import (
     event,
     make_url,
 )
-from sqlalchemy.dialects.sqlite import Insert
 from sqlalchemy.exc import ArgumentError
 
 from fairlead.proxy.audit.db import migrations
@@ -119,15 +117,6 @@ def writing(engine: Engine) -> Iterator[Connection]:
         yield connection
 
 
-def upsert(connection: Connection, table: Table) -> Insert:
-    """An INSERT with `on_conflict_do_update` and `on_conflict_do_nothing`, which both databases share."""
-    if connection.dialect.name == "sqlite":
-        return Insert(table)
-    from sqlalchemy.dialects.postgresql import insert
-
-    return insert(table)  # type: ignore[return-value]
-
-
 def keep_greater(column: str) -> str:
     """Returns an assignment for `on_conflict`. SQLite and PostgreSQL name the greater of two differently."""
     return (
@@ -135,23 +124,13 @@ def keep_greater(column: str) -> str:
     )
 
 
-def among(
-    connection: Connection,
-    query: "Select[*tuple[Any, ...]]",
-    column: ColumnElement[Any],
-    values: Iterable[Any],
-) -> list[Any]:
-    """The query's rows whose column has one of these values, however many they are."""
+def among(connection: Connection, query: "Select[*tuple[Any, ...]]", keys: Iterable[Any]) -> list[Any]:
+    """Returns the rows whose first column is one of these keys, however many they are."""
     rows: list[Any] = []
-    remaining = iter(values)
+    remaining = iter(keys)
     while some := list(islice(remaining, _MAX_PARAMETERS)):
-        rows += connection.execute(query.where(column.in_(some))).all()
+        rows += connection.execute(query.where(query.selected_columns[0].in_(some)))
     return rows
-
-
-def by_key(connection: Connection, query: "Select[*tuple[Any, ...]]", keys: Iterable[Any]) -> dict[Any, Any]:
-    """Returns the query's second column by its first, for the rows whose first is one of these keys."""
-    return dict(map(tuple, among(connection, query, query.selected_columns[0], keys)))
 
 
 def delete_rows(
@@ -166,16 +145,16 @@ def delete_rows(
 
 def insert_rows(
     connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]], on_conflict: str = ""
-) -> None:
-    """Inserts rows that all have the same columns, in SQL that both databases share.
+) -> int:
+    """Inserts rows that all have the same columns, and returns how many were written.
 
     It goes straight to the driver, since building a statement and binding its values cost more than storing.
     `on_conflict` follows `ON CONFLICT (primary key)`, and may speak of `old` and `excluded`.
     """
     if not rows:
-        return
+        return 0
     names, mark = list(rows[0]), "?" if connection.dialect.name == "sqlite" else "%s"
     columns, key = ('"' + '", "'.join(group) + '"' for group in (names, table.primary_key.columns.keys()))
     sql = f"INSERT INTO {table.name} AS old ({columns}) VALUES ({', '.join([mark] * len(names))})"
     sql += f" ON CONFLICT ({key}) {on_conflict}" if on_conflict else ""
-    connection.exec_driver_sql(sql, list(map(itemgetter(*names), rows)))
+    return connection.exec_driver_sql(sql, list(map(itemgetter(*names), rows))).rowcount

@@ -9,7 +9,7 @@ import msgspec
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, Text, bindparam, cast, select
 
 from fairlead.proxy.audit.db import tables
-from fairlead.proxy.audit.db.engines import upsert
+from fairlead.proxy.audit.db.engines import insert_rows
 from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.lessons.book import LIFETIME_SECONDS, Lesson, Proof, Scope
 
@@ -18,16 +18,18 @@ Update = tuple[Lesson, float | None]
 
 _columns = tables.lessons.c
 _SINCE = select(tables.lessons).where(_columns.version > bindparam("version")).order_by(_columns.used_at)
+_LEARNED_AGAIN = """DO UPDATE SET value = excluded.value, proof = excluded.proof, used_at = excluded.used_at,
+    forgotten = excluded.forgotten, version = excluded.version"""
 _MAX_VALUE_CHARS = 100_000
 
 
 def write_lessons(connection: Connection, updates: Iterable[Update]) -> None:
-    version, rows = _next_version(connection), {}
+    version, rows = _next_version(connection), []
     for lesson, used_at in updates:
         names = lesson.scope._asdict() | {"kind": lesson.kind, "name": lesson.name, "history": lesson.history}
         row: dict[str, Any] = {field: storable(text) for field, text in names.items()}
         key = hashlib.sha256(msgspec.json.encode(list(row.values()))).hexdigest()[:24]
-        rows[key] = row | {
+        row |= {
             "id": key,
             "proof": msgspec.json.encode(lesson.proof).decode(),
             "value": storable(lesson.value, _MAX_VALUE_CHARS),
@@ -35,13 +37,8 @@ def write_lessons(connection: Connection, updates: Iterable[Update]) -> None:
             "forgotten": used_at is None,
             "version": version,
         }
-    insert = upsert(connection, tables.lessons)
-    changed = {
-        field: insert.excluded[field] for field in ("value", "proof", "used_at", "forgotten", "version")
-    }
-    connection.execute(
-        insert.on_conflict_do_update(index_elements=[_columns.id], set_=changed), list(rows.values())
-    )
+        rows.append(row)
+    insert_rows(connection, tables.lessons, rows, _LEARNED_AGAIN)
 
 
 def lessons_since(connection: Connection, version: int) -> tuple[list[Update], int]:
@@ -74,9 +71,7 @@ def _live() -> ColumnElement[bool]:
 
 def _next_version(connection: Connection) -> int:
     """The counter's row stays locked until the commit, so no reader can see a later version first."""
-    settings = tables.settings.c
-    counter = settings.name == "lessons_version"
-    connection.execute(
-        tables.settings.update().where(counter).values(value=cast(cast(settings.value, BigInteger) + 1, Text))
-    )
-    return int(connection.execute(select(settings.value).where(counter)).scalar_one())
+    value = tables.settings.c.value
+    counter = tables.settings.update().where(tables.settings.c.name == "lessons_version")
+    raised = counter.values(value=cast(cast(value, BigInteger) + 1, Text)).returning(value)
+    return int(connection.execute(raised).scalar_one())

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from sqlalchemy import func, select
+from sqlalchemy import Select, func, select
 
 from fairlead.budget.rungs import DROPS
 from fairlead.proxy.audit.db.database import Database
@@ -16,25 +16,30 @@ from fairlead.proxy.audit.stored import HOUR, ListedChange
 # A conversation's newest request may be a subagent's, or of a branch that the user has left.
 _REQUESTS_TRIED = 20
 _MOST_TURN_BYTES = 16 << 20
+_ORIGINALS_AND_CHANGES = contents.join(
+    changes,
+    IS_ORIGINAL & (changes.c.original_hash == contents.c.hash) & (changes.c.caller == contents.c.caller),
+)
 
 
 class Conversation(NamedTuple):
     caller: str
     id: str
 
+    @property
+    def request_ids(self) -> Select[Any]:
+        return select(requests.c.request_id).filter_by(conversation=self.id)
+
 
 def conversations_that_lost(database: Database, callers: Sequence[str | None], ref: str) -> set[Conversation]:
     """Returns the conversations of these callers that lost this original. A caller of None is everyone."""
     # The times let the database use an index: a change is seen whenever its original is.
-    held = (changes.c.seen.between(contents.c.seen - HOUR, contents.c.seen + HOUR)) & (
-        changes.c.caller == contents.c.caller
-    )
-    joined = contents.join(changes, held & (changes.c.original_hash == contents.c.hash))
-    query = select(changes.c.caller, changes.c.conversation).select_from(joined)
-    query = query.where(has_ref(ref), changes.c.conversation.is_not(None))
-    with database.read() as connection:
-        rows = connection.execute(query if None in callers else query.where(contents.c.caller.in_(callers)))
-        return {Conversation(*row) for row in rows}
+    was_seen_with_it = changes.c.seen.between(contents.c.seen - HOUR, contents.c.seen + HOUR)
+    query = select(changes.c.caller, changes.c.conversation).select_from(_ORIGINALS_AND_CHANGES)
+    query = query.where(has_ref(ref), was_seen_with_it, changes.c.conversation.is_not(None))
+    if None not in callers:
+        query = query.where(contents.c.caller.in_(callers))
+    return set(map(Conversation._make, database.rows(query)))
 
 
 def with_later_turns(
@@ -76,17 +81,14 @@ def _dropped_after(
 
 def _lost_together_with(database: Database, conversation: Conversation, ref: str) -> list[ListedChange]:
     """Returns the changes of the newest request that lost this original, or else of the first that did."""
-    its_requests = select(requests.c.request_id).where(requests.c.conversation == conversation.id)
-    newest = its_requests.order_by(requests.c.time.desc()).limit(_REQUESTS_TRIED)
+    newest = conversation.request_ids.order_by(requests.c.time.desc()).limit(_REQUESTS_TRIED)
     first = select(changes.c.request_id).where(
-        changes.c.request_id.in_(its_requests), changes.c.original_hash.startswith(ref)
+        changes.c.request_id.in_(conversation.request_ids), changes.c.original_hash.startswith(ref)
     )
-    with database.read() as connection:
-        request_ids = [*connection.scalars(newest), *connection.scalars(first.limit(1))]
-    for request_id in request_ids:
+    for (request_id,) in database.rows(newest) + database.rows(first.limit(1)):
         record = one(database, request_id, conversation.caller)
         if record and any((change.original_hash or "").startswith(ref) for change in record.changes):
-            return list(record.changes)
+            return record.changes
     return []
 
 
@@ -100,21 +102,17 @@ def cut_originals(
 
     Whoever shows any of them must call `log_reads`.
     """
-    its_requests = select(requests.c.request_id).where(requests.c.conversation == conversation.id)
-    query = (
+    rows = database.rows(
         select(contents.c.hash, contents.c.size)
-        .join(changes, (changes.c.original_hash == contents.c.hash) & (changes.c.caller == contents.c.caller))
+        .select_from(_ORIGINALS_AND_CHANGES)
         .where(
-            IS_ORIGINAL,
-            changes.c.request_id.in_(its_requests),
+            changes.c.request_id.in_(conversation.request_ids),
             changes.c.caller == conversation.caller,
             changes.c.lossy,
         )
-        .group_by(contents.c.hash, contents.c.size)
-        .order_by(func.max(changes.c.time).desc(), contents.c.hash)
+        .group_by("hash", "size")
+        .order_by(func.max(changes.c.time).desc(), "hash")
     )
-    with database.read() as connection:
-        rows = connection.execute(query).all()
     if ref:
         own = {change.original_hash for change in _lost_together_with(database, conversation, ref)}
         rows = [row for row in rows if row.hash in own]
@@ -124,11 +122,8 @@ def cut_originals(
 
 
 def _bodies(database: Database, caller: str, hashes: list[str]) -> Iterator[tuple[str, bytes]]:
-    with database.read() as connection:
-        for digest in hashes:
-            if body := connection.scalar(
-                select(contents.c.body).where(
-                    IS_ORIGINAL, contents.c.hash == digest, contents.c.caller == caller
-                )
-            ):
-                yield digest, body
+    for digest in hashes:
+        if body := database.scalar(
+            select(contents.c.body).where(IS_ORIGINAL).filter_by(hash=digest, caller=caller)
+        ):
+            yield digest, body

@@ -1,11 +1,12 @@
 """Which requests a question is about."""
 
+import contextlib
 import re
 import time
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, fields, replace
 from datetime import date, datetime, timedelta
-from typing import Any, NamedTuple, get_args
+from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Table, select
 
@@ -13,6 +14,7 @@ from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import facets, keys, requests, totals
 from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.stored import DAY, KINDS
+from fairlead.proxy.audit.web.access import Viewer
 from fairlead.proxy.audit.wording import rule_meanings
 from fairlead.proxy.config.errors import UserError, did_you_mean
 from fairlead.proxy.config.settings import Settings
@@ -27,13 +29,6 @@ CHOICES: dict[str, Collection[str]] = {
 _DAYS_AGO = {"today": 0, "yesterday": 1}
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}
 _LATEST_TIME = 32_000_000_000
-
-
-class TeamReader(NamedTuple):
-    """Someone who may read their own records, and those of these teams."""
-
-    caller: str
-    teams: tuple[str, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +47,8 @@ class Filters:
     team: str | None = None
     # Of a cache miss.
     cause: str | None = None
-    # No flag or query sets this one.
-    readable_by: TeamReader | None = None
+    # Someone who may not read everything. No flag or query sets this one.
+    readable_by: Viewer | None = None
 
     @property
     def is_counted(self) -> bool:
@@ -78,50 +73,49 @@ class Filters:
 
 
 NAMES = tuple(field.name for field in fields(Filters) if field.name != "readable_by")
-EVERYTHING = Filters()
 
 
 def checked_filters(
-    database: Database, settings: Settings, given: Mapping[str, Any], within: Filters = EVERYTHING
+    database: Database, settings: Settings, given: Mapping[str, Any], reader: Viewer | None = None
 ) -> Filters:
     """Parses the filters, and refuses a name that does not exist, since it would pass for an empty result.
 
-    `within` is all that the asker may see. No name from outside it is confirmed or suggested.
+    No name from outside what the reader may see is confirmed or suggested.
     """
-    filters = replace(Filters.parse(given), readable_by=within.readable_by)
-    configured = {"caller": [], "team": [], "route": ["default", *settings.routes]}
-    if within == EVERYTHING:
-        configured["team"] += settings.teams
-    elif within.readable_by:
-        configured["team"] += within.readable_by.teams
-    for name, others in configured.items():
+    filters = replace(Filters.parse(given), readable_by=reader)
+    configured: dict[str, Iterable[str]] = {
+        "caller": [reader.name] if reader else [],
+        "team": reader.teams if reader else settings.teams,
+        "route": ["default", *settings.routes],
+    }
+    for name, known in configured.items():
         value = getattr(filters, name)
-        if value and value != getattr(within, name):
-            check_known(database, name, value, within, others)
+        if value and value not in known:
+            _check_stored(database, name, value, reader, known)
     if filters.rule:
         _check_rule(database, filters.rule)
     if start := filters.conversation:
-        whole_id = conversation_id(database, replace(within, conversation=start))
+        whole_id = conversation_id(database, Filters(conversation=start, readable_by=reader))
         if whole_id is None:
             raise UserError(f"there is no conversation whose id starts with {start[:80]!r}")
         filters = replace(filters, conversation=whole_id)
     return filters
 
 
-def check_known(
-    database: Database, name: str, value: str, within: Filters = EVERYTHING, others: Iterable[str] = ()
+def _check_stored(
+    database: Database, name: str, value: str, reader: Viewer | None, others: Iterable[str]
 ) -> None:
-    """Refuses a caller, team or route that no record, no key and none of the `others` has."""
-    rows = totals.c.grain == "caller", totals.c.seconds == DAY, totals.c.topic == ""
-    query = select(totals.c[name]).where(*rows, *group_conditions(within, totals))
-    with database.read() as connection:
-        if connection.scalar(query.where(totals.c[name] == value).limit(1)):
-            return
-        known = {*others, *connection.scalars(query.distinct())}
-        if within == EVERYTHING and name != "route":
-            known.update(connection.scalars(select(keys.c.name if name == "caller" else keys.c.team)))
+    """Refuses a caller, team or route that no record and no key has. The `others` may be suggested too."""
+    query = select(totals.c[name]).filter_by(grain="caller", seconds=DAY, topic="")
+    query = query.where(*group_conditions(Filters(readable_by=reader), totals))
+    if database.scalar(query.where(totals.c[name] == value).limit(1)):
+        return
+    rows = database.rows(query.distinct())
+    if reader is None and name != "route":
+        rows += database.rows(select(keys.c.name if name == "caller" else keys.c.team))
+    known = {*others, *(found for (found,) in rows if found)}
     if value not in known:
-        raise UserError(f"there is no {name} {value[:80]!r}.{did_you_mean(value, filter(None, known))}")
+        raise UserError(f"there is no {name} {value[:80]!r}.{did_you_mean(value, known)}")
 
 
 def _check_rule(database: Database, rule: str) -> None:
@@ -151,14 +145,6 @@ def checked_choice(name: str, value: str, choices: Collection[str]) -> str:
     return chosen
 
 
-def check_names(given: Iterable[str], known: Collection[str]) -> None:
-    """A misspelt filter that was ignored would give every record, and pass for an answer."""
-    for name in given:
-        if name not in known:
-            hint = did_you_mean(name[:80], known) or f" It takes {', '.join(known) or 'none'}."
-            raise UserError(f"{name[:80]!r} is not a parameter of this path.{hint}")
-
-
 def midnight(days_ago: int) -> float:
     """Returns the start of a local day."""
     return time.mktime((date.today() - timedelta(days_ago)).timetuple())
@@ -171,16 +157,11 @@ def _time(name: str, text: str) -> float:
         return midnight(_DAYS_AGO[text.lower()])
     if ago := re.fullmatch(r"(\d{1,6}(?:\.\d+)?) ?([smhdw])", text.lower()):
         return max(time.time() - float(ago[1]) * _UNITS[ago[2]], 0)
-    try:
-        moment = (
-            float(text)
-            if re.fullmatch(r"0|\d{9,}(\.\d+)?", text)
-            else datetime.fromisoformat(text).timestamp()
-        )
+    with contextlib.suppress(ValueError, OverflowError, OSError):
+        is_epoch = re.fullmatch(r"0|\d{9,}(\.\d+)?", text)
+        moment = float(text) if is_epoch else datetime.fromisoformat(text).timestamp()
         if moment < _LATEST_TIME:
             return max(moment, 0)
-    except (ValueError, OverflowError, OSError):
-        pass
     raise UserError(
         f"{name} must be a time such as today, yesterday, 2h, 7d, 2026-03-01 or 2026-03-01T14:30Z, "
         f"not {text!r}"
@@ -192,7 +173,7 @@ def group_conditions(filters: Filters, table: Table) -> list[ColumnElement[bool]
     exact = {name: getattr(filters, name) for name in ("caller", "team", "route")}
     found = [table.c[name] == value for name, value in exact.items() if value is not None]
     if reader := filters.readable_by:
-        found.append((table.c.caller == reader.caller) | table.c.team.in_(reader.teams))
+        found.append((table.c.caller == reader.name) | table.c.team.in_(reader.teams))
     if filters.model:
         found.append(table.c.model.like(_literal(filters.model).replace("*", "%"), escape="\\"))
     return found

@@ -5,15 +5,18 @@ import time
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+import structlog
 from sqlalchemy import ColumnElement, LargeBinary, func, select
 
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.engines import by_key
 from fairlead.proxy.audit.db.tables import IS_ORIGINAL, changes, contents, facets, reads, requests
 from fairlead.proxy.audit.entries import storable
-from fairlead.proxy.audit.reading.filters import EVERYTHING, Filters, group_conditions, request_conditions
+from fairlead.proxy.audit.reading.filters import Filters, group_conditions, request_conditions
+from fairlead.proxy.audit.web.access import Viewer
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.model.changes import REF_LENGTH
+
+log = structlog.get_logger()
 
 
 class StoredOriginal(NamedTuple):
@@ -23,27 +26,24 @@ class StoredOriginal(NamedTuple):
     body: bytes
 
 
-def checked_ref(ref: str) -> str:
+def has_ref(ref: str) -> ColumnElement[bool]:
+    """Returns the condition that a row of `contents` is an original whose hash starts so."""
     ref = ref.strip().lower()
     if not re.fullmatch(rf"[0-9a-f]{{{REF_LENGTH},64}}", ref):
         raise UserError(f"a hash is {REF_LENGTH} to 64 hexadecimal digits, not {ref[:80]!r}")
-    return ref
-
-
-def has_ref(ref: str) -> ColumnElement[bool]:
-    """Returns the condition that a row of `contents` is an original whose hash starts so."""
-    ref = checked_ref(ref)
     return IS_ORIGINAL & (contents.c.hash >= ref) & (contents.c.hash < ref + "g")
 
 
 def read_original(
-    database: Database, ref: str, *, caller: str | None, reader: str, within: Filters = EVERYTHING
+    database: Database, ref: str, *, caller: str | None, reader: str, readable_by: Viewer | None = None
 ) -> StoredOriginal | None:
-    """`ref` is a hash or the start of one. `caller` and `within` narrow the search."""
+    """`ref` is a hash or the start of one. `caller` and `readable_by` narrow the search."""
     query = select(contents.c.hash, contents.c.caller).where(has_ref(ref)).order_by(contents.c.caller)
     if caller is not None:
-        query = query.where(contents.c.caller == storable(caller))
-    matches = [match for match in database.rows(query) if _is_within(database, within, *match)]
+        query = query.filter_by(caller=storable(caller))
+    matches = [
+        match for match in database.rows(query) if not readable_by or _may_read(database, readable_by, *match)
+    ]
     if len({match.hash for match in matches}) > 1:
         raise UserError(f"several originals start with {ref}: give more of the hash")
     if not matches:
@@ -53,18 +53,14 @@ def read_original(
     return StoredOriginal(digest, owner, found[digest]) if found else None
 
 
-def _is_within(database: Database, within: Filters, digest: str, owner: str) -> bool:
+def _may_read(database: Database, viewer: Viewer, digest: str, owner: str) -> bool:
     """An original has no team. If its owner has been in several, the conversations that hold it decide."""
-    wanted = group_conditions(within, facets)
-    if not wanted:
-        return True
-    all_facets = select(facets.c.id).where(facets.c.caller == owner)
-    readable = all_facets.where(*wanted)
+    all_facets = select(facets.c.id).filter_by(caller=owner)
+    readable = all_facets.where(*group_conditions(Filters(readable_by=viewer), facets))
     if database.scalar(all_facets.except_(readable).limit(1)) is None:
         return database.scalar(readable.limit(1)) is not None
-    change = changes.c
-    has_it = (change.original_hash == digest) | (change.replacement_hash == digest)
-    conversations = select(change.conversation).where(change.caller == owner, has_it)
+    has_it = (changes.c.original_hash == digest) | (changes.c.replacement_hash == digest)
+    conversations = select(changes.c.conversation).filter_by(caller=owner).where(has_it)
     query = select(requests.c.seq).where(
         requests.c.conversation.in_(conversations), requests.c.facet.in_(readable)
     )
@@ -76,9 +72,11 @@ def read_originals(
 ) -> dict[str, bytes]:
     """Returns those of the caller's originals that are still kept, or the first `max_bytes` of each."""
     body = func.substr(contents.c.body, 1, max_bytes, type_=LargeBinary) if max_bytes else contents.c.body
-    query = select(contents.c.hash, body).where(IS_ORIGINAL, contents.c.caller == caller)
-    with database.read() as connection:
-        found = by_key(connection, query, hashes)
+    found = dict(
+        database.rows_among(
+            select(contents.c.hash, body).where(IS_ORIGINAL, contents.c.caller == caller), hashes
+        )
+    )
     log_reads(database, found, caller=caller, reader=reader)
     return found
 
@@ -88,6 +86,9 @@ def log_reads(database: Database, hashes: Collection[str], *, caller: str, reade
         read = {"time": time.time(), "reader": storable(reader), "caller": caller}
         with database.write() as connection:
             connection.execute(reads.insert(), [read | {"hash": digest} for digest in hashes])
+    if database.logs_reads:
+        for digest in hashes:
+            log.info("original_read", reader=reader, caller=caller, hash=digest)
 
 
 def recent_reads(database: Database, filters: Filters, limit: int) -> list[dict[str, Any]]:

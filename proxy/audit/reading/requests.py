@@ -4,30 +4,34 @@ import math
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, Connection, func, select, true
+from sqlalchemy import ColumnElement, exists, func, select, true
 
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.engines import among, by_key
 from fairlead.proxy.audit.db.tables import change_lists, changes, facets, requests
 from fairlead.proxy.audit.entries import storable, unpack_ids
 from fairlead.proxy.audit.reading.filters import (
-    EVERYTHING,
     Filters,
     conditions,
     facet_conditions,
     request_conditions,
 )
-from fairlead.proxy.audit.stored import FullRecord, ListedChange, ListedRecord
+from fairlead.proxy.audit.stored import ChangeFields, FullRecord, ListedChange, ListedRecord
+from fairlead.proxy.audit.web.access import Viewer
 from fairlead.proxy.config.errors import UserError
 
-_ROW = select(requests.c.seq, requests.c.time, requests.c.request_id, requests.c.record)
-_NEWEST_FIRST = (requests.c.time.desc(), requests.c.seq.desc())
-# The id, and then the fields of a `ListedChange` up to its first request.
-_CHANGE = select(changes.c.id, *changes.c[*ListedChange.__struct_fields__[:-2]], changes.c.request_id)
+_ROW = select(*requests.c["request_id", "seq", "time", "change_list", "record"])
+_NEWEST_ROWS = _ROW.order_by(requests.c.time.desc(), requests.c.seq.desc())
+_OWN, _HEAD = requests.alias(), requests.alias()
+_NEW_COUNT = select(changes.c.request_id, func.count()).group_by(changes.c.request_id)
+# Each of these two has the key that it is looked up by, and then a `ListedChange` but for `new`.
+_LISTED = changes.c[*ChangeFields.__struct_fields__, "request_id"]
+_CHANGES_BY_ID = select(changes.c.id, *_LISTED)
+_CHANGES_BY_REQUEST = select(changes.c.request_id, *_LISTED).order_by(
+    func.length(changes.c.path), changes.c.path
+)
 _ROWS_AT_ONCE = 1000
 _GLANCE = 1000
 # On PostgreSQL a row may appear this long after one with a higher number.
@@ -38,90 +42,70 @@ _DRIFT = 0.02
 
 
 class Page(NamedTuple):
+    # The newest come first.
     records: list[ListedRecord]
     # Pass it as `before` to get the next page. None on the last.
     cursor: str | None
 
 
-class ConversationPage(NamedTuple):
-    # The newest come first.
-    records: list[ListedRecord]
-    cursor: str | None
-    # The ids of the requests at which a new cut was made.
-    cuts: set[str]
-
-
 def newest(database: Database, filters: Filters, limit: int, before: str | None = None) -> Page:
-    with database.read() as connection:
-        rows = _newest(connection, filters, limit + 1, before)
-        cursor = f"{rows[limit - 1].time!r}_{rows[limit - 1].seq}" if len(rows) > limit else None
-        return Page(_records(connection, rows[:limit]), cursor)
+    rows = _newest(database, filters, limit + 1, before)
+    records = [msgspec.json.decode(row.record, type=ListedRecord) for row in rows[:limit]]
+    new_counts = dict(database.rows_among(_NEW_COUNT, [record.request_id for record in records]))
+    for record in records:
+        record.new_count = new_counts.get(record.request_id, 0)
+    return Page(records, f"{rows[limit - 1].time!r}_{rows[limit - 1].seq}" if rows[limit:] else None)
 
 
-def conversation_page(database: Database, filters: Filters, before: str | None) -> ConversationPage:
+def conversation_page(database: Database, filters: Filters, before: str | None) -> tuple[Page, set[str]]:
+    """Returns a page of a conversation's requests, and the ids of those at which a new cut was made."""
     page = newest(database, filters, _CONVERSATION_PAGE, before)
     earlier = newest(database, filters, 1, page.cursor).records if page.cursor else []
     cut_so_far = {record.caller: record.tokens_over for record in earlier}
     cuts = set()
     for record in reversed(page.records):
         if record.ladder and record.answered:
-            last = cut_so_far.get(record.caller)
+            last, now = cut_so_far.get(record.caller), record.tokens_over
             drift = record.ladder.tokens_after * _DRIFT
             # Once the agent has compacted, a new cut takes less than the one before it.
-            is_anew = last is None or (record.new_count and record.tokens_over < last - drift)
-            if is_anew or record.tokens_over > (last or 0) + drift:
+            if last is None or now > last + drift or (record.new_count and now < last - drift):
                 cuts.add(record.request_id)
-            cut_so_far[record.caller] = record.tokens_over
-    return ConversationPage(*page, cuts)
+            cut_so_far[record.caller] = now
+    return page, cuts
 
 
-def _newest(connection: Connection, filters: Filters, limit: int, before: str | None) -> Sequence[Any]:
-    def rows(page: Any) -> Sequence[Any]:
-        chosen = requests.c.seq.in_(page.limit(limit).correlate(None))
-        return connection.execute(_ROW.where(chosen).order_by(*_NEWEST_FIRST)).all()
+def _newest(database: Database, filters: Filters, limit: int, before: str | None = None) -> list[Any]:
+    def latest(table: Any, count: int, *wanted: Any) -> Any:
+        """Selects the numbers of the table's latest requests."""
+        span = *request_conditions(filters, table), *_before(before, table)
+        query = select(table.c.seq).where(*span, *wanted).correlate_except(table)
+        return query.order_by(*_newest_first(table)).limit(count)
 
-    wanted, span = facet_conditions(filters), [*request_conditions(filters), *_before(before, requests)]
+    def rows(page: Any) -> list[Any]:
+        return database.rows(_NEWEST_ROWS.where(requests.c.seq.in_(page)))
+
+    wanted = facet_conditions(filters)
     if filters.conversation or not wanted:
-        return rows(select(requests.c.seq).where(*conditions(filters), *span).order_by(*_NEWEST_FIRST))
+        return rows(latest(requests, limit, *conditions(filters)))
     # A broad filter spans many facets, but fills its page from the latest requests.
-    latest = (
-        select(requests.c.seq, requests.c.time, requests.c.facet)
-        .where(*span)
-        .order_by(*_NEWEST_FIRST)
-        .limit(_GLANCE)
-        .subquery()
-    )
-    matching = select(latest.c.seq).join(facets, facets.c.id == latest.c.facet).where(*wanted)
-    found = rows(matching.order_by(latest.c.time.desc(), latest.c.seq.desc()))
-    return found if len(found) == limit else rows(_by_facet(connection, filters, limit, before))
-
-
-def _by_facet(connection: Connection, filters: Filters, limit: int, before: str | None) -> Any:
-    def of_facet(facet: Any, count: int) -> Any:
-        own = requests.alias()
-        query = select(own.c.seq, own.c.time).where(own.c.facet == facet)
-        query = query.where(*request_conditions(filters, own), *_before(before, own))
-        return query.order_by(own.c.time.desc(), own.c.seq.desc()).limit(count).correlate_except(own)
-
+    glance = latest(requests, _GLANCE).add_columns(requests.c.time, requests.c.facet).subquery()
+    found = rows(latest(glance, limit, *wanted).join_from(glance, facets, facets.c.id == glance.c.facet))
+    if len(found) == limit:
+        return found
     # The newest n requests lie in the n facets whose own newest request is the latest.
-    head, latest = requests.alias(), of_facet(facets.c.id, 1)
-    heads = facets.join(
-        head, head.c.seq == latest.with_only_columns(latest.selected_columns.seq).scalar_subquery()
-    )
-    top = select(facets.c.id).select_from(heads).where(*facet_conditions(filters))
-    top = top.order_by(head.c.time.desc(), head.c.seq.desc()).limit(limit)
-    if connection.dialect.name == "sqlite":
+    head = latest(_OWN, 1, _OWN.c.facet == facets.c.id).scalar_subquery()
+    top = select(facets.c.id).join(_HEAD, _HEAD.c.seq == head).where(*wanted)
+    top = top.order_by(*_newest_first(_HEAD)).limit(limit)
+    if database.file:
         # SQLite leaves each facet's index as soon as its rows are too old for the page.
-        page = select(requests.c.seq).where(
-            requests.c.facet.in_(top), *request_conditions(filters), *_before(before, requests)
-        )
-        page = page.order_by(*_NEWEST_FIRST)
-    else:
-        chosen = top.subquery()
-        rows = of_facet(chosen.c.id, limit).lateral()
-        page = select(rows.c.seq).select_from(chosen.join(rows, true()))
-        page = page.order_by(rows.c.time.desc(), rows.c.seq.desc())
-    return page
+        return rows(latest(requests, limit, requests.c.facet.in_(top)))
+    chosen = top.subquery()
+    of_each = latest(_OWN, limit, _OWN.c.facet == chosen.c.id).add_columns(_OWN.c.time).lateral()
+    return rows(latest(of_each, limit).join_from(chosen, of_each, true()))
+
+
+def _newest_first(table: Any) -> tuple[Any, Any]:
+    return table.c.time.desc(), table.c.seq.desc()
 
 
 def _before(cursor: str | None, table: Any) -> list[ColumnElement[bool]]:
@@ -145,91 +129,70 @@ def count(database: Database, filters: Filters, most: int | None = None) -> int:
 def oldest_first(database: Database, filters: Filters) -> Iterator[FullRecord]:
     """Yields every match, with its new changes, in constant memory."""
     query = _ROW.where(*conditions(filters)).order_by(requests.c.time, requests.c.seq)
-    with database.read() as streaming, database.read() as connection:
-        for rows in streaming.execution_options(yield_per=_ROWS_AT_ONCE).execute(query).partitions():
-            yield from _with_new_changes(connection, rows)
+    with database.read() as connection:
+        for rows in connection.execution_options(yield_per=_ROWS_AT_ONCE).execute(query).partitions():
+            yield from _with_new_changes(database, rows)
 
 
 def follow(database: Database, filters: Filters, first: int) -> Iterator[list[FullRecord]]:
     """Yields the last few matches, and then on each call those that have been stored since."""
-    floors: deque[tuple[float, int]] = deque()
-    shown: set[str] | None = None
+    top = select(func.coalesce(func.max(requests.c.seq), 0))
+    tops = deque([(time.monotonic(), database.scalar(top))])
+    rows = _newest(database, filters, first)[::-1]
+    shown = {row.request_id for row in rows}
     while True:
-        with database.read() as connection:
-            top = connection.scalar(select(func.max(requests.c.seq))) or 0
-            floors.append((time.monotonic(), top))
-            floor = min(seq for _, seq in floors)
-            if shown is None:
-                rows = _newest(connection, filters, first, None)[::-1]
-                shown = {row.request_id for row in rows}
-            else:
-                recent = select(requests.c.request_id).where(requests.c.seq > floor, *conditions(filters))
-                ids = set(connection.scalars(recent))
-                rows = sorted(
-                    among(connection, _ROW, requests.c.request_id, ids - shown), key=lambda row: row.time
-                )
-                shown = ids
-            records = _with_new_changes(connection, rows)
-        while floors[0][0] < time.monotonic() - _LATE_SECONDS and len(floors) > 1:
-            floors.popleft()
-        yield records
+        yield _with_new_changes(database, rows)
+        tops.append((time.monotonic(), database.scalar(top)))
+        is_recent = requests.c.seq > min(seq for _, seq in tops)
+        recent = {
+            row.request_id
+            for row in database.rows(select(requests.c.request_id).where(is_recent, *conditions(filters)))
+        }
+        rows = sorted(database.rows_among(_ROW, recent - shown), key=lambda row: row.time)
+        shown = recent
+        while len(tops) > 1 and tops[0][0] < time.monotonic() - _LATE_SECONDS:
+            tops.popleft()
 
 
 def one(
     database: Database,
     request_id: str,
     caller: str | None = None,
-    within: Filters = EVERYTHING,
+    readable_by: Viewer | None = None,
     with_changes: bool = True,
 ) -> FullRecord | None:
-    """Finds the request whose id starts with this. `caller` and `within` narrow the search."""
+    """Finds the request whose id starts with this. `caller` and `readable_by` narrow the search."""
     start = storable(request_id)
-    query = _ROW.add_columns(requests.c.change_list).where(
-        requests.c.request_id >= start, requests.c.request_id < start + "~"
+    query = _ROW.where(requests.c.request_id >= start, requests.c.request_id < start + "~")
+    if wanted := facet_conditions(Filters(caller=caller, readable_by=readable_by)):
+        query = query.where(exists().where(facets.c.id == requests.c.facet, *wanted))
+    rows = database.rows(query.order_by(requests.c.request_id).limit(2))
+    if not rows:
+        return None
+    row = rows[0]
+    if rows[1:] and row.request_id != start:
+        raise UserError(f"several requests start with {request_id!r}: give more of the id")
+    ids = _members(
+        database, _members(database, [row.change_list] if with_changes and row.change_list else [])
     )
-    if wanted := facet_conditions(replace(within, caller=caller)):
-        query = query.where(select(facets.c.id).where(facets.c.id == requests.c.facet, *wanted).exists())
-    with database.read() as connection:
-        rows = connection.execute(query.order_by(requests.c.request_id).limit(2)).all()
-        if not rows:
-            return None
-        if len(rows) > 1 and rows[0].request_id != start:
-            raise UserError(f"several requests start with {request_id!r}: give more of the id")
-        row = rows[0]
-        record = msgspec.json.decode(row.record, type=FullRecord)
-        if not with_changes:
-            return record
-        ids = _members(connection, _members(connection, [row.change_list] if row.change_list else []))
-        stored = {change.id: change for change in among(connection, _CHANGE, changes.c.id, ids)}
-    return _with_changes(record, [stored[key] for key in ids if key in stored])
+    stored = {change.id: change for change in database.rows_among(_CHANGES_BY_ID, ids)}
+    return _full_record(row, [stored[key] for key in ids if key in stored])
 
 
-def _members(connection: Connection, list_ids: Sequence[int]) -> list[int]:
-    query = select(change_lists.c.id, change_lists.c.members)
-    members = by_key(connection, query, list_ids)
+def _members(database: Database, list_ids: Sequence[int]) -> list[int]:
+    members = dict(database.rows_among(select(change_lists.c.id, change_lists.c.members), list_ids))
     return [member for key in list_ids for member in unpack_ids(members.get(key, b""))]
 
 
-def _with_changes(record: FullRecord, rows: Sequence[Any]) -> FullRecord:
-    record.changes = [ListedChange(*row[1:], new=row[-1] == record.request_id) for row in rows]  # type: ignore[misc]
+def _with_new_changes(database: Database, rows: Sequence[Any]) -> list[FullRecord]:
+    new = defaultdict(list)
+    for change in database.rows_among(_CHANGES_BY_REQUEST, [row.request_id for row in rows]):
+        new[change[0]].append(change)
+    return [_full_record(row, new[row.request_id]) for row in rows]
+
+
+def _full_record(row: Any, change_rows: Sequence[Any]) -> FullRecord:
+    record = msgspec.json.decode(row.record, type=FullRecord)
+    record.changes = [ListedChange(*fields, new=fields[-1] == row.request_id) for _, *fields in change_rows]  # type: ignore[misc]
     record.new_count = sum(change.new for change in record.changes)
     return record
-
-
-def _records(connection: Connection, rows: Sequence[Any]) -> list[ListedRecord]:
-    query = select(changes.c.request_id, func.count()).group_by(changes.c.request_id)
-    new = by_key(connection, query, [row.request_id for row in rows])
-    records = [msgspec.json.decode(row.record, type=ListedRecord) for row in rows]
-    for record in records:
-        record.new_count = new.get(record.request_id, 0)
-    return records
-
-
-def _with_new_changes(connection: Connection, rows: Sequence[Any]) -> list[FullRecord]:
-    new = defaultdict(list)
-    query = _CHANGE.order_by(func.length(changes.c.path), changes.c.path)
-    for change in among(connection, query, changes.c.request_id, [row.request_id for row in rows]):
-        new[change.request_id].append(change)
-    return [
-        _with_changes(msgspec.json.decode(row.record, type=FullRecord), new[row.request_id]) for row in rows
-    ]

@@ -9,7 +9,6 @@ from sqlalchemy import Column, select
 
 from fairlead.proxy.audit.bodies import Hunk, Patch, Stretch, Whole
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.db.engines import by_key
 from fairlead.proxy.audit.db.tables import contents, requests
 from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.originals import log_reads
@@ -32,12 +31,8 @@ class Sent:
 
     def __init__(self, database: Database, record: StoredRecord, reader: str) -> None:
         self._database, self._record, self._reader = database, record, reader
-        # The hashes whose reads have been recorded.
-        self.read: list[str] = []
-        query = select(requests.c.patch, requests.c.whole).where(requests.c.request_id == record.request_id)
-        [(patch, whole)] = database.rows(query) or [("", "")]
-        self._patch: str = patch or ""
-        self._whole: str = whole or ""
+        query = select(requests.c.patch, requests.c.whole).filter_by(request_id=record.request_id)
+        [(self._patch, self._whole)] = database.rows(query) or [(None, None)]
 
     def is_whole(self, days: float) -> bool:
         return bool(self._whole) and self._record.time > time.time() - days * DAY
@@ -46,22 +41,18 @@ class Sent:
         """Returns it byte for byte. `days` is how long bodies are kept. Raises `NotKept`."""
         if not self.is_whole(days):
             raise NotKept
-        whole = msgspec.json.decode(*self._all([self._whole]), type=Whole)
-        pages = [msgspec.json.decode(page, type=list[Stretch]) for page in self._all(whole.pages)]
-        stretches = [stretch for page in pages for stretch in page]
+        whole, stretches = self._layout(self._whole, Whole, list[Stretch])
         values = self._all([name for _, name in stretches])
         self._log([self._whole])
-        chunks = [(glue.encode("latin-1"), value) for (glue, _), value in zip(stretches, values, strict=True)]
-        return b"".join([*(chunk for pair in chunks for chunk in pair), whole.ending.encode("latin-1")])
+        chunks = [chunk for glue, name in stretches for chunk in (glue.encode("latin-1"), values[name])]
+        return b"".join([*chunks, whole.ending.encode("latin-1")])
 
     def differences(self) -> Differences | None:
         """The differences name pieces, and hold no content."""
         try:
-            patch = msgspec.json.decode(*self._all([self._patch]), type=Patch)
-            pages = [msgspec.json.decode(page, type=list[Hunk]) for page in self._all(patch.pages)]
+            return Differences(*self._layout(self._patch, Patch, list[Hunk]))
         except NotKept:
             return None
-        return Differences(patch, [hunk for page in pages for hunk in page])
 
     def json_patch(self) -> bytes:
         """Returns the RFC 6902 patch that makes the sent body of the agent's. Raises `NotKept`."""
@@ -73,9 +64,9 @@ class Sent:
             return b"[]"
         patch, hunks = found
         names = [name for _, name in patch.fields if name] + [name for hunk in hunks for name in hunk.sent]
-        values = dict(zip(names, map(msgspec.Raw, self._all(names)), strict=True))
+        values = {name: msgspec.Raw(value) for name, value in self._all(names).items()}
         self._log([self._patch])
-        steps = [_step(path, values[name] if name else None) for path, name in patch.fields]
+        steps = [_step(path, name and values[name]) for path, name in patch.fields]
         history = patch.history or ()
         if patch.starts_history:
             steps.append(_step(history, []))
@@ -92,28 +83,34 @@ class Sent:
 
     def pieces(self, names: Collection[str]) -> dict[str, bytes]:
         """Returns the messages and fields that took another's place, as far as they are still kept."""
-        found: dict[str, bytes] = self._column(contents.c.body, names, contents.c.edited)
+        found = self._column(contents.c.body, names, edited=True)
         self._log(found)
         return found
 
-    def _all(self, names: Sequence[str]) -> list[bytes]:
-        found = self._column(contents.c.body, set(names))
+    def _layout(self, name: str | None, kind: type[Any], page_kind: type[Any]) -> tuple[Any, list[Any]]:
+        """Returns a `Patch` or a `Whole`, and the items of all its pages. Raises `NotKept`."""
+        if name is None:
+            raise NotKept
+        layout = msgspec.json.decode(self._all([name])[name], type=kind)
+        pages = self._all(layout.pages)
+        return layout, [
+            item for page in layout.pages for item in msgspec.json.decode(pages[page], type=page_kind)
+        ]
+
+    def _all(self, names: Collection[str]) -> dict[str, bytes]:
+        found = self._column(contents.c.body, names)
         if found.keys() != set(names):
             raise NotKept
-        return [found[name] for name in names]
+        return found
 
-    def _column(self, column: Column[Any], names: Collection[str], *conditions: Any) -> dict[str, Any]:
-        own = (
-            contents.c.caller == self._record.caller,
-            contents.c.conversation == (self._record.conversation or ""),
+    def _column(self, column: Column[Any], names: Collection[str], **only: bool) -> dict[str, Any]:
+        query = select(contents.c.hash, column).filter_by(
+            caller=self._record.caller, conversation=self._record.conversation or "", **only
         )
-        query = select(contents.c.hash, column).where(*own, *conditions)
-        with self._database.read() as connection:
-            return by_key(connection, query, map(storable, names))
+        return dict(self._database.rows_among(query, set(map(storable, names))))
 
     def _log(self, names: Collection[str]) -> None:
         log_reads(self._database, names, caller=self._record.caller, reader=self._reader)
-        self.read += names
 
 
 def _step(path: Sequence[str], value: object) -> dict[str, object]:

@@ -11,20 +11,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from sqlalchemy import (
-    BigInteger,
-    Column,
-    Connection,
-    MetaData,
-    Select,
-    Table,
-    cast,
-    column,
-    func,
-    or_,
-    select,
-    union_all,
-)
+from sqlalchemy import Column, Connection, MetaData, Select, Table, select, text, union_all
 from sqlalchemy.schema import CreateTable
 
 from fairlead.proxy.audit.db.database import Database
@@ -43,9 +30,6 @@ CONVERSATION_KINDS = {
     "lossy": "lossy_requests",
     "reported_lossy": "reported_lossy_requests",
 }
-# Most conversations are of none of the kinds, and need not be sorted into groups.
-_NOTABLE = or_(*(column(name) > 0 for name in CONVERSATION_KINDS.values()))
-_START = column("start", BigInteger)
 _SERIES = ("requests", "changed_requests", "failed_requests")
 _STEPS = (HOUR, 6 * HOUR, DAY)
 _MAX_POINTS = 100
@@ -57,12 +41,14 @@ _TEMPORARY = Table(
     prefixes=["TEMPORARY"],
 )
 
+# Columns and spans are SQL text, of our own names and numbers. As expressions, they took ten times as long
+# to build as to run.
 _TOTAL = {
-    name: cast(
-        func.coalesce((func.max if name in PEAKS else func.sum)(column(name)), 0), totals.c[name].type
-    ).label(name)
+    name: f"CAST(coalesce({'max' if name in PEAKS else 'sum'}({name}), 0) "
+    f"AS {'DOUBLE PRECISION' if name.endswith('_usd') else 'BIGINT'}) AS {name}"
     for name in SUMS + PEAKS
 }
+_COSTLY_FIRST = text("cost_usd DESC, requests DESC, 1")
 
 Figures = dict[str, Any]
 
@@ -71,7 +57,9 @@ class _Totals:
     """The rows of totals that match some filters."""
 
     def __init__(self, connection: Connection, filters: Filters) -> None:
-        self._connection, self._filters = connection, filters
+        self._connection = connection
+        self._grain = "caller" if filters.caller or filters.readable_by else "everyone"
+        self._wanted = {table: group_conditions(filters, table) for table in (totals, _TEMPORARY)}
         self._first = math.ceil((filters.since or 0) / HOUR) * HOUR
         self._end = _NEVER if filters.until is None else int(filters.until // HOUR) * HOUR
         self._uncounted = []
@@ -89,39 +77,37 @@ class _Totals:
 
     def grouped(
         self,
-        keys: Sequence[Any],
+        keys: Sequence[str],
         figures: Sequence[str],
         grain: str = "",
         topic: str = "",
         hourly: bool = False,
     ) -> Select[Any]:
-        """A key is a column's name, or an expression. Whole days take one row each, unless `hourly`."""
-        grain = grain or ("caller" if self._filters.caller or self._filters.readable_by else "everyone")
+        """A key is a column, or `EXPRESSION AS name`. Whole days take one row each, unless `hourly`."""
         first, end = self._first, self._end
         first_day = end if hourly else min(math.ceil(first / DAY) * DAY, end)
         end_day = max(end - end % DAY, first_day)
-        parts = [
+        spans = [
             (totals, HOUR, first, first_day),
             (totals, DAY, first_day, end_day),
             (totals, HOUR, end_day, end),
         ]
         if self._uncounted:
-            parts.append((_TEMPORARY, HOUR, 0, _NEVER))
-        # Bare names, since building a statement from a table's columns takes longer than running it.
-        groups: list[Any] = [column(key) if isinstance(key, str) else key for key in keys]
-        queries = [
-            select(*groups, *map(column, figures))
-            .where(table.c.grain == grain, table.c.seconds == seconds, table.c.topic == topic)
-            .where(table.c.start >= start, table.c.start < stop, *group_conditions(self._filters, table))
-            for table, seconds, start, stop in parts
+            spans.append((_TEMPORARY, HOUR, 0, _NEVER))
+        kind = f"grain = '{grain or self._grain}' AND topic = '{topic}'"
+        parts = [
+            select(text(", ".join([*keys, *figures])))
+            .select_from(table)
+            .where(
+                text(f"{kind} AND seconds = {seconds} AND start >= {start} AND start < {stop}"),
+                *self._wanted[table],
+            )
+            for table, seconds, start, stop in spans
             if start < stop
         ]
-        names: list[Any] = [column(group.name) for group in groups]
-        return (
-            select(*names, *(_TOTAL[name] for name in figures))
-            .select_from(union_all(*queries).subquery())
-            .group_by(*names)
-        )
+        names = [key.rpartition(" AS ")[2] for key in keys]
+        query = select(text(", ".join([*names, *(_TOTAL[name] for name in figures)])))
+        return query.select_from(union_all(*parts).subquery()).group_by(*map(text, names))
 
     def fetch(self, query: Select[Any]) -> list[Figures]:
         return [
@@ -144,9 +130,8 @@ def stats(database: Database, filters: Filters, with_conversations: bool = True)
         [sums] = source.fetch(source.grouped([], SUMS))
         [conversations] = source.fetch(_conversation_counts(source)) if with_conversations else [{}]
         rules = source.fetch(source.grouped(["name"], ["changes", "requests"], topic="rule"))
-        misses = source.fetch(
-            source.grouped(["name"], ["requests", "cache_miss_tokens", "cache_miss_usd"], topic="miss")
-        )
+        by_cause = source.grouped(["name"], ["requests", "cache_miss_tokens", "cache_miss_usd"], topic="miss")
+        misses = source.fetch(by_cause)
         step, series = _series(source, filters)
     rules.sort(key=lambda row: (-row["changes"], -row["requests"], row["name"]))
     misses.sort(key=lambda row: (-row["cache_miss_usd"], -row["cache_miss_tokens"], row["name"]))
@@ -176,32 +161,32 @@ def stats(database: Database, filters: Filters, with_conversations: bool = True)
 
 
 def _conversation_counts(source: _Totals) -> Select[Any]:
-    figures = [*CONVERSATION_KINDS.values(), "tokens_out_of_view"]
-    found = source.grouped(["caller", "conversation"], figures, "conversation").where(_NOTABLE).subquery().c
-    counts: dict[str, Any] = {
-        f"{kind}_conversations": func.count().filter(found[name] > 0)
+    sums = CONVERSATION_KINDS.values()
+    found = source.grouped(["caller", "conversation"], [*sums, "tokens_out_of_view"], "conversation")
+    # Most conversations are of none of the kinds, and need not be sorted into groups.
+    found = found.where(text(f"{' + '.join(sums)} > 0"))
+    counts = [
+        f"count(*) FILTER (WHERE {name} > 0) AS {kind}_conversations"
         for kind, name in CONVERSATION_KINDS.items()
-    }
+    ]
     for prefix in ("", "reported_"):
-        tokens = func.sum(found.tokens_out_of_view).filter(found[f"{prefix}lossy_requests"] > 0)
-        counts[f"{prefix}tokens_out_of_view"] = cast(func.coalesce(tokens, 0), BigInteger)
-    return select(*(count.label(name) for name, count in counts.items()))
+        tokens = f"sum(tokens_out_of_view) FILTER (WHERE {prefix}lossy_requests > 0)"
+        counts.append(f"CAST(coalesce({tokens}, 0) AS BIGINT) AS {prefix}tokens_out_of_view")
+    return select(*map(text, counts)).select_from(found.subquery())
 
 
 def _series(source: _Totals, filters: Filters) -> tuple[int, list[Figures]]:
     """Returns the seconds that each point stands for, and the points."""
     now, since = time.time(), filters.since
     if since is None:
-        [first] = source.fetch(source.grouped(["start"], [], hourly=True).order_by("start").limit(1)) or [
-            {"start": now}
-        ]
-        since = first["start"]
+        earliest = source.fetch(source.grouped(["start"], [], hourly=True).order_by(text("start")).limit(1))
+        since = earliest[0]["start"] if earliest else now
     start = int(since // HOUR) * HOUR
     length = max(math.ceil(min(filters.until or now, now)) - start, 1)
     several_days = math.ceil(length / _MAX_POINTS / DAY) * DAY
     step = next((step for step in _STEPS if length / step <= _MAX_POINTS), several_days)
     points = [{"time": moment} | dict.fromkeys(_SERIES, 0) for moment in range(start, start + length, step)]
-    index = ((_START - start) // step).label("point")
+    index = f"(start - {start}) / {step} AS point"
     for row in source.fetch(source.grouped([index], _SERIES, hourly=bool(start % DAY or step % DAY))):
         # Another replica's clock may be ahead of ours.
         point = points[min(row["point"], len(points) - 1)]
@@ -217,10 +202,10 @@ def breakdown(database: Database, filters: Filters, by: str, limit: int | None =
         return conversations(database, filters, limit=limit)[0]
     with _totals_of(database, filters) as source:
         if by == "day":
-            days = source.fetch(source.grouped([(_START // DAY).label("day")], SUMS).order_by("day"))
+            days = source.fetch(source.grouped([f"start / {DAY} AS day"], SUMS).order_by(text("day")))
             return [row | {"day": time.strftime("%Y-%m-%d", time.gmtime(row["day"] * DAY))} for row in days]
         query = source.grouped([by], SUMS, grain="caller" if by == "caller" else "")
-        return [row | {by: row[by] or None} for row in source.fetch(_by_cost(query))]
+        return [row | {by: row[by] or None} for row in source.fetch(query.order_by(_COSTLY_FIRST))]
 
 
 def conversations(
@@ -230,13 +215,8 @@ def conversations(
     with _totals_of(database, filters) as source:
         query = source.grouped(["conversation", "caller"], SUMS + PEAKS, grain="conversation")
         if kind:
-            query = query.having(query.selected_columns[CONVERSATION_KINDS[kind]] > 0)
-        query = query.add_columns(func.count().over().label("count"))
-        rows = source.fetch(_by_cost(query).limit(limit).offset(offset))
+            query = query.having(text(f"sum({CONVERSATION_KINDS[kind]}) > 0"))
+        query = query.add_columns(text("count(*) OVER () AS count")).order_by(_COSTLY_FIRST)
+        rows = source.fetch(query.limit(limit).offset(offset))
     counts = [row.pop("count") for row in rows]
     return rows, max(counts, default=0)
-
-
-def _by_cost(query: Select[Any]) -> Select[Any]:
-    columns = query.selected_columns
-    return query.order_by(columns.cost_usd.desc(), columns.requests.desc(), columns[0])

@@ -5,8 +5,7 @@ import hmac
 import secrets
 import sys
 import time
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.settings import Settings
@@ -20,19 +19,20 @@ SESSION_SECONDS = 7 * 86_400
 _ORIGIN_FILE = "origin"
 
 
-@dataclass(frozen=True, slots=True)
-class Viewer:
+class Viewer(NamedTuple):
+    """Someone who may read their own records and those of these teams, or else everyone's."""
+
     name: str
-    # The only caller whose records it may read, or else the teams that it may read besides its own records.
-    caller: str | None = None
     teams: tuple[str, ...] = ()
+    sees_all: bool = False
 
     @property
-    def sees_all(self) -> bool:
-        return self.caller is None and not self.teams
+    def caller(self) -> str | None:
+        """The only caller whose records they may read, if there is just one."""
+        return None if self.sees_all or self.teams else self.name
 
 
-ADMIN = Viewer("admin")
+ADMIN = Viewer("admin", sees_all=True)
 
 
 class Login(NamedTuple):
@@ -41,18 +41,22 @@ class Login(NamedTuple):
     proof: dict[str, Any]
 
 
-class Visitors(Protocol):
-    """Knows everyone but the admin. Each call gives None for someone who is not let in."""
+class Visitors:
+    """Knows everyone but the admin. Each call gives None for someone who is not let in, as all do here."""
 
-    async def log_in(self, secret: str) -> Login | None: ...
+    async def log_in(self, secret: str) -> Login | None:
+        return None
 
-    async def resume(self, proof: dict[str, Any]) -> Viewer | None: ...
+    async def resume(self, proof: dict[str, Any]) -> Viewer | None:
+        return None
 
     async def vouched_for(self, request: "web.Request") -> Viewer | None:
         """Returns the person whom single sign-on names in the request's headers."""
+        return None
 
     def address_of(self, request: "web.Request") -> str | None:
         """Returns the client's address, also behind a configured proxy."""
+        return request.remote
 
 
 def admin_token(settings: Settings) -> str:
@@ -66,7 +70,9 @@ def admin_token(settings: Settings) -> str:
 
 def login_link(settings: Settings, origin: str, seconds: int) -> str:
     """It holds a pass that expires and works once, since URLs end up in histories and access logs."""
-    return f"{origin.rstrip('/')}{ROOT}/?token={make_pass(admin_token(settings), seconds)}"
+    body = f"{int(time.time()) + seconds:x}.{secrets.token_hex(8)}"
+    signed = signature(admin_token(settings), f"link {body}")
+    return f"{origin.rstrip('/')}{ROOT}/?token={body}.{signed}"
 
 
 def announce(settings: Settings, origin: str) -> str:
@@ -84,11 +90,6 @@ def last_origin(settings: Settings) -> str | None:
         return (settings.data_dir / _ORIGIN_FILE).read_text()
     except OSError:
         return None
-
-
-def make_pass(token: str, seconds: int) -> str:
-    body = f"{int(time.time()) + seconds:x}.{secrets.token_hex(8)}"
-    return f"{body}.{signature(token, f'link {body}')}"
 
 
 def expiry_of_pass(offered: str, token: str) -> int | None:

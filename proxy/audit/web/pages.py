@@ -1,24 +1,31 @@
-"""The pages, but for that of one request."""
+"""The pages. Everything that a template prints is escaped."""
 
 import time
 from dataclasses import replace
+from datetime import datetime
+from functools import lru_cache
+from pathlib import Path
 from typing import Any
+from urllib.parse import quote, urlencode
 
+import jinja2
 from aiohttp import web
 
+from fairlead.proxy.audit import wording
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import CHOICES, NAMES, Filters, checked_choice, midnight
 from fairlead.proxy.audit.reading.previews import preview_of
 from fairlead.proxy.audit.reading.stats import CONVERSATION_KINDS, breakdown, conversations, stats
 from fairlead.proxy.audit.stored import HOUR
-from fairlead.proxy.audit.story import timeline_of
-from fairlead.proxy.audit.web import api, charts
-from fairlead.proxy.audit.web.render import render
-from fairlead.proxy.audit.web.request_page import out_of_view
+from fairlead.proxy.audit.story import miss_in_words, story_of, timeline_of
+from fairlead.proxy.audit.web import charts
+from fairlead.proxy.audit.web.access import ROOT
+from fairlead.proxy.audit.web.places import before_and_after, out_of_view
 from fairlead.proxy.audit.web.visit import Visit
 from fairlead.proxy.audit.wording import note_in_words, rule_meanings
 from fairlead.proxy.config.routes import provider_of
-from fairlead.proxy.records.record import OVER_WINDOW, USAGE_BELOW_ESTIMATE
+from fairlead.proxy.records.readable import duration, size
+from fairlead.proxy.records.record import OVER_WINDOW, USAGE_BELOW_ESTIMATE, was_made
 
 # How many days ago each span starts, at midnight.
 _SPANS = {"today": 0, "yesterday": 1, "24h": None, "7d": 6, "30d": 29, "90d": 89}
@@ -43,11 +50,53 @@ _CLIENTS = {
 }
 
 
+# A list's rows repeat a few callers and conversations, and quoting takes much of its time.
+@lru_cache(maxsize=256)
+def _link(*segments: str, **query: Any) -> str:
+    path = "/".join(quote(segment, safe="") for segment in segments)
+    given = urlencode({name: value for name, value in query.items() if value}, errors="replace")
+    return f"{ROOT}/{path}" + (f"?{given}" if given else "")
+
+
+_templates = jinja2.Environment(
+    loader=jinja2.FileSystemLoader(Path(__file__).parent / "templates"),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    auto_reload=False,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_templates.globals.update(
+    link=_link, how_forwarded=wording.how_forwarded, was_made=was_made, misses=wording.MISS_ADVICE
+)
+_templates.filters.update(
+    in_words=wording.note_in_words,
+    counted=wording.counted,
+    dollars=wording.dollars,
+    size=size,
+    duration=duration,
+    short=wording.short,
+    number=lambda count: "–" if count is None else f"{count:,}",
+    percent=lambda share: f"{share:.2f}%",
+    iso=lambda moment: moment and datetime.fromtimestamp(moment).astimezone().isoformat(timespec="minutes"),
+    when=lambda moment, shape="%b %d, %H:%M:%S": time.strftime(shape, time.localtime(moment)),
+)
+
+
+def render(visit: Visit, template: str, status: int = 200, **values: Any) -> web.Response:
+    page = _templates.get_template(f"{template}.html").render(
+        visit=visit, status=status, zone=time.strftime("%Z"), **values
+    )
+    return web.Response(
+        body=page.encode(errors="replace"), status=status, content_type="text/html", charset="utf-8"
+    )
+
+
 def overview(visit: Visit) -> web.Response:
     filters, span = _spanned(visit)
     ever = replace(filters, since=None, until=None)
     is_narrowed = visit.query.get("caller") or visit.query.get("team")
-    if not is_narrowed and not requests.newest(visit.database, ever, 1).records:
+    if not is_narrowed and not requests.count(visit.database, ever, 1):
         return render(visit, "welcome", addresses=_addresses(visit))
     totals = stats(visit.database, filters)
     teams = [] if filters.caller or filters.team else breakdown(visit.database, filters, "team")
@@ -72,7 +121,7 @@ def rules(visit: Visit) -> web.Response:
 def conversation_list(visit: Visit) -> web.Response:
     filters, span = _spanned(visit)
     kind = visit.query.get("only") and checked_choice("only", visit.query["only"], CONVERSATION_KINDS)
-    first = visit.number("from", 1, 1, 10**8) - 1
+    first = visit.number("from", 1, 10**8) - 1
     rows, count = conversations(visit.database, filters, kind, _ROWS_A_PAGE, first)
     return render(
         visit, "conversations", **span, kind=kind, rows=rows, count=count, first=first, step=_ROWS_A_PAGE
@@ -86,7 +135,7 @@ def _spanned(visit: Visit) -> tuple[Filters, dict[str, Any]]:
     # Whole hours, which the totals answer, also where midnight falls between two.
     since = (time.time() - 23 * HOUR if days_ago is None else midnight(days_ago)) // HOUR * HOUR
     filters = replace(
-        api.filters_of(visit), since=since, until=midnight(0) // HOUR * HOUR if span == "yesterday" else None
+        visit.filters(), since=since, until=midnight(0) // HOUR * HOUR if span == "yesterday" else None
     )
     return filters, {"span": span, "spans": _SPANS, "whose": {"caller": visit.caller, "team": visit.team}}
 
@@ -113,8 +162,8 @@ def _addresses(visit: Visit) -> list[tuple[str, dict[str, str], bool]]:
 
 
 def request_list(visit: Visit) -> web.Response:
-    page, count = api.find_requests(visit, api.filters_of(visit), _ROWS_A_PAGE)
-    return filter_form(visit, page=page, count=count, most=api.MOST_COUNTED)
+    page, count = visit.find_requests(_ROWS_A_PAGE)
+    return filter_form(visit, page=page, count=count)
 
 
 def filter_form(visit: Visit, status: int = 200, **values: Any) -> web.Response:
@@ -123,39 +172,55 @@ def filter_form(visit: Visit, status: int = 200, **values: Any) -> web.Response:
     return render(visit, "requests", status, given=given, choices=CHOICES, **values)
 
 
+def request(visit: Visit, request_id: str) -> web.Response:
+    record = visit.find_request(request_id, with_changes=True)
+    return render(
+        visit,
+        "request",
+        record=record,
+        owner=record.caller,
+        story=story_of(record),
+        miss=miss_in_words(record),
+        rungs=charts.rungs(record.ladder),
+        **before_and_after(visit, record),
+    )
+
+
 def piece(visit: Visit, request_id: str, name: str) -> web.Response:
-    record, body = api.find_piece(visit, request_id, name)
+    record = visit.find_request(request_id)
+    body = visit.find_piece(record, name)
     return render(
         visit, "piece", record=record, name=name, bytes=len(body), found=preview_of(body, _WHOLE_CHARS)
     )
 
 
 def original(visit: Visit, ref: str) -> web.Response:
-    found = api.find_original(visit, ref)
+    found = visit.find_original(ref)
     contents = {found.hash: preview_of(found.body, _WHOLE_CHARS)}
     return render(visit, "original", found=found, owner=found.caller, contents=contents)
 
 
 def conversation(visit: Visit, name: str) -> web.Response:
-    page = api.find_conversation(visit, name)
+    page, cuts = visit.find_conversation(name)
     answered = [record for record in page.records if record.answered]
     last = answered[0] if answered else None
     notes = last.notes if last else []
     timeline = [
         (record, kind, line)
         for record in reversed(page.records)
-        for kind, line in timeline_of(record, record.request_id in page.cuts)
+        for kind, line in timeline_of(record, record.request_id in cuts)
     ]
     return render(
         visit,
         "conversation",
         name=page.records[0].conversation,
         page=page,
+        cuts=cuts,
         last=last,
         warnings=[
             note_in_words(note) for note in notes if note.startswith((OVER_WINDOW, USAGE_BELOW_ESTIMATE))
         ],
         timeline=timeline,
-        chart=charts.growth(answered[::-1], page.cuts),
+        chart=charts.growth(answered[::-1], cuts),
         unseen=out_of_view(visit, last) if last and not visit.query.get("before") else None,
     )

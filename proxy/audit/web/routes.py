@@ -2,24 +2,16 @@
 
 import re
 from collections.abc import Callable
-from pathlib import Path
 
 from aiohttp import web
 
 from fairlead.proxy.audit.db.database import StoreError
-from fairlead.proxy.audit.reading.filters import NAMES, check_names
-from fairlead.proxy.audit.web import api, pages, request_page
-from fairlead.proxy.audit.web.render import render
+from fairlead.proxy.audit.reading.filters import NAMES
+from fairlead.proxy.audit.web import api, pages
 from fairlead.proxy.audit.web.visit import NotFound, Visit
-from fairlead.proxy.config.errors import UserError
+from fairlead.proxy.config.errors import UserError, did_you_mean
 
-_STYLE = (Path(__file__).parent / "style.css").read_bytes()
-_ICON = (
-    '<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 24 24" fill="none" stroke="#0e8f9c" '
-    'stroke-width="3" stroke-linecap="round"><circle cx="12" cy="12" r="7"/>'
-    '<path d="M2 18Q12 6 22 12"/></svg>'
-)
-_CACHED = {"Cache-Control": "max-age=300"}
+_FAILURE_HEADERS = {401: {"WWW-Authenticate": 'Bearer realm="fairlead"'}, 405: {"Allow": "GET, HEAD"}}
 _FILTERS = " ".join(NAMES)
 # The path, in which * is a segment that the view takes, the view, and the names that the query may have.
 _ROUTES: tuple[tuple[str, Callable[..., web.Response], str], ...] = (
@@ -28,7 +20,7 @@ _ROUTES: tuple[tuple[str, Callable[..., web.Response], str], ...] = (
     ("conversations", pages.conversation_list, "span only from"),
     ("conversations/*", pages.conversation, "before from"),
     ("requests", pages.request_list, f"{_FILTERS} before"),
-    ("requests/*", request_page.request, "from at"),
+    ("requests/*", pages.request, "from at"),
     ("requests/*/sent/*", pages.piece, ""),
     ("originals/*", pages.original, ""),
     ("api/stats", api.totals, f"{_FILTERS} by format"),
@@ -45,42 +37,39 @@ _ROUTES: tuple[tuple[str, Callable[..., web.Response], str], ...] = (
 
 
 def respond(visit: Visit) -> web.Response:
-    if visit.path == "style.css":
-        return web.Response(body=_STYLE, content_type="text/css", charset="utf-8", headers=_CACHED)
-    if visit.path == "icon.svg":
-        return web.Response(text=_ICON, content_type="image/svg+xml", headers=_CACHED)
-    if visit.store_down:
-        return _failure(visit, 503, "the audit store is unavailable")
-    if visit.viewer is None:
-        response = _failure(visit, 401, "send the admin token, a key or an issuer's token, as a bearer token")
-        response.headers["WWW-Authenticate"] = 'Bearer realm="fairlead"'
-        return response
-    if visit.method not in ("GET", "HEAD"):
-        response = _failure(visit, 405, "everything here is read-only")
-        response.headers["Allow"] = "GET, HEAD"
-        return response
+    """Answers someone who was let in."""
+    if visit.request.method not in ("GET", "HEAD"):
+        return failure(visit, 405, "everything here is read-only")
     try:
-        return _view(visit)
+        for pattern, view, parameters in _ROUTES:
+            if found := re.fullmatch(pattern.replace("*", "([^/]+)"), visit.path.removesuffix("/")):
+                _check_names(visit, list(dict.fromkeys([*parameters.split(), "caller", "team"])))
+                visit.check_scope()
+                return view(visit, *found.groups())
+        raise NotFound("there is no such page")
     except UserError as error:
-        return _failure(visit, 400, str(error))
+        return failure(visit, 400, str(error))
     except NotFound as error:
-        return _failure(visit, 404, str(error))
+        return failure(visit, 404, str(error))
     except StoreError as error:
-        cause = f": {error}" if visit.viewer.sees_all else ""
-        return _failure(visit, 503, f"the audit store is unavailable{cause}")
+        cause = f": {error}" if visit.reader.sees_all else ""
+        return failure(visit, 503, f"the audit store is unavailable{cause}")
 
 
-def _view(visit: Visit) -> web.Response:
-    for pattern, view, parameters in _ROUTES:
-        if found := re.fullmatch(pattern.replace("*", "([^/]+)"), visit.path.removesuffix("/")):
-            check_names(visit.query, dict.fromkeys([*parameters.split(), "caller", "team"]))
-            return view(visit, *found.groups())
-    raise NotFound("there is no such page")
+def _check_names(visit: Visit, known: list[str]) -> None:
+    """A misspelt filter that was ignored would give every record, and pass for an answer."""
+    for name in visit.query:
+        if name not in known:
+            hint = did_you_mean(name[:80], known) or f" It takes {', '.join(known)}."
+            raise UserError(f"{name[:80]!r} is not a parameter of this path.{hint}")
 
 
-def _failure(visit: Visit, status: int, message: str) -> web.Response:
+def failure(visit: Visit, status: int, message: str) -> web.Response:
     if visit.path.startswith("api/"):
-        return api.as_json({"error": {"message": message}}, status)
-    if status == 400 and visit.path.removesuffix("/") == "requests":
-        return pages.filter_form(visit, status, message=message)
-    return render(visit, "login" if status == 401 else "error", status=status, message=message)
+        response = api.as_json({"error": {"message": message}}, status)
+    elif status == 400 and visit.path.removesuffix("/") == "requests":
+        response = pages.filter_form(visit, status, message=message)
+    else:
+        response = pages.render(visit, "login" if status == 401 else "error", status, message=message)
+    response.headers.update(_FAILURE_HEADERS.get(status, {}))
+    return response

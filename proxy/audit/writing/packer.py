@@ -24,6 +24,7 @@ from fairlead.sanitizers.model.changes import Change
 # One byte in 32 matches, so that is a group's usual size.
 _GROUP_START = re.compile(rb"[\x00-\x07]")
 _MAX_REPLACEMENT_CHARS = 20_000
+_HOLD_TEXT = frozenset({str, dict, list})
 
 
 def stored_form(record: RequestRecord, tally: Tally) -> StoredRecord:
@@ -109,5 +110,7 @@ def _all_storable(value: Any) -> Any:
     if isinstance(value, str):
         return storable(value)
     if isinstance(value, dict):
-        return {name: inner and _all_storable(inner) for name, inner in value.items()}
+        return value | {
+            name: _all_storable(inner) for name, inner in value.items() if type(inner) in _HOLD_TEXT
+        }
     return list(map(_all_storable, value)) if isinstance(value, list) else value

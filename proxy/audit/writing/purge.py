@@ -52,10 +52,7 @@ def purge_database(
             add_stored(connection, [])
         # This one covers nothing. It tells proxies that what they stored meanwhile has gone as well.
         connection.execute(tables.purges.insert().values(time=time.time(), caller="", conversation=""))
-    if database.file:
-        with database.read() as connection:
-            # The write-ahead log still holds the old pages.
-            connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
+    database.wipe_deleted()
     return dict(removed)
 
 
@@ -152,24 +149,19 @@ def _remove_originals(connection: Connection, purge: Purge) -> tuple[int, int]:
     """Returns how many went, and how many stay because another conversation of their caller holds them."""
     contents, change = tables.contents, tables.changes.c
     if purge.conversation is None:
-        return connection.execute(
-            contents.delete().where(tables.IS_ORIGINAL, *_owned(contents, purge))
-        ).rowcount, 0
+        originals = contents.delete().where(tables.IS_ORIGINAL, *_owned(contents, purge))
+        return connection.execute(originals).rowcount, 0
 
     def held(*where: Any) -> set[tuple[str, ...]]:
         rows = connection.execute(
-            select(change.caller, change.original_hash, change.replacement_hash).where(*where)
+            select(*change["caller", "original_hash", "replacement_hash"]).where(*where)
         )
         return {
             (digest, caller, tables.ORIGINALS) for caller, *digests in rows for digest in digests if digest
         }
 
     ours = held(*_owned(tables.changes, purge))
-    ours &= set(
-        map(
-            tuple, among(connection, select(*contents.primary_key), contents.c.hash, {key[0] for key in ours})
-        )
-    )
+    ours &= set(map(tuple, among(connection, select(*contents.primary_key), {key[0] for key in ours})))
     elsewhere = change.conversation.is_distinct_from(purge.conversation)
     doomed = ours - held(change.caller.in_({key[1] for key in ours}), elsewhere)
     delete_rows(connection, contents, sorted(doomed))

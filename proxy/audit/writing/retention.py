@@ -1,6 +1,6 @@
 """Deletes what is too old or over the size cap, in small transactions."""
 
-from sqlalchemy import ColumnElement, Table, exists, func, select, tuple_
+from sqlalchemy import exists, func, select, tuple_
 
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database
@@ -24,41 +24,38 @@ def tidy(database: Database, settings: Settings, now: float) -> bool:
     unsent = max(now - settings.sent_bodies_days * DAY - RESEND_SECONDS, unneeded)
     forgotten = now - settings.secrets_days * DAY
     content, secret = tables.contents.c, tables.secrets.c
-    deleted = [
-        _delete_some(
-            database,
-            tables.contents,
-            (content.seen < expired) & (tables.IS_ORIGINAL | (content.seen < unsent)),
-        ),
-        _delete_some(database, tables.contents, (content.seen < unsent) & ~content.edited),
-        _delete_some(database, tables.requests, tables.requests.c.time < oldest),
-        _delete_some(database, tables.changes, tables.changes.c.seen < unneeded),
-        _delete_some(database, tables.change_lists, tables.change_lists.c.seen < unneeded),
-        _delete_some(database, tables.secrets, secret.seen < min(unneeded, forgotten)),
-        _delete_some(database, tables.reads, tables.reads.c.time < oldest),
-        _delete_some(database, tables.sessions, tables.sessions.c.expires_at < now - DAY),
-        _delete_some(database, tables.purges, tables.purges.c.time < oldest),
-        _delete_some(database, tables.lessons, tables.lessons.c.used_at < now - LIFETIME_SECONDS),
+    too_old = [
+        (tables.contents, (content.seen < expired) & (tables.IS_ORIGINAL | (content.seen < unsent))),
+        (tables.contents, (content.seen < unsent) & ~content.edited),
+        (tables.requests, tables.requests.c.time < oldest),
+        (tables.changes, tables.changes.c.seen < unneeded),
+        (tables.change_lists, tables.change_lists.c.seen < unneeded),
+        (tables.secrets, secret.seen < min(unneeded, forgotten)),
+        (tables.reads, tables.reads.c.time < oldest),
+        (tables.sessions, tables.sessions.c.expires_at < now - DAY),
+        (tables.purges, tables.purges.c.time < oldest),
+        (tables.lessons, tables.lessons.c.used_at < now - LIFETIME_SECONDS),
     ]
+    deleted = []
+    for table, condition in too_old:
+        some = select(*table.primary_key).where(condition).limit(_ROWS_AT_ONCE)
+        deleted.append(database.change(table.delete().where(tuple_(*table.primary_key).in_(some))))
     if _ROWS_AT_ONCE in deleted:
         return True
-    with database.write() as connection:
-        still_sealed = tables.secrets.update().where(secret.seen < forgotten, secret.sealed.is_not(None))
-        connection.execute(still_sealed.values(sealed=None))
-        totals = tables.totals.c
-        old_day = exists().where(
-            totals.grain == "everyone", totals.seconds == DAY, totals.topic == "", totals.start < oldest
-        )
-        if connection.scalar(select(old_day)):
-            connection.execute(tables.totals.delete().where(totals.start < oldest))
+    still_sealed = tables.secrets.update().where(secret.seen < forgotten, secret.sealed.is_not(None))
+    database.change(still_sealed.values(sealed=None))
+    is_old = tables.totals.c.start < oldest
+    # This question can use the table's key, and the deletion cannot.
+    if database.scalar(
+        select(tables.totals.c.grain)
+        .filter_by(grain="everyone", seconds=DAY, topic="")
+        .where(is_old)
+        .limit(1)
+    ):
+        with database.write() as connection:
+            connection.execute(tables.totals.delete().where(is_old))
             connection.execute(tables.facets.delete().where(UNUSED_FACET))
     return _cap_contents(database, settings.originals_max_bytes)
-
-
-def _delete_some(database: Database, table: Table, condition: ColumnElement[bool]) -> int:
-    some = select(*table.primary_key).where(condition).limit(_ROWS_AT_ONCE)
-    with database.write() as connection:
-        return connection.execute(table.delete().where(tuple_(*table.primary_key).in_(some))).rowcount
 
 
 def _cap_contents(database: Database, max_bytes: int) -> bool:

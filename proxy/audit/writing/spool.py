@@ -9,6 +9,7 @@ An entry with much content is a sealed file of its own: a line with the sizes, a
 import binascii
 import contextlib
 import os
+import re
 import threading
 import time
 from collections import Counter
@@ -97,17 +98,12 @@ def _bulk_entry(file: BinaryIO) -> tuple[list[Entry], int]:
 
 def entries_in(data: bytes | bytearray) -> tuple[list[Entry], int]:
     """The entries, and the number of damaged lines. A line may be very long, so none is copied."""
-    entries, damaged, start = [], 0, 0
-    while start < len(data):
-        end = data.find(b"\n", start)
-        if end < 0:
-            end = len(data)
-        if end > start:
-            try:
-                entries.append(_decode(memoryview(data)[start:end]))
-            except ValueError:
-                damaged += 1
-        start = end + 1
+    entries, damaged = [], 0
+    for line in re.finditer(rb".+", data):
+        try:
+            entries.append(_decode(memoryview(data)[line.start() : line.end()]))
+        except ValueError:
+            damaged += 1
     return entries, damaged
 
 

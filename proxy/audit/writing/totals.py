@@ -4,9 +4,10 @@ Each record is added to an hour and a day, at three grains: everyone, its caller
 Every row also names a team, a model and a route, so a page reads few rows whichever of those it asks for.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import product
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -23,6 +24,8 @@ Counted = tuple[StoredRecord, Mapping[str, int]]
 Figures = dict[str, Any]
 
 _COLUMNS = totals.c.keys()
+_ZEROS = dict.fromkeys(SUMS + PEAKS, 0)
+_in_order = itemgetter(*_ZEROS)
 _ADD = "DO UPDATE SET " + ", ".join(
     [*(f"{name} = old.{name} + excluded.{name}" for name in SUMS), *map(keep_greater, PEAKS)]
 )
@@ -32,28 +35,27 @@ def add_to_totals(
     connection: Connection, records: Iterable[Counted], sign: int = 1, table: Table = totals
 ) -> None:
     """A sign of -1 takes the records out again."""
-    hours: defaultdict[tuple[Any, ...], Figures] = defaultdict(Counter)
+    groups = defaultdict(list)
     for record, new_by_rule in records:
         hour = int(record.time // HOUR) * HOUR
-        whose = record.caller, record.conversation or "", record.team or "", record.model or "", record.route
+        others = record.team or "", record.model or "", record.route
         for topic, name, figures in _topics(record, new_by_rule):
-            _merge(hours[topic, hour, name, *whose], figures)
+            values = _in_order(_ZEROS | figures)
+            grains = [("everyone", "", ""), ("caller", record.caller, "")]
+            if record.conversation and not topic:
+                grains.append(("conversation", record.caller, record.conversation))
+            for (grain, caller, conversation), seconds in product(grains, (HOUR, DAY)):
+                start = hour - hour % seconds
+                groups[grain, seconds, topic, start, name, caller, conversation, *others].append(values)
 
-    merged: defaultdict[tuple[Any, ...], Figures] = defaultdict(Counter)
-    for (topic, hour, name, caller, conversation, *others), figures in hours.items():
-        grains = [("everyone", "", ""), ("caller", caller, "")]
-        if conversation and not topic:
-            grains.append(("conversation", caller, conversation))
-        for (grain, *owner), seconds in product(grains, (HOUR, DAY)):
-            _merge(merged[grain, seconds, topic, hour - hour % seconds, name, *owner, *others], figures)
-
-    rows = [
-        dict(zip(_COLUMNS, [*key, *[sign * figures[name] for name in SUMS + PEAKS]], strict=True))
-        for key, figures in sorted(merged.items())
-    ]
+    rows = []
+    for key in sorted(groups):
+        columns = list(zip(*groups[key], strict=True))
+        sums = [sign * sum(column) for column in columns[: len(SUMS)]]
+        rows.append(dict(zip(_COLUMNS, [*key, *sums, *map(max, columns[len(SUMS) :])], strict=True)))
     insert_rows(connection, table, rows, _ADD)
     if sign < 0:
-        delete_rows(connection, table, merged, table.c.requests <= 0)
+        delete_rows(connection, table, groups, table.c.requests <= 0)
 
 
 def add_stored(
@@ -69,25 +71,19 @@ def decode_counted(row: Any) -> Counted:
     return msgspec.json.decode(row.record, type=StoredRecord), msgspec.json.decode(row.counted or "{}")
 
 
-def _merge(total: Figures, figures: Figures) -> None:
-    for name, value in figures.items():
-        if value:
-            total[name] = max(total[name], value) if name in PEAKS else total[name] + value
-
-
 def _topics(record: StoredRecord, new_by_rule: Mapping[str, int]) -> Iterator[tuple[str, str, Figures]]:
     figures = _figures(record) | {"changes": sum(new_by_rule.values())}
     if miss := record.cache_miss:
         of_miss = {
             "cache_misses": 1,
             "cache_miss_tokens": miss.tokens,
-            "cache_miss_usd": record.cache_miss_usd,
+            "cache_miss_usd": record.cache_miss_usd or 0,
         }
         figures |= of_miss
         yield "miss", miss.cause, of_miss | {"requests": 1}
     yield "", "", figures
     for rule in record.rules:
-        yield "rule", rule, {"requests": 1, "changes": new_by_rule.get(rule)}
+        yield "rule", rule, {"requests": 1, "changes": new_by_rule.get(rule, 0)}
 
 
 def _figures(record: StoredRecord) -> Figures:
@@ -103,9 +99,9 @@ def _figures(record: StoredRecord) -> Figures:
         "failed_requests": record.failed,
         "tokens_cut": record.tokens_cut,
         **{name: sum([getattr(usage, name) for usage in usages]) for name in Usage.__struct_fields__},
-        "cost_usd": record.cost_usd,
+        "cost_usd": record.cost_usd or 0,
         "unpriced_requests": bool(is_billed) and record.cost_usd is None,
-        "shrink_saving_usd": record.shrink_saving_usd,
+        "shrink_saving_usd": record.shrink_saving_usd or 0,
         "rescued_requests": record.rescued,
         "lossy_requests": accepted and record.lossy_count > 0,
         "reported_requests": record.reported and record.change_count > 0,

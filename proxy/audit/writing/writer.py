@@ -7,15 +7,15 @@ import asyncio
 import contextlib
 import time
 from collections import deque
-from functools import partial
 from typing import TYPE_CHECKING
 
 import structlog
 
-from fairlead.proxy.audit.background import HEAD_START_SECONDS, detached, wait_for
+from fairlead.proxy.audit.background import HEAD_START_SECONDS, Poller, detached, wait_for
 from fairlead.proxy.audit.bodies import BodyKeeper
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.entries import Entry
+from fairlead.proxy.audit.stored import HOUR
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.audit.writing.spool import BULK_BYTES, SEAL_BYTES, Losses, Spool, line_of
 from fairlead.proxy.config.settings import Settings
@@ -55,9 +55,9 @@ class Writer:
         self._waiting_bytes = 0
         self._held: deque[bytes] = deque()
         self._intact = (1, 0, 0)
-        self._arrived, self._urgent, self._spooled = asyncio.Event(), asyncio.Event(), asyncio.Event()
+        self._urgent = asyncio.Event()
         self._spooling, self._delivering = asyncio.Lock(), asyncio.Lock()
-        self._tasks: list[asyncio.Task[None]] = []
+        self._spooler, self._deliverer = Poller(self._spool_gathered), Poller(self._deliver)
 
     def configure(self, settings: Settings) -> None:
         """Ongoing conversations bring their originals again, in case those are kept from now on."""
@@ -78,16 +78,14 @@ class Writer:
             return False
         self._waiting.append(item)
         self._waiting_bytes += size
-        self._arrived.set()
+        self._spooler.wake.set()
         if self._waiting_bytes > SEAL_BYTES:
             self._urgent.set()
         return True
 
     def start(self) -> None:
-        self._tasks = [
-            asyncio.create_task(self._keep_spooling()),
-            asyncio.create_task(self._keep_delivering()),
-        ]
+        self._spooler.start(HOUR)
+        self._deliverer.start(HEAD_START_SECONDS)
 
     async def flush(self) -> None:
         """Write what has been submitted. What the database won't take in a few seconds stays in the spool."""
@@ -100,37 +98,28 @@ class Writer:
     async def close(self) -> None:
         await self.flush()
         async with self._spooling:
-            for task in self._tasks:
-                task.cancel()
+            self._spooler.stop()
+            self._deliverer.stop()
         await self._spool_waiting()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
         held = sum(lines.count(b"\n") for lines in list(self._held))
         self.losses.add("neither the disk nor the database took them before the stop", records=held)
         self.losses.report(now=True)
 
-    async def _keep_spooling(self) -> None:
-        while True:
-            await self._arrived.wait()
-            await wait_for(self._urgent, _GATHER_SECONDS)
-            await self._spool_waiting()
-            self.losses.report()
-
-    async def _keep_delivering(self) -> None:
-        await asyncio.sleep(HEAD_START_SECONDS)
-        while True:
-            self._spooled.clear()
-            await self._deliver(wait=0)
-            self.losses.report()
-            await (asyncio.sleep(_IDLE_SECONDS) if self.trouble else wait_for(self._spooled, _IDLE_SECONDS))
+    async def _spool_gathered(self) -> float:
+        await wait_for(self._urgent, _GATHER_SECONDS)
+        await self._spool_waiting()
+        self.losses.report()
+        # The next record wakes it.
+        return HOUR
 
     async def _spool_waiting(self) -> None:
         async with self._spooling:
             waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-            self._arrived.clear()
             self._urgent.clear()
             if waiting:
-                await detached(partial(self._pack_and_spool, waiting))
-                self._spooled.set()
+                await detached(self._pack_and_spool, waiting)
+                if not self.trouble:
+                    self._deliverer.wake.set()
 
     def _pack_and_spool(self, waiting: list[_Waiting]) -> None:
         limit, used = self.settings.spool_max_bytes, self._measure_backlog()
@@ -186,10 +175,10 @@ class Writer:
         self.backlog_bytes = self._spool.size() + sum(map(len, list(self._held)))
         return self.backlog_bytes
 
-    async def _deliver(self, wait: float) -> None:
+    async def _deliver(self, wait: float = 0) -> float:
         async with self._delivering:
             try:
-                await detached(partial(self._deliver_now, wait))
+                await detached(self._deliver_now, wait)
             except Exception as error:
                 if self.trouble is None:
                     unforeseen = not isinstance(error, StoreError | OSError)
@@ -199,6 +188,8 @@ class Writer:
                 if self.trouble is not None:
                     log.info("audit_store_available")
                 self.trouble = None
+        self.losses.report()
+        return _IDLE_SECONDS
 
     def _deliver_now(self, wait: float) -> None:
         if self._delivery is None:

@@ -132,6 +132,15 @@ async def test_a_conversation_counts_once_in_any_span(store):
         assert ([row["conversation"] for row in rows], count) == (rescued[:1], len(rescued))
 
 
+async def test_an_overflow_that_was_passed_on_is_neither_failed_nor_recovered(store):
+    refused = [Attempt(status=400, refusal="overflow")] * 2
+    failed = await store.add(
+        record(status=400, attempts=refused, notes=[OVERFLOW_PASSED]), record(status=400)
+    )
+    assert (store.ids(only="failed"), store.ids(only="recovered")) == ([failed], [])
+    assert stats(store.database, Filters())["failed_requests"] == 1
+
+
 def test_a_runs_summary_prices_its_misses_and_takes_a_passed_overflow_for_no_error():
     summary, novelty = Summary(), Novelty(Lru(1 << 20))
     for fields in (

@@ -20,13 +20,13 @@ from fairlead.proxy.audit.db.database import Database, RowRefused, StoreError
 from fairlead.proxy.audit.db.salt import shared_salt
 from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.events import recent_events
-from fairlead.proxy.audit.lessons.table import lessons_since
+from fairlead.proxy.audit.lessons.table import lessons_since, write_lessons
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
 from fairlead.proxy.audit.reading.sent import Sent
 from fairlead.proxy.audit.reading.stats import breakdown, stats
-from fairlead.proxy.audit.writing.inserts import insert_entries
+from fairlead.proxy.audit.writing.delivery import insert_entries
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.spool import entries_of
@@ -148,6 +148,26 @@ def test_a_person_keeps_what_was_stored_under_their_address_in_other_letter_case
             assert read_original(database, old.original_hash, caller=ada, reader="test")
     assert Sent(database, requests.one(database, "first"), "test").body(math.inf)
     assert [group["caller"] for group in breakdown(database, Filters(), "caller")] == [ada]
+
+
+def test_a_packed_lesson_is_the_one_that_is_forgotten_later_whatever_its_callers_letter_case(
+    tmp_path, database_url
+):
+    folder = shutil.copytree(FORMATS[1], tmp_path / "0004")
+    with (folder / "store.sql").open("a") as dump:
+        for name, used_at in (("Ada", 2), ("ada", 1)):
+            values = f"'r', 'm', 'corp:{name}@example.com', 'c', 'strip@12:f00d', 'images', '{name}'"
+            dump.write(f"INSERT INTO lessons VALUES ('{name}', {values}, {used_at}, 0, 1);")
+    database = opened(folder, tmp_path, database_url)
+    lesson = Lesson(Scope("r", "m", "corp:ada@example.com", "c"), "strip", "images", "Ada", "12:f00d")
+    with database.write() as connection:
+        assert [found for found in lessons_since(connection, 0)[0] if found[0].kind == "strip"] == [
+            (lesson, 2)
+        ]
+        write_lessons(connection, [(lesson, None)])
+        assert [found for found in lessons_since(connection, 0)[0] if found[0].kind == "strip"] == [
+            (lesson, None)
+        ]
 
 
 def test_an_older_replica_finds_the_store_down_rather_than_its_records_refused(tmp_path, database_url):

@@ -23,9 +23,9 @@ async def test_a_lesson_reaches_other_workers_unasked_and_outlives_them(store, o
 
 
 async def test_refresh_fetches_at_once(open_store, database_url, monkeypatch):
-    monkeypatch.setattr("fairlead.proxy.audit.lessons.sync._POLL_SECONDS", 3600)
-    monkeypatch.setattr("fairlead.proxy.audit.lessons.sync._REFRESH_SECONDS", 30)
-    monkeypatch.setattr("fairlead.proxy.audit.lessons.sync._FIRST_REFRESH_SECONDS", 30)
+    monkeypatch.setattr("fairlead.proxy.audit.service._POLL_SECONDS", 3600)
+    monkeypatch.setattr("fairlead.proxy.audit.service._REFRESH_SECONDS", 30)
+    monkeypatch.setattr("fairlead.proxy.audit.service._FIRST_REFRESH_SECONDS", 30)
     one, other = [await open_store(database_url=database_url) for _ in range(2)]
     await other.book.refresh()
     one.book.keep([LESSON])

@@ -19,7 +19,7 @@ from structlog.testing import capture_logs
 from fairlead.budget.report import LadderReport
 from fairlead.budget.rungs import REPORTED
 from fairlead.proxy.audit.reading.previews import excerpt_of
-from fairlead.proxy.audit.web.access import Login, Viewer, login_link
+from fairlead.proxy.audit.web.access import Login, Viewer, Visitors, login_link
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.records.record import Attempt, CacheMiss
@@ -48,20 +48,14 @@ def keys():
 
 @pytest.fixture
 async def client(store, keys, aiohttp_client):
-    class Visitors:
+    class KeyHolders(Visitors):
         async def log_in(self, secret):
             return (viewer := await self.resume({"key": secret})) and Login(viewer, {"key": secret})
 
-        def address_of(self, request):
-            return request.remote
-
         async def resume(self, proof):
-            return (name := keys.get(proof["key"])) and Viewer(name, caller=name)
+            return (name := keys.get(proof["key"])) and Viewer(name)
 
-        async def vouched_for(self, request):
-            return None
-
-    Site(store.settings, store.database, Visitors()).mount(app := web.Application())
+    Site(store.settings, store.database, KeyHolders()).mount(app := web.Application())
     return await aiohttp_client(app)
 
 
@@ -429,7 +423,7 @@ async def test_today_and_yesterday_are_times_and_a_list_has_a_count(store, get, 
         assert (await (await get(f"api/requests?{query}&limit=1")).json())["count"] == count
     assert b'"Requests: 2"' in (await get("?span=yesterday")).data
     assert b"<h2>4 requests" in (await get("requests")).data
-    monkeypatch.setattr("fairlead.proxy.audit.web.api.MOST_COUNTED", 3)
+    monkeypatch.setattr("fairlead.proxy.audit.web.visit.Visit.most_counted", 3)
     assert b"<h2>More than 3 requests" in (await get("requests")).data
 
 

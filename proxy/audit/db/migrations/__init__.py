@@ -32,7 +32,7 @@ def upgrade(connection: Connection) -> None:
     elif found > _newest():
         raise exc.InvalidRequestError("a newer release has upgraded this store, so upgrade this Fairlead too")
     elif found < _newest():
-        from fairlead.proxy.audit.writing.inserts import count_again
+        from fairlead.proxy.audit.writing.delivery import count_again
 
         migrate(connection, "head")
         count_again(connection)

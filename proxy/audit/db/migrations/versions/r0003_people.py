@@ -1,4 +1,7 @@
-"""Keys that can be edited and rotated, teams' records, events and sessions."""
+"""Keys that can be edited and rotated, teams' records, events and sessions.
+
+Stored requests get their teams when they are counted again, after 0005.
+"""
 
 from alembic import op
 from sqlalchemy import JSON, BigInteger, Column, Double, Index, Integer, Text
@@ -30,14 +33,6 @@ def upgrade() -> None:
         Column("expires_at", Double, nullable=False),
         Column("proof", JSON(none_as_null=True)),
         Index("sessions_by_expiry", "expires_at"),
-    )
-    # Until now only a key had a team, and never another, so the keys tell whose the stored records are.
-    op.execute("UPDATE facets SET team = (SELECT team FROM keys WHERE keys.name = facets.caller)")
-    op.execute(
-        """INSERT INTO totals (caller, seconds, start, name, value)
-        SELECT '*' || keys.team, seconds, start, totals.name, sum(value)
-        FROM totals JOIN keys ON keys.name = totals.caller
-        WHERE keys.team IS NOT NULL GROUP BY keys.team, seconds, start, totals.name"""
     )
     op.execute(
         """UPDATE keys SET last_used_at = (

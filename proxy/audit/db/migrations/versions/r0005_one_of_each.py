@@ -1,12 +1,14 @@
-"""One rollup, with costs and conversations, and one table of content.
+"""One rollup with costs and conversations, one table of content, lessons' proofs, and remembered secrets.
 
 An older release can no longer write: it misses a table or a column, and so keeps its records in its spool.
 """
 
+import hashlib
 import secrets
 
+import msgspec
 from alembic import op
-from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text
+from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Text, text
 
 revision = "0005"
 down_revision = "0004"
@@ -24,6 +26,30 @@ def upgrade() -> None:
     if is_postgres:
         # Every delivery reads this table first. So none is under way, to deadlock or to write what is copied.
         op.execute("LOCK TABLE requests, purges")
+    # A person's e-mail address is now in lower case. Requests follow when they are counted again.
+    colon, bytewise = ("strpos(caller, ':')", 'COLLATE "C"') if is_postgres else ("instr(caller, ':')", "")
+    lowered = f"substr(caller, 1, {colon}) || lower(substr(caller, {colon} + 1) {bytewise})"
+    caller = f"CASE WHEN caller LIKE '%:%@%' THEN {lowered} ELSE caller END"
+    for table in ("changes", "change_lists", "reads", "purges", "lessons"):
+        op.execute(f"UPDATE {table} SET caller = {caller} WHERE caller <> {caller}")
+    _join_contents(caller)
+    _replace_totals()
+    _unpack_lessons()
+    op.create_table(
+        "secrets",
+        *(Column(name, Text, primary_key=True) for name in ("caller", "conversation", "placeholder")),
+        Column("login", Text),
+        *(Column(name, Text, nullable=False) for name in ("kind", "name", "request_id")),
+        *(Column(name, Double, nullable=False) for name in ("time", "seen")),
+        Column("was_sent", Boolean, nullable=False),
+        Column("sealed", LargeBinary),
+        Index("secrets_by_login", "login"),
+        Index("secrets_by_seen", "seen"),
+    )
+    op.execute(f"INSERT INTO settings (name, value) VALUES ('store_id', '{secrets.token_hex(4)}')")
+
+
+def _join_contents(caller: str) -> None:
     op.create_table(
         "contents",
         Column("hash", Text().with_variant(Text(collation="C"), "postgresql"), primary_key=True),
@@ -34,19 +60,17 @@ def upgrade() -> None:
         Column("size", BigInteger, nullable=False),
         Column("body", LargeBinary, nullable=False),
     )
-    # A person's e-mail address is now in lower case. Requests follow when they are counted again.
-    colon, bytewise = ("strpos(caller, ':')", 'COLLATE "C"') if is_postgres else ("instr(caller, ':')", "")
-    lowered = f"substr(caller, 1, {colon}) || lower(substr(caller, {colon} + 1) {bytewise})"
-    caller = f"CASE WHEN caller LIKE '%:%@%' THEN {lowered} ELSE caller END"
     for table, columns in (("originals", "'*', seen, TRUE"), ("pieces", "conversation, seen, edited")):
         rows = f"SELECT hash, {caller}, {columns}, size, body FROM {table}"
         # SQLite needs a WHERE before ON CONFLICT.
         op.execute(f"INSERT INTO contents {rows} WHERE TRUE ON CONFLICT DO NOTHING")
-    for table in ("changes", "change_lists", "reads", "purges"):
-        op.execute(f"UPDATE {table} SET caller = {caller} WHERE caller <> {caller}")
-    op.create_index("contents_by_seen", "contents", ["seen", "size", "edited"])
-    for table in ("originals", "pieces", "totals", "daily"):
         op.drop_table(table)
+    op.create_index("contents_by_seen", "contents", ["seen", "size", "edited"])
+
+
+def _replace_totals() -> None:
+    op.drop_table("totals")
+    op.drop_table("daily")
     op.create_table(
         "totals",
         Column("grain", Text, primary_key=True),
@@ -61,4 +85,19 @@ def upgrade() -> None:
         op.drop_column("facets", column)
     # With no kinds, every request is counted again once the last migration has run.
     op.add_column("facets", Column("kinds", Text, nullable=False, server_default=""))
-    op.execute(f"INSERT INTO settings (name, value) VALUES ('store_id', '{secrets.token_hex(4)}')")
+
+
+def _unpack_lessons() -> None:
+    """A lesson's kind was `KIND@HISTORY`. Its id is a hash of what it is about, so that changes too."""
+    op.add_column("lessons", Column("history", Text, nullable=False, server_default=""))
+    op.add_column("lessons", Column("proof", Text, nullable=False, server_default="null"))
+    connection = op.get_bind()
+    query = text("SELECT id, route, model, caller, conversation, kind, name FROM lessons ORDER BY used_at")
+    # Of two whose callers differed only in letter case, the later one stays.
+    delete = text("DELETE FROM lessons WHERE id = :new")
+    update = text("UPDATE lessons SET id = :new, kind = :kind, history = :history WHERE id = :old")
+    for old, *scope, packed, name in connection.execute(query).all():
+        kind, _, history = packed.partition("@")
+        new = hashlib.sha256(msgspec.json.encode([*scope, kind, name, history])).hexdigest()[:24]
+        connection.execute(delete, {"new": new})
+        connection.execute(update, {"old": old, "new": new, "kind": kind, "history": history})
