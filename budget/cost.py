@@ -29,10 +29,19 @@ class Cost(Struct, frozen=True, gc=False):
         """Tokens and bytes as one number: the tokens, unless the bytes would hold more."""
         return max(self.tokens, -(-self.bytes // BYTES_A_TOKEN))
 
-    def plus(self, other: "Cost") -> "Cost":
-        return total((self, other))
+    # These are written out, since a long history that is new takes thousands of them.
 
-    def minus(self, other: "Cost") -> "Cost":
+    def __add__(self, other: "Cost") -> "Cost":
+        return Cost(
+            self.tokens + other.tokens,
+            self.bytes + other.bytes,
+            self.media + other.media,
+            self.images + other.images,
+            self.documents + other.documents,
+            self.messages + other.messages,
+        )
+
+    def __sub__(self, other: "Cost") -> "Cost":
         return Cost(
             self.tokens - other.tokens,
             self.bytes - other.bytes,
@@ -50,7 +59,7 @@ class Cost(Struct, frozen=True, gc=False):
         return self.tokens > limit.tokens or any(map(gt, astuple(self), astuple(limit)))
 
     def relieved_by(self, saving: "Cost", limit: "Cost") -> bool:
-        """Whether the saving is in a size that is over its limit."""
+        """Says whether the saving is in a size that is over its limit."""
         return (saving.tokens > 0 and self.tokens > limit.tokens) or any(
             saved > 0 and have > most for have, saved, most in zip(self, saving, limit, strict=True)
         )
@@ -65,7 +74,7 @@ def room_under(limits: Cost, used: Cost) -> int:
 
 
 def total(costs: Iterable[Cost]) -> Cost:
-    """The sums are written out, since a long history that is new takes thousands of them."""
+    """Adds up many costs, in half the time that `sum` takes."""
     tokens = size = media = images = documents = messages = 0
     for cost in costs:
         tokens += cost.tokens

@@ -9,14 +9,14 @@ from functools import cache, partial
 from itertools import islice
 from typing import NamedTuple
 
+from fairlead.budget.cost import Cost
 from fairlead.budget.draft import Draft
 from fairlead.budget.excerpts import View, views_of_files, write_excerpts
-from fairlead.budget.history import WHOLE, History, Leaf
+from fairlead.budget.history import LONG_PROMPT, WHOLE, Answer, Leaf, Timeline
+from fairlead.budget.meter import Meter
 from fairlead.budget.names import Names, rank_names, write_index
 from fairlead.budget.rungs import CLEAR_OUTPUTS
-from fairlead.budget.settings import ShrinkSettings
 from fairlead.budget.speakers import Says, output_at, quote_at, words_in
-from fairlead.budget.timeline import LONG_PROMPT, Answer, Timeline
 from fairlead.sanitizers.model import notes
 
 _NOT_THE_USERS, _TOOL_OUTPUT = "; not the user's words", "; tool output"
@@ -45,15 +45,16 @@ class DigestItem(NamedTuple):
 
 
 class Digest:
-    def __init__(self, history: History, timeline: Timeline, settings: ShrinkSettings, free: int) -> None:
+    def __init__(self, timeline: Timeline, meter: Meter, free: int) -> None:
         """`free` is what the system prompt and the tools leave of the budget."""
-        self._history, self._timeline, self._settings = history, timeline, settings
-        self._meter, self._size, self._most_for_items = settings.meter, cache(settings.meter.size), free // 3
+        self._history, self._timeline = timeline.history, timeline
+        self._meter, self._size, self._most_for_items = meter, cache(meter.size), free // 3
         self._items: list[DigestItem] = []
         self._views: list[View] = []
 
-    def list_items(self) -> None:
-        """Must be called whenever the timeline has advanced."""
+    def advance(self, end: int) -> None:
+        """Advances the timeline, and lists the items as they are then."""
+        self._timeline.advance(end)
         self._items = [*self._instructions(), *self._plans(), *self._reports(), *self._files()]
         self._views = list(views_of_files(self._timeline))
 
@@ -144,41 +145,40 @@ class Digest:
             yield DigestItem(name, None, sum(map(self._size, lines)) + len(lines), partial("\n".join, lines))
 
     def _said(self, name: str, place: int, says: int) -> DigestItem:
-        read = partial(self._history.remember, ("said", says), partial(words_in, says), place)
+        read = partial(self._history.read, words_in, place, says)
         return DigestItem(name, Leaf(place, WHOLE), self._history.prices[place].cost.room, read)
 
     def _output(self, name: str, answer: Answer) -> DigestItem:
-        place, leaf = answer.at
-        read = partial(self._history.remember, ("output", leaf), partial(output_at, leaf), place)
-        return DigestItem(name, answer.at, answer.output.tokens, read)
+        return DigestItem(
+            name, answer.at, answer.output.tokens, partial(self._history.read, output_at, *answer.at)
+        )
 
     def _quote(self, answer: Answer) -> DigestItem:
-        (place, leaf), question = answer.at, answer.use.text
-        item = self._output("what a tool result passed on as said by the user", answer)._replace(
-            whose=_TOOL_OUTPUT
+        at, output, use, _ = answer
+        name, read = "what a tool result passed on as said by the user", self._history.read
+        if use.does != "ask":
+            return DigestItem(name, at, output.quoted, partial(read, quote_at, *at), _TOOL_OUTPUT)
+        size = output.tokens + self._size(use.text)
+        return DigestItem(
+            name, at, size, lambda: f"Asked: {use.text}\nAnswered: {read(output_at, *at)}", _TOOL_OUTPUT
         )
-        if answer.use.does == "ask":
-            size = item.size + self._size(question)
-            return item._replace(size=size, read=lambda: f"Asked: {question}\nAnswered: {item.read()}")
-        read = partial(self._history.remember, ("quote", leaf), partial(quote_at, leaf), place)
-        return item._replace(size=answer.output.quoted, read=read)
 
     def _recall_note(self) -> str:
-        if not (tool := self._settings.recall_tool or self._timeline.recall_tool):
+        if not (tool := self._timeline.recall_tool):
             return ""
         return notes.note(
             f"to get back what was removed, call the tool {tool} with the ref of any such note, and add a"
             " query to search all that was removed; if the tool is deferred, load it first"
         )
 
-    def write(self, draft: Draft, size_of: Callable[[str], int]) -> str:
-        """Returns lines that take no more than the draft has reserved, as `size_of` measures them."""
-        room = (draft.for_digest - size_of("")) * 49 // 50
-        names = rank_names(draft, self._history, self._timeline, min(max(room // 4, 1), _MOST_NAMES))
+    def write(self, draft: Draft, cost_of: Callable[[str], Cost]) -> str:
+        """Returns lines that take no more than the draft has reserved, as `cost_of` measures them."""
+        room = (draft.for_digest - cost_of("").room) * 49 // 50
+        names = rank_names(draft, self._timeline, min(max(room // 4, 1), _MOST_NAMES))
         # A text is not priced as the sum of its pieces, so it is measured, and written again if need be.
         while room > 0:
             text = "".join([f"\n{section}" for section in self._sections(draft, room, names)])
-            excess = size_of(text) - draft.for_digest
+            excess = cost_of(text).room - draft.for_digest
             if excess <= 0:
                 return text
             room -= max(excess, room // 32)
@@ -227,28 +227,25 @@ class Digest:
             texts.add(text)
             for_others = min(self._room_for(items[index + 1 :]), room // 4)
             most = min(max(room - _FRAME - for_others, _LEAST), item.size * 21 // 20 + 4)
-            if item.source:
-                sections.append(notes.fenced(item.name + item.whose, self._meter.shortened(text, most)))
-            else:
-                sections.append(
-                    notes.fenced(item.name + item.whose, self._first_lines(text.split("\n"), most))
-                )
+            text = self._meter.shortened(text, most) if item.source else self._first_lines(text, most)
+            sections.append(notes.fenced(item.name + item.whose, text))
             room -= self._meter.size(sections[-1])
         return sections, []
 
-    def _first_lines(self, lines: list[str], room: int) -> str:
+    def _first_lines(self, text: str, room: int) -> str:
+        lines = text.split("\n")
         for count, line in enumerate(lines):
             room -= self._size(line) + 1
             if room < 0:
                 return "\n".join([*lines[:count], f"(and {len(lines) - count} more)"])
-        return "\n".join(lines)
+        return text
 
     def _remarks(self, draft: Draft, room: int) -> str:
         """What the model said between the steps of this turn tells how far it had got."""
         remarks = list[str]()
         for place in reversed(range(max(self._timeline.turns[-1:], default=0), draft.end)):
             if place not in draft.kept and self._history.prices[place].says & Says.TALK:
-                remark = self._meter.shortened(self._said("", place, Says.TALK).read(), _REMARK)
+                remark = self._meter.shortened(self._history.read(words_in, place, Says.TALK), _REMARK)
                 room -= self._meter.size(remark)
                 if room < 0 or len(remarks) == _MOST_REMARKS:
                     break

@@ -1,15 +1,16 @@
 """The plan for a history while the ladder works on it: what stays, what is cut, and what that costs."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from msgspec import Struct
 
-from fairlead.budget.cost import Cost, total
+from fairlead.budget.cost import Cost, cost_of_room, total
 from fairlead.budget.history import History, Leaf
-from fairlead.budget.rungs import VOID_REASONING, Cut, Rung
+from fairlead.budget.rungs import Cut, Rung, saved_by
+from fairlead.sanitizers.jsonio import Json
 
 
 class PlannedMessage(Struct, frozen=True, gc=False, array_like=True):
@@ -20,7 +21,7 @@ class PlannedMessage(Struct, frozen=True, gc=False, array_like=True):
     left: tuple[Cut, ...]
 
     def has_cut(self, leaf: int) -> bool:
-        return any(cut.leaf == leaf and cut.rung != VOID_REASONING for cut in self.cuts)
+        return any(cut.leaf == leaf for cut in self.cuts)
 
 
 class Dropped(NamedTuple):
@@ -31,24 +32,50 @@ class Dropped(NamedTuple):
     rung: str
     cost: Cost
 
-    @property
-    def places(self) -> range:
-        return range(self.start, self.stop)
+
+class Marker(NamedTuple):
+    """A message of ours, which says what was dropped."""
+
+    text: str
+    cache_mark: Json
+    cost: Cost
+
+
+class Notes(NamedTuple):
+    """All that we write into one request."""
+
+    # Each by the place of the message that it stands before.
+    markers: dict[int, Marker]
+    # Where there is no marker, the digest follows the newest placeholder. This has that message's new plan.
+    carriers: dict[int, PlannedMessage]
+
+
+_NO_NOTES = Notes({}, {})
 
 
 @dataclass(slots=True)
 class Draft:
-    # Of the messages, the system prompt, the tools, and the room that is reserved.
-    total: Cost
+    # Of the messages, the system prompt and the tools.
+    cost: Cost
     # The messages that stay, by place and in order, out of the first `end`.
     kept: dict[int, PlannedMessage] = field(default_factory=dict)
     end: int = 0
     dropped: tuple[Dropped, ...] = ()
+    # The reasoning in this many messages is to be removed.
+    voided: int = 0
     # Whether protected turns have had to give something up.
     lifted: bool = False
     # The room that is kept free for the markers, and for the digest.
     for_markers: Cost = field(default_factory=Cost)
     for_digest: int = 0
+    # A cut leaves the notes out of date. They are written again only if that cut is sent.
+    notes: Notes = _NO_NOTES
+    needs_notes: bool = False
+
+    @property
+    def total(self) -> Cost:
+        """Returns the cost with the room that is kept free."""
+        return self.cost + self.for_markers + cost_of_room(self.for_digest)
 
     def copy(self) -> "Draft":
         return replace(self, kept=dict(self.kept))
@@ -57,32 +84,31 @@ class Draft:
         prices = history.prices[self.end : end]
         for place, price in enumerate(prices, self.end):
             self.kept[place] = PlannedMessage(price.cost, (), price.cuts)
-        self.total, self.end = total([self.total, *[price.cost for price in prices]]), end
+        self.cost += total([price.cost for price in prices])
+        self.end = end
 
     def has_lost(self, part: Leaf) -> bool:
         return part.place not in self.kept or self.kept[part.place].has_cut(part.leaf)
 
     def put(self, place: int, message: PlannedMessage) -> None:
-        self.total = self.total.minus(self.kept[place].cost).plus(message.cost)
+        self.cost += message.cost - self.kept[place].cost
         self.kept[place] = message
 
-    def take(self, cuts_by_place: Mapping[int, Sequence[Cut]]) -> None:
-        """Plans these cuts. Each takes the place of an earlier trim of the same part."""
-        savings = []
-        for place, cuts in cuts_by_place.items():
+    def take(self, chosen: Iterable[tuple[int, Cut]]) -> None:
+        """Plans these cuts, each at its place. One takes the place of an earlier trim of the same part."""
+        by_place: defaultdict[int, dict[int, Cut]] = defaultdict(dict)
+        for place, cut in chosen:
+            by_place[place][cut.leaf] = cut
+        for place, cuts in by_place.items():
             message = self.kept[place]
-            saving = cuts[0].saving if len(cuts) == 1 else total([cut.saving for cut in cuts])
-            made = message.cuts
-            if made:
-                leaves = {cut.leaf for cut in cuts if cut.rung != VOID_REASONING}
-                undone = [cut for cut in made if cut.keep and cut.leaf in leaves]
-                saving = saving.minus(total([cut.saving for cut in undone]))
-                made = tuple([cut for cut in made if cut not in undone])
-            taken = set(cuts)
-            left = tuple([cut for cut in message.left if cut not in taken])
-            self.kept[place] = PlannedMessage(message.cost.minus(saving), (*made, *cuts), left)
-            savings.append(saving)
-        self.total = self.total.minus(total(savings))
+            cost, made = message.cost - saved_by(cuts.values()), []
+            for cut in message.cuts:
+                if cut.keep and cut.leaf in cuts:
+                    cost += cut.saving
+                else:
+                    made.append(cut)
+            left = [cut for cut in message.left if cut is not cuts.get(cut.leaf)]
+            self.put(place, PlannedMessage(cost, (*made, *cuts.values()), tuple(left)))
 
     def cuts_left(self, places: range) -> list[tuple[int, Cut]]:
         return [
@@ -91,10 +117,12 @@ class Draft:
 
     def least(self, places: Iterable[int]) -> Cost:
         """Returns what these messages cost once every rung that edits in place has been used on them."""
-        messages = [self.kept[place] for place in places]
-        cuts = [cut for message in messages for cut in message.left if cut.rung != VOID_REASONING]
-        cost = total([message.cost for message in messages])
-        return cost.minus(most_saved(cuts)) if cuts else cost
+        costs: list[Cost] = []
+        cuts: list[Cut] = []
+        for place in places:
+            costs.append(self.kept[place].cost)
+            cuts += self.kept[place].left
+        return total(costs) - most_saved(cuts)
 
     def climb(
         self, rungs: Iterable[Rung], places: range, goal: Cost, order: Mapping[Leaf, int] | None = None
@@ -103,22 +131,20 @@ class Draft:
         ranks, order = {rung.name: rank for rank, rung in enumerate(rungs)}, order or {}
         cuts = [(place, cut) for place, cut in self.cuts_left(places) if cut.rung in ranks]
         cuts.sort(key=lambda at: (ranks[at[1].rung], order.get(Leaf(at[0], at[1].leaf), 0)))
-        running, chosen = self.total, defaultdict(list)
+        running, chosen = self.total, []
         for place, cut in cuts:
             if running.relieved_by(cut.saving, goal):
-                running = running.minus(cut.saving)
-                chosen[place].append(cut)
+                running -= cut.saving
+                chosen.append((place, cut))
             elif not running.exceeds(goal):
                 break
         self.take(chosen)
 
-    def void_reasoning(self, before: int) -> None:
-        """Plans the removal of all reasoning at places below `before`. A message's goes as a whole."""
-        chosen = defaultdict(list)
-        for place, cut in self.cuts_left(range(before)):
-            if cut.rung == VOID_REASONING:
-                chosen[place].append(cut)
-        self.take(chosen)
+    def void_reasoning(self, history: History, end: int) -> None:
+        """Plans the removal of all reasoning in the first `end` messages."""
+        prices = enumerate(history.prices[self.voided : end], self.voided)
+        self.take([(place, cut) for place, price in prices for cut in price.voids])
+        self.voided = max(self.voided, end)
 
 
 def most_saved(cuts: Iterable[Cut]) -> Cost:

@@ -7,17 +7,15 @@ file the passages that hold names which the agent has lately searched for, writt
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
-from functools import partial
 from itertools import islice
 from typing import NamedTuple
 
 from fairlead.budget.agents import phrases
 from fairlead.budget.draft import Draft
-from fairlead.budget.history import WHOLE, History, Leaf
+from fairlead.budget.history import WHOLE, History, Leaf, Timeline, file_name
 from fairlead.budget.meter import Meter
 from fairlead.budget.names import WORD
 from fairlead.budget.speakers import output_at
-from fairlead.budget.timeline import Timeline, file_name
 from fairlead.budget.tools import edits_by
 
 _MOST_FILES = _MOST_VIEWS = 40
@@ -161,14 +159,14 @@ def _up_to_date(views: list[View], draft: Draft, history: History) -> tuple[dict
     for view in views:
         place, leaf = view.source
         if leaf != WHOLE:
-            output = history.remember(("output", leaf), partial(output_at, leaf), place)
+            output = history.read(output_at, place, leaf)
             if view.reports_an_edit:
                 texts[view] = "\n".join(_NUMBERED_LINE.findall(output))
             else:
                 texts[view] = _NOT_THE_FILE.sub("", output)
             continue
-        apart, read = [], partial(edits_by, view.call, view.path)
-        for old, new in history.remember(("edits", view.call, view.path), read, place):
+        apart = []
+        for old, new in history.read(edits_by, place, view.call, view.path):
             written.update([line for line in new.split("\n") if len(line.strip()) >= _TELLING_LINE])
             if old is None:
                 texts.clear()

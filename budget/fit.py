@@ -1,31 +1,36 @@
-"""The ladder's front door: a priced history and its limits in, a plan and a report out."""
+"""Fits a priced history to its limits, in a way that keeps the provider's prompt cache.
 
-from bisect import bisect
+A ladder that cuts just enough moves the cut on every request. So the fold replays the conversation: at each
+point where a request ended, if the history as shrunk so far is over a limit, it is cut to the low-water
+mark. The result depends on the history and the settings alone, so replicas agree with nothing shared. The
+checkpoints only save replaying. Only the last cut's markers and digest are sent, so only those are written.
+"""
+
+import dataclasses
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from itertools import accumulate
-from operator import attrgetter
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
 from fairlead.budget.cost import UNLIMITED, Cost, room_under, total
 from fairlead.budget.draft import Draft
-from fairlead.budget.fold import PREAMBLE_STEPS, Folded
-from fairlead.budget.history import History, Lookups
-from fairlead.budget.markers import Marker
-from fairlead.budget.prices import Price
+from fairlead.budget.history import History
+from fairlead.budget.ladder import Ladder
 from fairlead.budget.report import LadderReport, RungReport, Unfittable
 from fairlead.budget.rungs import DROPS, REPORTED
 from fairlead.budget.settings import ShrinkSettings
-from fairlead.budget.stubs import find_stubs, priced_as_restored, settle_stubs
+from fairlead.budget.speakers import Says
+from fairlead.budget.stubs import price_stubs, settle_stubs
 from fairlead.sanitizers.model.message import Has, Message
 
-# It gives what `fold` gives for a history and a fixed cost, from a checkpoint if it has one.
-Fold = Callable[[History, Cost], Folded]
+# The preamble counts in whole steps of this share of a limit, so a small change to it moves no cut.
+_PREAMBLE_STEPS = 32
+# The newest cut may rest on a message whose cache mark is about to move, so the one before is kept too.
+_CHECKPOINTS_KEPT = 2
 
 
-@dataclass(frozen=True, slots=True)
-class Fit:
+class Fit(NamedTuple):
     before: Cost
     after: Cost
     # The plan for all but the first `lead` messages, which stay as they are. None if nothing is to be cut.
@@ -34,76 +39,119 @@ class Fit:
     report: LadderReport | None = None
     # Set if it is still over a limit. The plan is then the best that could be done.
     unfittable: Unfittable | None = None
-    # Each by the place of the message that it stands before.
-    markers: dict[int, Marker] = field(default_factory=dict)
 
 
 def fit(
-    messages: list[Message],
-    prices: list[Price],
+    history: History,
     preamble: Cost,
     settings: ShrinkSettings,
     void_before: int,
-    fold: Fold,
-    lookups: Lookups,
+    fold_from_checkpoint: Callable[[History, Cost], Draft],
 ) -> Fit:
     """`preamble` is the cost of the system prompt and the tools.
 
     The reasoning in the first `void_before` messages is known to be void. In a history that is being cut,
     no reasoning is sent until the next cut after them, so that replicas agree on what they send.
     """
-    costs, limits = [price.cost for price in prices], settings.limits
-    before = total(costs).plus(preamble)
-    if not before.exceeds(limits) or _fits_since_compaction(messages, costs, before, limits):
+    messages, costs, limits = history.messages, [price.cost for price in history.prices], settings.limits
+    before = total(costs) + preamble
+    if not (before - _ignored(messages, costs)).exceeds(limits):
         if not void_before:
             return Fit(before, before)
         draft = Draft(preamble)
-        draft.extend(History(messages, prices, lookups), len(messages))
-        draft.void_reasoning(void_before)
-        return Fit(before, draft.total, draft)
+        draft.extend(history, len(messages))
+        draft.void_reasoning(history, void_before)
+        return Fit(before, draft.cost, draft)
 
     lead = next((index for index, message in enumerate(messages) if message.role != "system"), len(messages))
-    fixed = preamble.plus(total(costs[:lead]))
+    fixed = preamble + total(costs[:lead])
     rounded = replace(
         fixed, tokens=_round_up(fixed.tokens, limits.tokens), bytes=_round_up(fixed.bytes, limits.bytes)
     )
-    history = History(messages[lead:], prices[lead:], lookups)
-    stubs = find_stubs(history, settings.meter, room_under(limits, rounded) // 2)
-    draft, markers, last_cut, _ = fold(priced_as_restored(history, stubs) if stubs else history, rounded)
-    if stubs:
-        settle_stubs(draft, history, stubs)
+    history = history.after(lead)
+    stubs = price_stubs(history, settings.meter, room_under(limits, rounded) // 2)
+    draft = fold_from_checkpoint(history, rounded)
+    settle_stubs(draft, stubs)
     if settings.binds_reasoning:
-        # Rounding may put the first cut before the request that was in fact shrunk first.
-        is_all_void = void_before >= lead + last_cut
-        draft.void_reasoning(
-            UNLIMITED if is_all_void else _first_overflow(costs[lead:], fixed, before, limits)
-        )
+        # Each cut has voided all before it. But rounding may put the first cut before the first overflow.
+        last_cut = lead + draft.voided
+        end = UNLIMITED if void_before >= last_cut else _first_overflow(costs, preamble, last_cut, limits)
+        draft.void_reasoning(history, end - lead)
     if not draft.dropped and not any(message.cuts for message in draft.kept.values()):
         return Fit(before, before, unfittable=_unfittable(before, limits))
-    after = draft.total.minus(rounded).plus(fixed)
-    report = _report(before, after, draft, limits)
-    return Fit(before, after, draft, lead, report, _unfittable(after, limits), markers)
+    after = draft.cost - rounded + fixed + total(marker.cost for marker in draft.notes.markers.values())
+    return Fit(before, after, draft, lead, _report(before, after, draft, limits), _unfittable(after, limits))
+
+
+def fold(
+    history: History, fixed: Cost, settings: ShrinkSettings, resume: Draft | None
+) -> tuple[Draft, list[Draft]]:
+    """Returns the plan, and checkpoints: drafts as a cut left them, from which a later request may `resume`.
+
+    `fixed` is the cost of what stands outside the history.
+    """
+    length, limits = len(history.messages), settings.limits
+    # A summary replaces the history, so no later request could use the cache. It gets all that fits.
+    is_for_summary = _asks_for_a_summary(history)
+    if is_for_summary:
+        settings, resume = dataclasses.replace(settings, low_water=1), None
+    ladder = Ladder(history, settings, fixed)
+    draft = resume.copy() if resume else Draft(fixed)
+    newest, running = draft.copy(), draft.total
+    checkpoints = [newest] if newest.needs_notes else []
+    for end, price in enumerate(history.prices[draft.end :], draft.end + 1):
+        running += price.cost
+        if not (running.exceeds(limits) and history.ends_a_request(end)):
+            continue
+        draft.extend(history, end)
+        # A replay would make no such cut, so no later request may resume from it.
+        is_lasting = not is_for_summary and not _is_hopeless(draft, history, fixed, limits)
+        if is_lasting or end == length:
+            ladder.cut(draft)
+            newest, running = draft.copy(), draft.total
+        if is_lasting:
+            checkpoints = [*checkpoints, newest][-_CHECKPOINTS_KEPT:]
+
+    if newest.needs_notes:
+        ladder.write_notes(newest)
+    draft.extend(history, length)
+    draft.notes = newest.notes
+    for place, message in draft.notes.carriers.items():
+        draft.put(place, message)
+    return draft, checkpoints
+
+
+def _asks_for_a_summary(history: History) -> bool:
+    for message, price in zip(reversed(history.messages), reversed(history.prices), strict=True):
+        if price.says & Says.SUMMARY_REQUEST:
+            return True
+        if message.role == "assistant":
+            break
+    return False
+
+
+def _is_hopeless(draft: Draft, history: History, fixed: Cost, limits: Cost) -> bool:
+    """A past prompt that could not fit is no reason to lose what came before it."""
+    prompt = next(filter(history.starts_a_turn, reversed(draft.kept)), None)
+    least = fixed if prompt is None else fixed + draft.least([prompt])
+    return least.exceeds(limits + limits.scaled(1 / _PREAMBLE_STEPS))
 
 
 def _round_up(size: int, limit: int) -> int:
-    step = max(1, limit // PREAMBLE_STEPS)
+    step = max(1, limit // _PREAMBLE_STEPS)
     return 0 if limit == UNLIMITED else -(-size // step) * step
 
 
-def _fits_since_compaction(messages: list[Message], costs: list[Cost], whole: Cost, limits: Cost) -> bool:
+def _ignored(messages: list[Message], costs: list[Cost]) -> Cost:
     """The provider ignores what precedes its own compaction block, though the bytes must still reach it."""
     resets = [index for index, message in enumerate(messages) if message.facts.kinds & Has.RESET]
-    return bool(resets) and not whole.minus(Cost(tokens=total(costs[: resets[-1]]).tokens)).exceeds(limits)
+    return Cost(tokens=total(costs[: max(resets, default=0)]).tokens)
 
 
-def _first_overflow(costs: list[Cost], fixed: Cost, whole: Cost, limits: Cost) -> int:
-    """How many messages the history held when it was first over a limit."""
-    firsts = [len(costs)]
-    for name, size, limit in zip(Cost.__struct_fields__, whole, limits, strict=True):
-        if size > limit:
-            sizes = map(attrgetter(name), [fixed, *costs])
-            firsts.append(bisect(list(accumulate(sizes)), limit))
-    return min(firsts)
+def _first_overflow(costs: list[Cost], preamble: Cost, start: int, limits: Cost) -> int:
+    """Returns how many messages the history held, from `start` on, when it was first over a limit."""
+    sizes = accumulate(costs[start:], initial=preamble + total(costs[:start]))
+    return next(end for end, size in enumerate(sizes, start) if size.exceeds(limits))
 
 
 def _unfittable(after: Cost, limits: Cost) -> Unfittable | None:
@@ -124,7 +172,7 @@ def _report(before: Cost, after: Cost, draft: Draft, limits: Cost) -> LadderRepo
     if draft.dropped:
         # The markers and the digest count against the rung that dropped most.
         largest = max(DROPS, key=lambda name: saved[name].tokens)
-        saved[largest] = saved[largest].plus(before.minus(after).minus(total(saved.values())))
+        saved[largest] += before - after - total(saved.values())
     rungs = tuple(
         RungReport(name, len(savings[name]), cost.tokens, cost.bytes) for name, cost in saved.items()
     )

@@ -4,21 +4,24 @@ from collections.abc import Iterable
 
 from fairlead.budget.cost import Cost, total
 from fairlead.budget.draft import Draft
-from fairlead.budget.history import History
+from fairlead.budget.history import LONG_PROMPT, Timeline, Unit
 from fairlead.budget.speakers import Says
-from fairlead.budget.timeline import LONG_PROMPT, Timeline, Unit
 
 _PROTECTED_TURNS = 3
 # The dialogue is too large past the first share of the room that is free, and is then cut to the second.
 _MOST_DIALOGUE, _DIALOGUE_AFTER_A_CUT = 1 / 2, 1 / 3
 
 
+def places_of(units: Iterable[Unit]) -> list[int]:
+    return [place for unit in units for place in unit.places]
+
+
 class Layout:
-    def __init__(
-        self, draft: Draft, history: History, timeline: Timeline, limits: Cost, fixed: Cost, marker: Cost
-    ) -> None:
-        """`fixed` is the cost of what stands outside the history, and `marker` that of one marker."""
-        self._draft, self._history, self._timeline, self._marker = draft, history, timeline, marker
+    def __init__(self, draft: Draft, timeline: Timeline, limits: Cost, preamble: Cost, marker: Cost) -> None:
+        """`preamble` is the cost of what stands outside the history, and `marker` that of one marker."""
+        self._draft, self._history, self._timeline = draft, timeline.history, timeline
+        self._limits, self._preamble, self._marker = limits, preamble, marker
+        self._fixed = preamble + marker.scaled(2)
         turns, self.newest = timeline.turns, timeline.newest
         # The place from which turns are protected. A single turn has no protection.
         self.protected = draft.end
@@ -28,53 +31,46 @@ class Layout:
 
         systems = [unit for unit in units if unit.kind == "system"]
         self._excess_systems = self._oldest_beyond(systems, limits.tokens // 2)
-        excess = set(self._excess_systems)
-        self._systems = [unit for unit in systems if unit not in excess]
-        units = [unit for unit in units if unit.kind != "system"]
+        self._systems = _without(systems, self._excess_systems)
+        units = _without(units, systems)
         # These never go. With no turn, what precedes the first reply stands in for its prompt.
-        live = [timeline.units[turns[-1]]] if turns else self._before_the_first_reply(units)
-        self._live = live
-        self._standing = [unit for unit in self._opening(units, limits.tokens // 4) if unit not in live]
-        pinned = {*live, *self._standing}
-        self._newest = [unit for unit in units if unit.places[0] >= self.newest and unit not in pinned]
-        older = [unit for unit in units if unit.places[0] < self.newest and unit not in pinned]
-        self._fixed, self._pinned = fixed, [*live, *self._standing, *self._systems]
+        opening = [
+            unit for unit in units if timeline.first_reply is None or unit.start < timeline.first_reply
+        ]
+        self._live = [timeline.units[turns[-1]]] if turns else opening
+        self._standing = _without(self._as_far_as_fits(opening, limits.tokens // 4), self._live)
+        self._pinned = [*self._live, *self._standing, *self._systems]
+        units = _without(units, self._pinned)
+        self._newest = [unit for unit in units if unit.start >= self.newest]
+        older = _without(units, self._newest)
 
         # The newest prompt and the reply that it answers stay as long as they can fit at all.
         self._answered: list[Unit] = []
         for unit in reversed(timeline.question_and_prompt):
-            if unit in older and not self._least([*self._pinned, *self._newest, unit], fixed).exceeds(limits):
+            staying = [*self._pinned, *self._newest, unit]
+            if unit in older and not (self._fixed + self._least(staying)).exceeds(limits):
                 older.remove(unit)
                 self._answered.insert(0, unit)
                 self._pinned.append(unit)
         self._steps = [unit for unit in older if unit.kind == "step"]
-        dialogue = [unit for unit in older if unit.kind != "step"]
-        self._divide(dialogue, limits.minus(self._least(self._pinned, fixed)))
+        self._divide(_without(older, self._steps), limits - self._fixed - self._least(self._pinned))
 
-    def _before_the_first_reply(self, units: list[Unit]) -> list[Unit]:
-        first_reply = self._timeline.first_reply
-        return [unit for unit in units if first_reply is None or unit.places[0] < first_reply]
-
-    def _opening(self, units: list[Unit], most: int) -> list[Unit]:
+    def _as_far_as_fits(self, opening: list[Unit], most: int) -> list[Unit]:
         """Agents put a project's instructions before the first reply. That text stays as far as it fits."""
-        standing = []
-        for unit in self._before_the_first_reply(units):
-            most -= self._draft.least(unit.places).tokens
+        for count, unit in enumerate(opening):
+            most -= self._least([unit]).tokens
             # Results this early answer calls that the provider holds, and it will ask for them.
-            if most <= 0 and not self._history.messages[unit.places[0]].facts.result_ids:
-                break
-            standing.append(unit)
-        return standing
+            if most <= 0 and not self._history.messages[unit.start].facts.result_ids:
+                return opening[:count]
+        return opening
 
     def _oldest_beyond(self, systems: list[Unit], most: int) -> list[Unit]:
         """System messages stay, but an endless run of reminders must not crowd out the conversation."""
-        old = [unit for unit in systems if unit.places[0] < min(self.protected, self.newest)]
+        old = [unit for unit in systems if unit.start < min(self.protected, self.newest)]
         # A summary that the provider has sealed is all that is left of what came before it, so it goes last.
-        sealed = [unit for unit in old if self._history.prices[unit.places[0]].says & Says.SEALED_SUMMARY][
-            -1:
-        ]
+        sealed = [unit for unit in old if self._history.prices[unit.start].says & Says.SEALED_SUMMARY]
         excess, chosen = self._least(old).tokens - most, []
-        for unit in [unit for unit in old if unit not in sealed] + sealed:
+        for unit in _without(old, sealed[-1:]) + sealed[-1:]:
             if excess <= 0:
                 break
             excess -= self._least([unit]).tokens
@@ -93,40 +89,50 @@ class Layout:
         if not self._with_markers(dialogue).exceeds(free.scaled(_MOST_DIALOGUE)):
             return
         most = free.scaled(_DIALOGUE_AFTER_A_CUT)
-        used, is_full, staying = Cost(), False, list[Unit]()
+        used, is_full, excess = Cost(), False, []
         for unit in reversed(self._dialogue):
             cost = self._with_markers([unit])
-            if not is_full and not used.plus(cost).exceeds(most):
-                used = used.plus(cost)
-                staying.append(unit)
-            else:
-                self._excess_dialogue.append(unit)
+            if is_full or (used + cost).exceeds(most):
+                excess.append(unit)
                 # What is too large by itself must go whatever else does, so it takes nothing else along.
                 is_full = is_full or not cost.exceeds(most)
-        self._dialogue = staying[::-1]
-        self._excess_dialogue.reverse()
-        self._excess_dialogue.sort(key=lambda unit: not self._least([unit]).exceeds(most))
+            else:
+                used += cost
+        self._dialogue = _without(self._dialogue, excess)
+        self._excess_dialogue = sorted(excess[::-1], key=lambda unit: not self._least([unit]).exceeds(most))
 
-    def _least(self, units: Iterable[Unit], beside: Cost | None = None) -> Cost:
-        least = self._draft.least([place for unit in units for place in unit.places])
-        return least.plus(beside) if beside else least
+    def _least(self, units: Iterable[Unit]) -> Cost:
+        return self._draft.least(places_of(units))
 
     def _with_markers(self, dialogue: list[Unit]) -> Cost:
         """A reply has a marker before it once its steps have gone."""
         units = self._timeline.units
-        count = sum([unit.kind == "reply" and units[unit.places[0] - 1].kind == "step" for unit in dialogue])
-        return self._least(dialogue, self._marker.scaled(count))
+        count = sum([unit.kind == "reply" and units[unit.start - 1].kind == "step" for unit in dialogue])
+        return self._least(dialogue) + self._marker.scaled(count)
 
     def floor(self) -> Cost:
         """Returns what is left without the older dialogue and steps, with the newest exchange as it is."""
         newest = [message.cost for place, message in self._draft.kept.items() if place >= self.newest]
-        older = [unit for unit in self._pinned if unit.places[0] < self.newest]
-        return total([self._least(older, self._fixed), *newest])
+        older = [unit for unit in self._pinned if unit.start < self.newest]
+        return self._fixed + self._least(older) + total(newest)
 
-    def too_large(self, limits: Cost) -> list[Unit]:
+    def recent(self, most: Cost) -> int:
+        """Returns the place from which the steps fit in `most` as they are."""
+        start, used = self.newest, Cost()
+        for place, message in reversed(self._draft.kept.items()):
+            unit = self._timeline.units[place]
+            if place < self.newest and unit.kind != "system":
+                used += message.cost
+                if used.exceeds(most):
+                    break
+                if place == unit.start:
+                    start = place
+        return start
+
+    def too_large(self) -> list[Unit]:
         """Returns the newest exchange if it could not stay even beside its prompt alone."""
-        least = self._least([*self._live, *self._newest], self._fixed.minus(self._marker.scaled(2)))
-        return self._newest if least.exceeds(limits) else []
+        least = self._preamble + self._least(self._live + self._newest)
+        return self._newest if least.exceeds(self._limits) else []
 
     def dialogue(self) -> Cost:
         """Returns the cost of the older dialogue that is to stay."""
@@ -134,7 +140,7 @@ class Layout:
 
     def droppable(self, before: int) -> list[Unit]:
         units = (*self._excess_systems, *self._steps, *self._excess_dialogue)
-        return [unit for unit in units if unit.places[0] < before]
+        return [unit for unit in units if unit.start < before]
 
     def older(self) -> list[Unit]:
         """Returns all that may go so that the newest exchange fits."""
@@ -143,3 +149,8 @@ class Layout:
     def last_resorts(self) -> list[Unit]:
         """Returns what goes only when the request would otherwise be unfittable."""
         return [*self.older(), *self._standing, *self._systems, *self._answered, *self._newest]
+
+
+def _without(units: list[Unit], others: list[Unit]) -> list[Unit]:
+    unwanted = set(others)
+    return [unit for unit in units if unit not in unwanted]

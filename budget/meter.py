@@ -1,17 +1,19 @@
-"""Estimates what parts and messages cost."""
+"""Estimates what parts and messages cost.
+
+A provider scales an image first and bills what is left. It bills a clip by its duration, never by its bytes.
+"""
 
 import json
 import string
 from collections.abc import Iterable
 from importlib.resources import files
+from math import ceil, sqrt
 from typing import NamedTuple
 
-from msgspec.structs import replace
-
-from fairlead.budget.cost import Cost, total
-from fairlead.budget.media import clip_tokens, image_tokens, page_tokens
+from fairlead.budget.cost import Cost
 from fairlead.budget.text import text_tokens
 from fairlead.sanitizers.jsonio import Json, encode, to_text
+from fairlead.sanitizers.media.clips import Clip
 from fairlead.sanitizers.model import billable, notes
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import (
@@ -29,9 +31,16 @@ from fairlead.sanitizers.profiles import ImagePricing, Tokenizer
 _SEALED_CHARS_A_TOKEN, _BINARY_CHARS_A_TOKEN = 6, 100
 # This much of a seal is keys and checksums. OpenAI's hold more of them.
 _SEAL_CHARS, _OPENAI_SEAL_CHARS = 200, 800
-_SHORTEST_BLOB = 1000
 _ALPHABET = (string.ascii_letters + string.digits + "+/_=-").encode()
 _IS_BASE64 = bytes(byte in _ALPHABET for byte in range(256))
+# A blob is a run of at least this many characters of base64.
+_BLOB = b"\1" * 1000
+
+# For an image that we know only by a link or an id: a laptop's screen.
+_TYPICAL = 1440, 900
+# Tokens for a second of sound, and for a frame. Providers look at one frame a second.
+_RATES = {"gemini-crops": (25, 258), "gemini-tiles": (32, 263), "gemini": (25, 70)}
+_OTHER_RATES = 10, 263
 
 
 class Framing(NamedTuple):
@@ -71,14 +80,14 @@ class Meter:
         return self.cleared_output if notes.is_cleared_output(text) else text_tokens(text, self._tokenizer)
 
     def words(self, text: str) -> Cost:
-        """What a text costs as a JSON string."""
+        """Returns what a text costs as a JSON string."""
         return Cost(self.text(text), len(encode(text)))
 
     def size(self, text: str) -> int:
         return self.words(text).room
 
     def shortened(self, text: str, most: int, ref: str = "") -> str:
-        """The text, or as much of its head and its tail as has a size of `most`."""
+        """Returns the text, or as much of its head and its tail as has a size of `most`."""
         short, keep = text, len(text)
         while keep and (size := self.size(short)) > most:
             keep = max(keep * most * 19 // (size * 20), 0)
@@ -86,7 +95,7 @@ class Meter:
         return short
 
     def field(self, name: str, value: Json) -> int:
-        """The tokens of one of a dialect's `preamble_keys`. A request costs `framing.request` besides."""
+        """Returns the tokens of one of a dialect's `preamble_keys`. A request adds `framing.request`."""
         if name in billable.TOOL_FIELDS:
             tools = list(billable.tools_in(value))
             return (
@@ -101,25 +110,25 @@ class Meter:
         prose = self.text(billable.descriptions_in(schema))
         return prose + max(self.text(to_text(schema)) - prose, 0) * self.framing.schema_percent // 100
 
-    def message(self, message: Message, part_costs: Iterable[Cost] = ()) -> Cost:
-        """`part_costs` holds what `part` gives for each of its parts."""
-        parts = total(part_costs or map(self.part, message.parts))
-        return replace(parts, tokens=self.framing.message + parts.tokens, bytes=message.size + 1, messages=1)
+    def message(self, message: Message, tokens: Iterable[int] = ()) -> Cost:
+        """`tokens` holds those of each of its parts, if the caller has them at hand."""
+        tokens = tokens or map(self.tokens, message.parts)
+        cost = Cost(self.framing.message + sum(tokens), message.size + 1, messages=1)
+        return sum(map(_counts, message.attachments), cost)
 
     def part(self, part: Part) -> Cost:
-        cost = Cost(self._tokens(part), part.size)
-        for leaf in part.parts if type(part) is ToolResult else (part,):
-            if type(leaf) is Attachment:
-                cost = cost.plus(_counts(leaf))
-        return cost
+        leaves = part.parts if type(part) is ToolResult else [part]
+        counts = [_counts(leaf) for leaf in leaves if type(leaf) is Attachment]
+        return sum(counts, Cost(self.tokens(part), part.size))
 
-    def _tokens(self, part: Part) -> int:
+    def tokens(self, part: Part) -> int:
         if type(part) is Text:
             return self.text(part.text)
         if type(part) is ToolResult:
-            return self.framing.result + sum(map(self._tokens, part.parts))
+            return self.framing.result + sum(map(self.tokens, part.parts))
         if type(part) is ToolCall:
-            thoughts = len(billable.signature_on(part.node)) * self.framing.signature_percent // 100
+            percent = self.framing.signature_percent
+            thoughts = len(billable.signature_on(part.node)) * percent // 100 if percent else 0
             return self.framing.call + len(part.name) // 4 + self.text(part.input_text) + thoughts
         if isinstance(part, Attachment):
             return self._attachment(part)
@@ -128,25 +137,21 @@ class Meter:
             wrapping = _OPENAI_SEAL_CHARS if self._tokenizer == "gpt-5" else _SEAL_CHARS
             return max(self.text(plain), (len(part.seal) - wrapping) // _SEALED_CHARS_A_TOKEN)
         if clip := billable.clip_in(part.node):
-            return clip_tokens(clip, self._pricing)
+            return _clip_tokens(clip, self._pricing)
         written = encode(part.node)
         rest = _without_blobs(written)
-        rate = (
-            _SEALED_CHARS_A_TOKEN
-            if len(rest) < len(written) and b'"encrypted_' in rest
-            else _BINARY_CHARS_A_TOKEN
-        )
+        rate = _SEALED_CHARS_A_TOKEN if b'"encrypted_' in rest else _BINARY_CHARS_A_TOKEN
         return self.text(rest.decode()) + (len(written) - len(rest)) // rate
 
     def _attachment(self, part: Attachment) -> int:
         if part.text is not None:
             return self.text(part.text)
         if clip := billable.clip_of(part):
-            return clip_tokens(clip, self._pricing)
+            return _clip_tokens(clip, self._pricing)
         if part.kind == "image":
-            return image_tokens(part.width, part.height, self._pricing, part.detail)
+            return _image_tokens(part.width, part.height, self._pricing, part.detail)
         if part.kind == "document":
-            return max(part.pages, 1) * page_tokens(self._pricing)
+            return max(part.pages, 1) * _page_tokens(self._pricing)
         return len(part.data or "") // _BINARY_CHARS_A_TOKEN
 
 
@@ -159,13 +164,58 @@ def _counts(part: Attachment) -> Cost:
 def _without_blobs(data: bytes) -> bytes:
     """Removes long runs of base64, in time that does not depend on the text."""
     marks = data.translate(_IS_BASE64) + b"\0"
-    kept, start, at = [], 0, 0
-    while at + _SHORTEST_BLOB <= len(data):
-        # No blob starts before the window's last break, so any two steps advance by a whole window.
-        last_break = marks.rfind(0, at, at + _SHORTEST_BLOB)
-        if last_break >= 0:
-            at = last_break + 1
-        else:
-            kept.append(data[start:at])
-            start = at = marks.index(0, at + _SHORTEST_BLOB)
-    return b"".join([*kept, data[start:]])
+    kept, end = [], 0
+    while (start := marks.find(_BLOB, end)) >= 0:
+        kept.append(data[end:start])
+        end = marks.index(0, start)
+    return b"".join([*kept, data[end:]])
+
+
+def _image_tokens(width: int, height: int, pricing: ImagePricing, detail: str) -> int:
+    if not (width and height):
+        width, height = _TYPICAL
+    match pricing:
+        case "claude":
+            return _patches(width, height, patch=28, longest=1568, most=1568)
+        case "claude-large":
+            return _patches(width, height, patch=28, longest=2576, most=4784)
+        case "openai-patches":
+            longest, most = {"low": (512, 256), "high": (2048, 2500)}.get(detail, (6000, 10_000))
+            return ceil(1.2 * _patches(width, height, patch=32, longest=longest, most=most))
+        case "openai-tiles":
+            scale = min(1, 2048 / max(width, height), 768 / min(width, height))
+            return (
+                85 if detail == "low" else 85 + 170 * ceil(width * scale / 512) * ceil(height * scale / 512)
+            )
+        case "gemini-crops":
+            # The whole picture, and crops of two thirds of its shorter side.
+            side = min(max(min(width, height) * 2 // 3, 256), 768)
+            crops = 0 if max(width, height) <= 384 else ceil(width / side) * ceil(height / side)
+            return 258 * (1 + min(crops, 12))
+        case "gemini-tiles":
+            return 258 * min(ceil(width / 768), 4) * min(ceil(height / 768), 4)
+        case "gemini":
+            return 1120
+        case "llama":
+            tiles = min(ceil(width / 336) * ceil(height / 336), 16)
+            return 145 * (tiles + (tiles > 1))
+        case "mistral":
+            return _patches(width, height, patch=28, longest=1540, most=3025)
+
+
+def _page_tokens(pricing: ImagePricing) -> int:
+    """Gemini charges a page as a picture. The others read its text and look at it too."""
+    prices = {"gemini": 560, "gemini-tiles": 258, "gemini-crops": 258, "claude": 2300, "claude-large": 3000}
+    return prices.get(pricing, 1200)
+
+
+def _patches(width: int, height: int, patch: int, longest: int, most: int) -> int:
+    scale = min(1, longest / max(width, height), sqrt(most * patch * patch / (width * height)))
+    return min(most, ceil(width * scale / patch) * ceil(height * scale / patch))
+
+
+def _clip_tokens(clip: Clip, pricing: ImagePricing) -> int:
+    second, frame = _RATES.get(pricing, _OTHER_RATES)
+    # Voxtral pads its audio to a multiple of 30 seconds.
+    sound = 375 * ceil(clip.seconds / 30) if pricing == "mistral" else ceil(second * clip.seconds)
+    return sound * clip.sound + frame * max(round(clip.seconds), 1) * clip.picture

@@ -7,9 +7,8 @@ from math import sqrt
 from typing import NamedTuple
 
 from fairlead.budget.draft import Draft
-from fairlead.budget.history import History, Leaf
+from fairlead.budget.history import Leaf, Timeline, file_name
 from fairlead.budget.meter import Meter
-from fairlead.budget.timeline import Timeline, file_name
 from fairlead.sanitizers.model.arguments import arguments_of, strings_in
 from fairlead.sanitizers.model.message import Message
 from fairlead.sanitizers.model.parts import Attachment, Part, Text, ToolCall, ToolResult
@@ -78,7 +77,7 @@ def names_in(text: str) -> str:
     return " ".join((_ASCII_NAME if joined.isascii() else _NAME).findall(joined))
 
 
-def rank_names(draft: Draft, history: History, timeline: Timeline, room: int) -> Names:
+def rank_names(draft: Draft, timeline: Timeline, room: int) -> Names:
     """A mention counts for more if it is recent, if it stands among few others, and if the agent made it."""
     files = {
         view.at: _IN_AN_EDITED_FILE if file_name(path) in timeline.edited_names else _IN_A_FILE
@@ -88,7 +87,7 @@ def rank_names(draft: Draft, history: History, timeline: Timeline, room: int) ->
     scores, own, in_view, age = defaultdict[str, float](float), defaultdict[str, float](float), set[str](), 0
     for place in reversed(range(draft.end)):
         planned = draft.kept.get(place)
-        for leaf, (is_output, text) in history.remember("names", _names_by_leaf, place).items():
+        for leaf, (is_output, text) in timeline.history.read(_names_by_leaf, place).items():
             names = text.split()
             if not is_output:
                 weight = 1 / (draft.end - place + 20) / sqrt(len(names) + 3)
@@ -102,7 +101,7 @@ def rank_names(draft: Draft, history: History, timeline: Timeline, room: int) ->
             for name in names:
                 scores[name] += weight
         # A name's age is how many bytes went out of view after it.
-        age += history.prices[place].cost.bytes - (planned.cost.bytes if planned else 0)
+        age += timeline.history.prices[place].cost.bytes - (planned.cost.bytes if planned else 0)
         if age > min(max(room, 200) * _LOOK_BACK, _FURTHEST):
             break
     names = [name for name in scores if name not in in_view]

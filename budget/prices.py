@@ -21,12 +21,12 @@ from fairlead.budget.rungs import (
     Cut,
     output_texts,
 )
-from fairlead.budget.speakers import Input, input_of, quote_in, recall_tool_announced_by, said_in
+from fairlead.budget.speakers import Input, Says, input_of, quote_in, recall_tool_announced_by, said_in
 from fairlead.budget.tools import Use, use_of
 from fairlead.sanitizers.jsonio import encode
 from fairlead.sanitizers.model import notes
-from fairlead.sanitizers.model.message import Has, Message
-from fairlead.sanitizers.model.parts import Part, Reasoning, Text, ToolCall, ToolResult
+from fairlead.sanitizers.model.message import Message
+from fairlead.sanitizers.model.parts import Reasoning, Text, ToolCall, ToolResult
 
 # An output of no more characters than this saves nothing, once its placeholder is paid for.
 _WORTH_CLEARING = 80
@@ -34,14 +34,16 @@ _WORTH_CLEARING = 80
 _PLACEHOLDER_BYTES = 96
 _STUB, _LOG, _NEW_TASK, _FAILURE = map(phrases, ("stub", "log", "new_task", "failure"))
 
+# A stub is how Claude Code answers a repeated read: it only points at the earlier result.
+Sort = Literal["content", "stub", "log", "error"]
+
 
 class Output(Struct, frozen=True, gc=False, array_like=True):
     """What the planner must know of a tool's result."""
 
     # The result's index among its message's leaves.
     leaf: int
-    # A stub is how Claude Code answers a repeated read: it only points at the earlier result.
-    sort: Literal["content", "stub", "log", "error"]
+    sort: Sort
     tokens: int
     # The id that it gives to a new task.
     task: str
@@ -53,6 +55,8 @@ class Price(Struct, frozen=True, gc=False, array_like=True):
     cost: Cost
     # The cuts that the rungs could make.
     cuts: tuple[Cut, ...]
+    # These remove its reasoning, which goes as a whole.
+    voids: tuple[Cut, ...]
     input: Input
     # The bits of `Says`.
     says: int
@@ -63,31 +67,33 @@ class Price(Struct, frozen=True, gc=False, array_like=True):
     recall_tool: str
 
 
-def price_of(message: Message, meter: Meter) -> Price:
-    costs = {part: meter.part(part) for part in message.parts}
-    leaves, cuts, outputs = message.leaves(), [], []
-    for leaf, part in enumerate(leaves):
+def price_of(meter: Meter, message: Message) -> Price:
+    tokens = {part: meter.tokens(part) for part in message.parts}
+    cuts, voids, outputs = [], [], []
+    # Most messages hold nothing that a rung could cut, but for outputs.
+    has_more_to_cut, has_words = message.size > LONGEST_INPUT, False
+    for leaf, part in enumerate(message.leaves()):
         if type(part) is ToolResult:
-            outputs.append(_output(part, leaf, costs[part].tokens, meter))
-            if saving := _saved_by_clearing(part, costs[part], meter):
+            outputs.append(_output(part, leaf, tokens[part], meter))
+            if saving := _saved_by_clearing(part, tokens[part], meter):
                 cuts.append(Cut(CLEAR_OUTPUTS.name, leaf, saving))
-    # Most messages hold nothing that another rung could cut.
-    if message.size > LONGEST_INPUT or not all(map(_is_plain, leaves)):
-        cuts += _other_cuts(message, costs, meter)
-    if message.facts.kinds & Has.REASONING:
-        reasoning = message.reasoning
-        savings = [costs[part] for part in reasoning]
-        if len(reasoning) == len(message.parts):
-            savings[-1] = savings[-1].minus(meter.part(notes.made(REASONING_REMOVED)))
-        cuts += [Cut(VOID_REASONING, 0, saving) for saving in savings]
-    # Most are only calls or results, too.
-    has_words = len(message.parts) > len(message.facts.call_ids) + len(outputs)
-    says = 0
-    for bits, _ in said_in(message) if has_words else []:
-        says |= bits
+        elif type(part) is Reasoning:
+            voids.append(Cut(VOID_REASONING, leaf, Cost(tokens[part], part.size)))
+        elif type(part) is not ToolCall:
+            has_words = has_words or part in tokens
+            has_more_to_cut = has_more_to_cut or type(part) is not Text or notes.is_ours(part.text)
+    if has_more_to_cut:
+        cuts += _other_cuts(message, meter)
+    if voids and len(voids) == len(tokens):
+        voids[-1] = replace(voids[-1], saving=voids[-1].saving - meter.part(notes.made(REASONING_REMOVED)))
+    says = Says.NOTHING
+    if has_words:
+        for bits, _ in said_in(message):
+            says |= bits
     return Price(
-        meter.message(message, costs.values()),
+        meter.message(message, tokens.values()),
         tuple(cuts),
+        tuple(voids),
         input_of(message, says),
         says,
         tuple(map(use_of, message.calls)),
@@ -98,47 +104,40 @@ def price_of(message: Message, meter: Meter) -> Price:
 
 def _output(result: ToolResult, leaf: int, tokens: int, meter: Meter) -> Output:
     first = result.parts[0].text if result.parts and type(result.parts[0]) is Text else ""
+    sort = "error" if result.is_error else _sort_of(first)
     task, quote = _NEW_TASK.match(first), quote_in(result)
     return Output(
-        leaf,
-        "error"
-        if result.is_error or _FAILURE.match(first)
-        else "stub"
-        if _STUB.match(first)
-        else "log"
-        if _LOG.match(first)
-        else "content",
-        tokens,
-        task[task.lastindex or 0] if task else "",
-        meter.size(quote) if quote else 0,
+        leaf, sort, tokens, task[task.lastindex or 0] if task else "", meter.size(quote) if quote else 0
     )
 
 
-def _saved_by_clearing(result: ToolResult, cost: Cost, meter: Meter) -> Cost | None:
+def _sort_of(output: str) -> Sort:
+    if _FAILURE.match(output):
+        return "error"
+    if _STUB.match(output):
+        return "stub"
+    return "log" if _LOG.match(output) else "content"
+
+
+def _saved_by_clearing(result: ToolResult, tokens: int, meter: Meter) -> Cost | None:
     """It makes no placeholder, since a long history that is new has a great many outputs to price."""
     texts = output_texts(result)
     if sum([len(part.text) for part in texts]) <= _WORTH_CLEARING:
         return None
     if len(texts) == len(result.parts):
-        tokens = cost.tokens - meter.framing.result
+        tokens -= meter.framing.result
     else:
-        tokens = sum([meter.text(part.text) for part in texts])
+        tokens = sum(map(meter.tokens, texts))
     size = sum([len(encode(part.node if part.is_data else part.text)) for part in texts])
     return Cost(tokens - meter.cleared_output, size - _PLACEHOLDER_BYTES)
 
 
-def _other_cuts(message: Message, costs: dict[Part, Cost], meter: Meter) -> Iterator[Cut]:
-    leaves = {part: leaf for leaf, part in enumerate(message.leaves())}
+def _other_cuts(message: Message, meter: Meter) -> Iterator[Cut]:
     for rung in BESIDE_OUTPUTS:
-        for part in rung.targets(message):
-            if made := rung.replace(part, Cut(rung.name)):
-                whole = costs.get(part) or meter.part(part)
-                # Its own JSON tells its size best, escapes and all.
-                whole = whole if part.edited else replace(whole, bytes=part.origin.original.size)
-                yield Cut(rung.name, leaves[part], whole.minus(meter.part(made[0])))
-
-
-def _is_plain(part: Part) -> bool:
-    if type(part) is Text:
-        return not notes.is_ours(part.text)
-    return type(part) in (ToolCall, ToolResult, Reasoning)
+        for leaf, part in rung.targets(message):
+            if made := rung.replace(part, Cut(rung.name, leaf)):
+                whole = meter.part(part)
+                if not part.edited:
+                    # Its own JSON tells its size best, escapes and all.
+                    whole = replace(whole, bytes=part.origin.original.size)
+                yield Cut(rung.name, leaf, whole - meter.part(made[0]))

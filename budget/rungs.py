@@ -3,13 +3,13 @@
 A rung is asked twice: what an edit would save, and later to make it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from msgspec import Struct
 
-from fairlead.budget.cost import Cost
+from fairlead.budget.cost import Cost, total
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.arguments import trim_input
 from fairlead.sanitizers.model.changes import Action
@@ -29,10 +29,8 @@ LONGEST_INPUT = 8000
 # A text that is trimmed keeps at least this many characters.
 SHORTEST_TRIM = 120
 REASONING_REMOVED = notes.note("reasoning removed")
-_TRANSCRIPT_OPENS, _TRANSCRIPT_CLOSES = (
-    "Here is the conversation so far:\n\n<conversation>\n",
-    "\n</conversation>",
-)
+_TRANSCRIPT_OPENS = "Here is the conversation so far:\n\n<conversation>\n"
+_TRANSCRIPT_CLOSES = "\n</conversation>"
 
 
 class Cut(Struct, frozen=True, gc=False, cache_hash=True):
@@ -40,12 +38,16 @@ class Cut(Struct, frozen=True, gc=False, cache_hash=True):
 
     rung: str
     # The part's index among its message's leaves.
-    leaf: int = 0
+    leaf: int
     saving: Cost = Cost()
     # How many characters stay, for the rungs that trim to a length of the planner's choosing.
     keep: int = 0
     # What the planner has the rung add: the digest, or the output that a stub points at.
     text: str = ""
+
+
+def saved_by(cuts: Iterable[Cut]) -> Cost:
+    return total([cut.saving for cut in cuts])
 
 
 # The new part, and the text that the model sees in the old one's place.
@@ -57,9 +59,18 @@ class Rung:
     name: str
     action: Action
     reason: str
-    # It is given a part, and a cut whose saving may not be known yet.
+    # It says whether the rung is for this part of this message.
+    applies: Callable[[Part, Message], bool]
+    # It is given such a part, and a cut whose saving may not be known yet.
     replace: Callable[[Any, Cut], Replacement | None]
-    targets: Callable[[Message], Sequence[Part]] = lambda message: message.results
+
+    def targets(self, message: Message) -> list[tuple[int, Part]]:
+        """Returns the parts that the rung is for, each with its index among the leaves."""
+        return [(leaf, part) for leaf, part in enumerate(message.leaves()) if self.applies(part, message)]
+
+
+def _is_result(part: Part, _: Message) -> bool:
+    return type(part) is ToolResult
 
 
 def output_texts(result: ToolResult) -> list[Text]:
@@ -75,14 +86,15 @@ def _with_output(result: ToolResult, text: str) -> Replacement:
     first, *others = output_texts(result)
     new = first.as_text(text)
     for part in others:
-        new = new if part.mark is None else new.with_mark(part.mark)
+        if part.mark is not None:
+            new = new.with_mark(part.mark)
     gone = set(others)
     parts = [new if part is first else part for part in result.parts if part not in gone]
     return result.edit(parts=tuple(parts)), text
 
 
-def _foreign_compactions(message: Message) -> list[Part]:
-    return [part for part in message.parts if part.foreign and isinstance(part, Compaction)]
+def _is_foreign_compaction(part: Part, _: Message) -> bool:
+    return part.foreign and type(part) is Compaction
 
 
 def _strip_compaction(part: Compaction, _: Cut) -> Replacement:
@@ -95,17 +107,14 @@ def _clear_output(result: ToolResult, cut: Cut) -> Replacement:
     return _with_output(result, placeholder + cut.text)
 
 
-def _attachments(message: Message) -> Sequence[Part]:
+def _is_attached(part: Part, message: Message) -> bool:
     """A file or an orphaned output that became fenced text is still no user's text, and counts as one."""
     if message.role != "user":
         # An unknown block in a reply may be tied to its neighbours, so it goes only with its step.
-        return message.attachments
-    return [
-        part
-        for part in message.leaves()
-        if (type(part) in (Attachment, Opaque) and part.origin is not message.origin)
-        or (notes.is_fenced(part) and part in message.parts)
-    ]
+        return type(part) is Attachment
+    if type(part) in (Attachment, Opaque):
+        return part.origin is not message.origin
+    return notes.is_fenced(part) and part in message.parts
 
 
 def _clear_attachment(part: Part, cut: Cut) -> Replacement:
@@ -114,8 +123,8 @@ def _clear_attachment(part: Part, cut: Cut) -> Replacement:
     return part.as_text(text), text
 
 
-def _long_inputs(message: Message) -> list[Part]:
-    return [call for call in message.calls if len(call.input_text) > LONGEST_INPUT]
+def _has_long_input(part: Part, _: Message) -> bool:
+    return type(part) is ToolCall and len(part.input_text) > LONGEST_INPUT
 
 
 def _trim_input(call: ToolCall, _: Cut) -> Replacement | None:
@@ -130,17 +139,16 @@ def _trim_output(result: ToolResult, cut: Cut) -> Replacement | None:
     return _with_output(result, notes.head_and_tail(output, cut.keep, result.origin.original.ref) + cut.text)
 
 
-def _transcripts(message: Message) -> Sequence[Part]:
+def _is_transcript(part: Part, message: Message) -> bool:
     """OpenCode asks for a summary by pasting the whole history into one prompt, which no user typed."""
-    texts = [part for part in message.parts if type(part) is Text] if message.role == "user" else []
-    return [part for part in texts if part.text.startswith(_TRANSCRIPT_OPENS)][:1]
+    is_pasted = type(part) is Text and part.text.startswith(_TRANSCRIPT_OPENS)
+    return is_pasted and message.role == "user" and part in message.parts
 
 
 def _trim_transcript(prompt: Text, cut: Cut) -> Replacement | None:
     # The history ends at the last closing tag, since it may quote one.
-    history, closing, instructions = prompt.text.removeprefix(_TRANSCRIPT_OPENS).rpartition(
-        _TRANSCRIPT_CLOSES
-    )
+    pasted = prompt.text.removeprefix(_TRANSCRIPT_OPENS)
+    history, closing, instructions = pasted.rpartition(_TRANSCRIPT_CLOSES)
     if len(history) <= cut.keep + SHORTEST_TRIM:
         return None
     history = notes.head_and_tail(history, cut.keep, prompt.origin.original.ref)
@@ -156,25 +164,26 @@ def _restore_output(stub: ToolResult, cut: Cut) -> Replacement | None:
 
 # fmt: off
 STRIP_COMPACTION = Rung("strip-compaction", "cleared", "the target cannot read this compaction entry",
-                        _strip_compaction, _foreign_compactions)
-CLEAR_OUTPUTS = Rung("clear-outputs", "cleared", "old tool output", _clear_output)
-CLEAR_ATTACHMENTS = Rung("clear-attachments", "cleared", "old attachment", _clear_attachment, _attachments)
+                        _is_foreign_compaction, _strip_compaction)
+CLEAR_OUTPUTS = Rung("clear-outputs", "cleared", "old tool output", _is_result, _clear_output)
+CLEAR_ATTACHMENTS = Rung("clear-attachments", "cleared", "old attachment", _is_attached, _clear_attachment)
 TRIM_INPUTS = Rung("trim-inputs", "trimmed", f"tool input over {LONGEST_INPUT} characters",
-                   _trim_input, _long_inputs)
+                   _has_long_input, _trim_input)
 # These two are for the newest exchange alone.
-TRIM_OUTPUTS = Rung("trim-outputs", "trimmed", "too large to fit whole", _trim_output)
+TRIM_OUTPUTS = Rung("trim-outputs", "trimmed", "too large to fit whole", _is_result, _trim_output)
 TRIM_TRANSCRIPT = Rung("trim-transcript", "trimmed",
                        "the history in a summary request is too large to fit whole",
-                       _trim_transcript, _transcripts)
+                       _is_transcript, _trim_transcript)
 # The one edit that adds text.
 RESTORE_OUTPUT = Rung("restore-output", "repaired", "the read that it points at is out of view",
-                      _restore_output)
+                      _is_result, _restore_output)
 # fmt: on
 
 # These two remove whole messages.
 DROPS = DROP_STEPS, DROP_TURNS = "drop-steps", "drop-turns"
 # Where reasoning is signed together with all that precedes it, a cut voids it, and it must go too.
 VOID_REASONING = "void-reasoning"
+_WHY_VOID = "it was signed for a history that has since been edited"
 
 # Cheapest loss first.
 IN_PLACE = (STRIP_COMPACTION, CLEAR_OUTPUTS, CLEAR_ATTACHMENTS, TRIM_INPUTS)
@@ -194,22 +203,19 @@ _BY_NAME = {rung.name: rung for rung in (*IN_PLACE, TRIM_OUTPUTS, TRIM_TRANSCRIP
 
 def make_cuts(message: Message, cuts: Sequence[Cut]) -> Rewritten:
     """Makes the cuts that were planned for one message."""
-    leaves, swaps, changes = message.leaves(), {}, []
+    leaves, swaps, changes, voided = message.leaves(), {}, [], []
     for cut in cuts:
-        rung, part = _BY_NAME.get(cut.rung), leaves[cut.leaf]
-        if rung and (made := rung.replace(part, cut)):
-            swaps[part], shown = made
-            lossy, origin = rung is not RESTORE_OUTPUT, part.origin
-            changes.append(
-                origin.original.change(
-                    rung.name, rung.action, lossy, origin.path, rung.reason, swaps[part].size, shown
-                )
-            )
+        part = leaves[cut.leaf]
+        original, path = part.origin.original, part.origin.path
+        rung = _BY_NAME.get(cut.rung)
+        if rung is None:
+            voided.append(original.change(VOID_REASONING, "dropped", True, path, _WHY_VOID))
+        elif made := rung.replace(part, cut):
+            new, shown = made
+            swaps[part], lossy = new, rung is not RESTORE_OUTPUT
+            changes.append(original.change(rung.name, rung.action, lossy, path, rung.reason, new.size, shown))
     edited = message.replacing(swaps) if swaps else message
-    if any(cut.rung == VOID_REASONING for cut in cuts):
-        why = "it was signed for a history that has since been edited"
-        origins = [part.origin for part in edited.reasoning]
-        changes[:0] = [old.original.change(VOID_REASONING, "dropped", True, old.path, why) for old in origins]
+    if voided:
         parts: list[Part] = [part for part in edited.parts if not isinstance(part, Reasoning)]
         edited = edited.with_parts(notes.keep_marks(edited.parts, parts or [notes.made(REASONING_REMOVED)]))
-    return Rewritten([edited], changes)
+    return Rewritten([edited], voided + changes)

@@ -16,10 +16,8 @@ class ShrinkSettings:
     limits: Cost
     meter: Meter
     low_water: float
-    binds_reasoning: bool = False
-    system_before_reply: bool = False
-    # The name of the recall tool, if it is among the request's tools.
-    recall_tool: str = ""
+    binds_reasoning: bool
+    system_before_reply: bool
 
 
 def settings_for(

@@ -70,7 +70,7 @@ RECALL_DESCRIPTION = "Get back what was removed from this conversation to make r
 
 def said_in(message: Message) -> list[tuple[int, str]]:
     """Returns the pieces of a message that say something, each with its bit of `Says`."""
-    said, texts = list[tuple[int, str]](), []
+    said, texts = [], []
     for part in message.parts:
         if type(part) is Text:
             texts.append(part.text)
@@ -86,7 +86,7 @@ def said_in(message: Message) -> list[tuple[int, str]]:
     return said
 
 
-def words_in(says: int, message: Message) -> str:
+def words_in(message: Message, says: int) -> str:
     return "\n".join([text for bits, text in said_in(message) if bits & says]).strip()
 
 
@@ -181,19 +181,19 @@ def _was_a_system_message(message: Message) -> bool:
     return isinstance(first, Text) and first.text == notes.SYSTEM_FOLLOWS
 
 
-def _result_at(leaf: int, message: Message) -> ToolResult:
+def _result_at(message: Message, leaf: int) -> ToolResult:
     result = message.leaves()[leaf]
     assert isinstance(result, ToolResult)
     return result
 
 
-def output_at(leaf: int, message: Message) -> str:
+def output_at(message: Message, leaf: int) -> str:
     """Leaves out the agent's reminders: they were for their moment, and may hold a prompt."""
-    return _without_reminders(output_of(_result_at(leaf, message)))
+    return _without_reminders(output_of(_result_at(message, leaf)))
 
 
-def quote_at(leaf: int, message: Message) -> str:
-    return quote_in(_result_at(leaf, message))
+def quote_at(message: Message, leaf: int) -> str:
+    return quote_in(_result_at(message, leaf))
 
 
 def quote_in(result: ToolResult) -> str:

@@ -1,14 +1,18 @@
-"""Tells what a call does from its tool's name and arguments, for the tools of the common coding agents."""
+"""Tells what a call does from its tool's name and arguments, for the tools of the common coding agents.
+
+Of shell commands and Codex's scripts it knows the common spellings, and is no parser. What it misses still
+reaches the digest's index.
+"""
 
 import re
-from collections.abc import Callable, Mapping
-from functools import lru_cache, partial
+from collections.abc import Iterator
+from functools import lru_cache
+from itertools import islice
 from typing import Literal, NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from fairlead.budget import shell
 from fairlead.budget.agents import TOOL_KINDS
 from fairlead.sanitizers.jsonio import Json, Object, text_at, to_text
 from fairlead.sanitizers.model.arguments import arguments_of, strings_in
@@ -40,6 +44,8 @@ _WRITTEN_KEYS = (
     "file_text",
 )
 _REPLACED_KEYS = ("old_string", "oldString", "oldText", "old_text", "old_str")
+# Anthropic's text editor is one tool with several commands. The others edit.
+_EDITOR_COMMANDS = {"view": "read", "create": "write"}
 # These match a name whose words are set apart by spaces. Each group is named for a kind of tool.
 _VERBS = re.compile(
     r"(?P<todos>.*\btodos?\b)|.*\b(?P<edit>edit|replace|apply diff|insert|append)\b"
@@ -53,6 +59,37 @@ _PATCHED = re.compile(r"\*\*\* (?:(?:Update|Add|Delete) File|Move to): ((?:[^\n\
 _PATCH_START, _PATCH_END = "*** Begin Patch", "*** End Patch"
 _HUNK_START = re.compile(r"^(?=@@|\*\*\* )", re.M)
 _MOST_STEPS = 100
+
+# Only so much of a command is read, outside its here-documents, and only so many calls of a script.
+_MOST_CHARS, _MOST_CALLS = 2000, 16
+_LONGEST_PROGRAM = 20_000
+_HERE = re.compile(r"""(?<!<)<<-? ?\\?["']?([A-Za-z_]\w{0,60})["']?""")
+_START = r"(?:^|&&|\|\||[;({]) ?(?:(?:then|do|else|sudo) )?"
+_READ = re.compile(_START + r"(?:cat|nl|head|tail|sed -n) ([^|&;<>]*)(?=$|[|&;])")
+_WRITE = re.compile(r"(?:(?<![2&>=-])>>?|(?<![\w-])tee (?:-a )?) ?([^\s|&;)]+)")
+_IN_PLACE = re.compile(_START + r"(?:sed (?:-[Er] )?-[Er]?i|perl -0?p ?-?i)\S* ([^|&;<>]*)")
+_MOVED = re.compile(_START + r"(?:git )?(?:mv|cp) [^|&;<>]* (\S+\.\w+) ?(?=$|[|&;])")
+_INTERPRETER = re.compile(r"\b(?:python[\d.]*|node) (?:-[ce] |(?:- )?<<)")
+# Each finds a name or a string that a Python or JavaScript program writes to.
+_TARGET = r"""(\w{1,60}|"[^"\n]{1,300}"|'[^'\n]{1,300}')"""
+_PROGRAM_WRITES = re.compile(
+    rf"""open\({_TARGET}, ?["'][wa]|writeFile(?:Sync)?\({_TARGET}|(?<![\w.]){_TARGET}\)?\.write_text\("""
+)
+# What stands in quotes and is no path, such as sed's script.
+_QUOTED = re.compile(r"""'[^']*'|"(?:[^"\\]|\\.?)*+(?:"|$)""")
+_PATH = re.compile(r"(?![-\d]|/dev/)[\w~./@+-]+")
+_SED_SCRIPT = re.compile(r"[sy]/.*/.*/\w*|/.*/\w?")
+
+_LITERAL = r"""("[^"\\]*+(?:\\.[^"\\]*+)*+"|'[^'\\]*+(?:\\.[^'\\]*+)*+'|`[^`]*+`)"""
+_ESCAPES = (
+    ("\\\\", "\0"),
+    ("\\n", "\n"),
+    ("\\t", "\t"),
+    ('\\"', '"'),
+    ("\\'", "'"),
+    ("\\`", "`"),
+    ("\0", "\\"),
+)
 
 
 class Edit(NamedTuple):
@@ -86,7 +123,7 @@ def use_of(call: ToolCall) -> Use | None:
     if not (kind := _kind_of(name[:_LONGEST_NAME])):
         return None
     arguments = arguments_of(call)
-    use = _READERS[kind](arguments if isinstance(arguments, dict) else {"command": arguments})
+    use = _use_by(kind, arguments if isinstance(arguments, dict) else {"command": arguments})
     if use and use.does in ("edit", "write"):
         return replace(use, written=sum([len(edit.new) for edit in _edits(arguments)]))
     return use
@@ -101,7 +138,7 @@ def _kind_of(name: str) -> str | None:
     return verb.lastgroup if verb else None
 
 
-def edits_by(call: int, path: str, message: Message) -> list[Edit]:
+def edits_by(message: Message, call: int, path: str) -> list[Edit]:
     """Returns what one of a message's calls does to this file."""
     return _edits(arguments_of(message.calls[call]), path)
 
@@ -125,7 +162,7 @@ def _edits(arguments: Json, path: str = "") -> list[Edit]:
     if patch := text_at(arguments, "diff") or next(filter(None, map(_patch_in, strings_in(arguments))), ""):
         return _hunks(patch, path)
     commands = (text for text in strings_in(arguments) if "<<" in text)
-    return [Edit("", shell.text_written(shell.read_command(text))) for text in commands]
+    return [Edit("", "\n...\n".join(_split_command(text)[1])) for text in commands]
 
 
 def _hunks(patch: str, path: str) -> list[Edit]:
@@ -143,7 +180,7 @@ def _hunks(patch: str, path: str) -> list[Edit]:
 
 def _patch_in(text: str) -> str:
     patch = text.partition(_PATCH_START)[2].partition(_PATCH_END)[0]
-    return (shell.unescaped(patch) if patch.startswith("\\n") else patch).removeprefix("\n")
+    return (_unescaped(patch) if patch.startswith("\\n") else patch).removeprefix("\n")
 
 
 def _on_paths(does: Does, paths: list[str], detail: str = "") -> Use | None:
@@ -154,65 +191,46 @@ def _on_paths(does: Does, paths: list[str], detail: str = "") -> Use | None:
     return Use(does, usable, detail) if usable else None
 
 
-def _on_file(does: Does, arguments: Object) -> Use | None:
-    paths = [text_at(arguments, *_PATH_KEYS)]
-    if does != "read" or len(arguments) == bool(paths[0]):
-        return _on_paths(does, paths)
-    lines = [arguments.get(key) for key in _RANGE_KEYS]
-    paths += strings_in([arguments.get("paths"), arguments.get("include")])
-    return _on_paths(does, paths, to_text(lines) if any(lines) else "")
-
-
-def _editor(arguments: Object) -> Use | None:
-    """Anthropic's text editor is one tool with several commands."""
-    command = text_at(arguments, "command")
-    return _on_file("read" if command == "view" else "write" if command == "create" else "edit", arguments)
-
-
-def _patch(arguments: Object) -> Use | None:
-    paths = [path for text in strings_in(arguments) for path in _PATCHED.findall(text)]
-    return _on_paths("edit", paths or [text_at(arguments, "path")])
-
-
-def _shell(arguments: Object) -> Use | None:
-    if script := text_at(arguments, "command", "cmd"):
-        return _commands(script, [script])
-    words = strings_in([arguments.get("command"), arguments.get("cmd"), arguments.get("commands")])
-    script = words[-1] if len(words) > 1 and words[-2] in ("-c", "-lc") else " ".join(words)
-    return _commands(script, [script])
-
-
-def _script(arguments: Object) -> Use | None:
-    """Codex's newer models call all their tools from JavaScript."""
-    script = text_at(arguments, "command", "cmd")
-    if "tools." not in script:
-        return _shell(arguments)
-    use = _commands(script, list(shell.values_in(script, "cmd")))
-    plan = script.rpartition("tools.update_plan(")[2] if "tools.update_plan(" in script else ""
-    steps, statuses = (shell.values_in(plan, key, _MOST_STEPS) for key in ("step", "status"))
-    if todos := "\n".join(f"[{status}] {step}" for step, status in zip(steps, statuses, strict=False)):
-        return replace(use, todos=todos) if use else Use("todos", text=todos)
-    return use
-
-
-def _commands(script: str, commands: list[str]) -> Use | None:
-    if _PATCH_START in script:
-        return _on_paths("edit", _PATCHED.findall(script))
-    parsed = list(map(shell.read_command, commands))
-    lines = [command.line for command in parsed]
-    if edited := [path for command in parsed for path in shell.files_edited(command)]:
-        use = _on_paths("edit", edited)
-    else:
-        whole, read = "; ".join(lines), [path for line in lines for path in shell.files_read(line)]
-        use = _on_paths("read", read, "" if whole.startswith("cat ") and whole.count(" ") == 1 else whole)
-    return use and replace(use, by_shell=True)
-
-
-def _todos(arguments: Object) -> Use | None:
-    items = arguments.get("todos", arguments.get("plan"))
-    if text := text_at(arguments, "todos"):
-        return Use("todos", text=text)
-    return Use("todos", text="\n".join(map(_todo, items))) if isinstance(items, list) else None
+def _use_by(kind: str, arguments: Object) -> Use | None:
+    match kind:
+        case "read":
+            paths = [
+                text_at(arguments, *_PATH_KEYS),
+                *strings_in([arguments.get("paths"), arguments.get("include")]),
+            ]
+            lines = [arguments.get(key) for key in _RANGE_KEYS]
+            return _on_paths("read", paths, to_text(lines) if any(lines) else "")
+        case "edit" | "write":
+            return _on_paths("edit" if kind == "edit" else "write", [text_at(arguments, *_PATH_KEYS)])
+        case "editor":
+            return _use_by(_EDITOR_COMMANDS.get(text_at(arguments, "command"), "edit"), arguments)
+        case "patch":
+            paths = [path for text in strings_in(arguments) for path in _PATCHED.findall(text)]
+            return _on_paths("edit", paths or [text_at(arguments, "path")])
+        case "script" if "tools." in text_at(arguments, "command", "cmd"):
+            return _use_by_script(text_at(arguments, "command", "cmd"))
+        case "shell" | "script":
+            command = _command_in(arguments)
+            return _use_by_commands(command, [command])
+        case "todos":
+            if text := text_at(arguments, "todos"):
+                return Use("todos", text=text)
+            items = arguments.get("todos", arguments.get("plan"))
+            if isinstance(items, list):
+                return Use("todos", text="\n".join(map(_todo, items)))
+        case "plan" if plan := text_at(arguments, "plan"):
+            return Use("plan", text=plan)
+        case "task":
+            id, subject = text_at(arguments, "taskId", "id"), text_at(arguments, "subject", "title")
+            return Use("task", detail=id, text=subject, status=text_at(arguments, "status"))
+        case "skill":
+            return Use("skill", detail=text_at(arguments, "name", "skill"))
+        # The result of one that runs in the background says only that it has started.
+        case "subagent" if not (arguments.get("run_in_background") or arguments.get("background")):
+            return Use("subagent")
+        case "ask":
+            return Use("ask", text=to_text(arguments))
+    return None
 
 
 def _todo(item: Json) -> str:
@@ -220,41 +238,88 @@ def _todo(item: Json) -> str:
     return f"[{text_at(item, 'status') or 'pending'}] {words}"
 
 
-def _plan(arguments: Object) -> Use | None:
-    return Use("plan", text=plan) if (plan := text_at(arguments, "plan")) else None
+def _command_in(arguments: Object) -> str:
+    if command := text_at(arguments, "command", "cmd"):
+        return command
+    words = strings_in([arguments.get("command"), arguments.get("cmd"), arguments.get("commands")])
+    return words[-1] if len(words) > 1 and words[-2] in ("-c", "-lc") else " ".join(words)
 
 
-def _task(arguments: Object) -> Use:
-    id, subject = text_at(arguments, "taskId", "id"), text_at(arguments, "subject", "title")
-    return Use("task", detail=id, text=subject, status=text_at(arguments, "status"))
+def _use_by_script(script: str) -> Use | None:
+    """Codex's newer models call all their tools from JavaScript."""
+    use = _use_by_commands(script, _values_in(script, "cmd", _MOST_CALLS))
+    _, called, plan = script.rpartition("tools.update_plan(")
+    if not called:
+        return use
+    steps, statuses = (_values_in(plan, key, _MOST_STEPS) for key in ("step", "status"))
+    if todos := "\n".join(f"[{status}] {step}" for step, status in zip(steps, statuses, strict=False)):
+        return replace(use, todos=todos) if use else Use("todos", text=todos)
+    return use
 
 
-def _skill(arguments: Object) -> Use:
-    return Use("skill", detail=text_at(arguments, "name", "skill"))
+def _use_by_commands(script: str, commands: list[str]) -> Use | None:
+    if _PATCH_START in script:
+        return _on_paths("edit", _PATCHED.findall(script))
+    lines = [_split_command(command)[0] for command in commands]
+    if edited := [path for paths in map(_files_edited, lines, commands) for path in paths]:
+        use = _on_paths("edit", edited)
+    else:
+        read = [path for line in lines for path in _paths_among(" ".join(_READ.findall(line)).split())]
+        whole = "; ".join(lines)
+        use = _on_paths("read", read, "" if whole.startswith("cat ") and whole.count(" ") == 1 else whole)
+    return use and replace(use, by_shell=True)
 
 
-def _subagent(arguments: Object) -> Use | None:
-    """The result of one that runs in the background says only that it has started."""
-    is_awaited = not (arguments.get("run_in_background") or arguments.get("background"))
-    return Use("subagent") if is_awaited else None
+def _split_command(command: str) -> tuple[str, list[str]]:
+    """Returns a command as one line without its here-documents, and those of them that go into files."""
+    lines, documents, at, left = [], [], 0, _MOST_CHARS
+    while at < len(command) and left > 0:
+        line = command[at : at + left].partition("\n")[0]
+        lines.append(line)
+        at += len(line) + 1
+        left -= len(line) + 1
+        if "<<" in line and (here := _HERE.search(line)):
+            end = re.compile(rf"\n\t*{here[1]}$", re.MULTILINE).search(command, at - 1)
+            stop, after = end.span() if end else (None, len(command))
+            if _WRITE.search(line) and re.search(r"\b(cat|tee) ", line):
+                documents.append(command[at:stop])
+            at = after + 1
+    whole = "; ".join(filter(str.strip, lines)).replace("\\; ", " ")
+    return " ".join(whole.split()), documents
 
 
-def _ask(arguments: Object) -> Use:
-    return Use("ask", text=to_text(arguments))
+def _files_edited(line: str, command: str) -> list[str]:
+    bare = _QUOTED.sub(lambda quoted: quoted[0] if _PATH.fullmatch(quoted[0][1:-1]) else "''", line)
+    written = [*_WRITE.findall(bare), *_MOVED.findall(bare)]
+    if _INTERPRETER.search(line):
+        written += _written_by_program(command[:_LONGEST_PROGRAM])
+    in_place = _paths_among(" ".join(_IN_PLACE.findall(bare)).split())
+    changed = [path for path in in_place if not _SED_SCRIPT.fullmatch(path)]
+    return [path for path in _paths_among(written) + changed if not path.endswith(".log")]
 
 
-_READERS: Mapping[str, Callable[[Object], Use | None]] = {
-    "read": partial(_on_file, "read"),
-    "edit": partial(_on_file, "edit"),
-    "write": partial(_on_file, "write"),
-    "editor": _editor,
-    "patch": _patch,
-    "shell": _shell,
-    "script": _script,
-    "todos": _todos,
-    "plan": _plan,
-    "task": _task,
-    "skill": _skill,
-    "subagent": _subagent,
-    "ask": _ask,
-}
+def _written_by_program(program: str) -> Iterator[str]:
+    for found in islice(_PROGRAM_WRITES.finditer(program), _MOST_CALLS):
+        target = next(filter(None, found.groups()))
+        if target[0] in "'\"":
+            yield target
+        else:
+            assigned = rf"""\b{target} ?= ?(?:[\w.]{{0,20}}Path\()?["']([^"'\n]{{1,300}})["']"""
+            yield from re.findall(assigned, program[: found.start()])[-1:]
+
+
+def _paths_among(words: list[str]) -> list[str]:
+    return [bare for word in words if _PATH.fullmatch(bare := word.strip("'\""))]
+
+
+def _values_in(script: str, key: str, most: int) -> list[str]:
+    """Returns the strings that some JavaScript gives to this key, as in `tools.exec_command({cmd: "ls"})`."""
+    pattern = rf"""{key}["']? ?: ?{_LITERAL}"""
+    return [_unescaped(found[1][1:-1]) for found in islice(re.finditer(pattern, script), most)]
+
+
+def _unescaped(text: str) -> str:
+    """Returns the text that a JavaScript string stands for."""
+    for escape, character in _ESCAPES:
+        text = text.replace(escape, character)
+    return text
