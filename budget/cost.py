@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterable, Iterator
-from operator import gt
 
 from msgspec import Struct
 from msgspec.structs import astuple
@@ -56,7 +55,14 @@ class Cost(Struct, frozen=True, gc=False):
         return Cost(*[max(int(size * share), 0) for size in self])
 
     def exceeds(self, limit: "Cost") -> bool:
-        return self.tokens > limit.tokens or any(map(gt, astuple(self), astuple(limit)))
+        return (
+            self.tokens > limit.tokens
+            or self.bytes > limit.bytes
+            or self.media > limit.media
+            or self.images > limit.images
+            or self.documents > limit.documents
+            or self.messages > limit.messages
+        )
 
     def relieved_by(self, saving: "Cost", limit: "Cost") -> bool:
         """Says whether the saving is in a size that is over its limit."""

@@ -4,6 +4,7 @@ At each cut the digest lists its items by rank, each with a size that is known w
 and the ladder reserves room by those sizes. Text is read only for the one digest that is sent.
 """
 
+import re
 from collections.abc import Callable, Iterator
 from functools import cache, partial
 from itertools import islice
@@ -18,6 +19,7 @@ from fairlead.budget.names import Names, rank_names, write_index
 from fairlead.budget.rungs import CLEAR_OUTPUTS
 from fairlead.budget.speakers import Says, output_at, quote_at, words_in
 from fairlead.sanitizers.model import notes
+from fairlead.sanitizers.model.message import Message
 
 _NOT_THE_USERS, _TOOL_OUTPUT = "; not the user's words", "; tool output"
 # The shares of the room above the floor that excerpts and names may take, and the most tokens for each.
@@ -30,9 +32,16 @@ _FRAME, _LEAST = 30, 40
 # The most tokens of a subagent's report, in its own turn and later, and of one remark between steps.
 _NEW_REPORT, _OLD_REPORT, _REMARK = 2500, 500, 100
 # Only the newest of each are looked at, so that a cut takes no longer in a longer history.
-_MOST_LINES, _MOST_ITEMS, _MOST_REPORTS, _MOST_REMARKS = 300, 30, 5, 6
+_MOST_LINES, _MOST_ITEMS, _MOST_REPORTS, _MOST_REMARKS, _MOST_DIGESTS = 300, 30, 5, 6, 3
 # A shorter output says only that a skill follows.
 _LEAST_SKILL = 60
+
+_REMARKS = "the assistant's last remarks in the removed steps, oldest first"
+_EXCERPTS = "excerpts of files, which may have changed since; ... is a gap"
+_INDEX = "paths and names that went out of view"
+_OF_AN_EARLIER_CUT = ", as of an earlier cut"
+# A note of ours, with the text that is fenced below it, if any is.
+_SECTION = re.compile(r"^\[fairlead: ([^\]\n]{1,300})\](?:\n(```+)\n(.*?)(?:\n\2$|\Z))?", re.M | re.S)
 
 
 class DigestItem(NamedTuple):
@@ -60,7 +69,7 @@ class Digest:
 
     def most_for_steps(self) -> int:
         """Returns the room that the items would need if every step were dropped."""
-        units, first_reply = self._timeline.units, self._timeline.first_reply or 0
+        units, first_reply = self._timeline.units, self._timeline.first_reply
 
         def is_in_a_step(source: Leaf) -> bool:
             return source.place >= first_reply and (
@@ -116,6 +125,9 @@ class Digest:
         for place in timeline.long_prompts[-_MOST_ITEMS:]:
             item = self._said("an earlier prompt of the user's", place, Says.PROMPT)
             yield item._replace(size=LONG_PROMPT // 2, whose="; what it asks may still hold")
+        for place in reversed(timeline.digests[-_MOST_DIGESTS:]):
+            for name, whose, text in self._history.read(_saved_items, place):
+                yield DigestItem(name, Leaf(place, WHOLE), self._size(text), partial(str, text), whose)
 
     def _plans(self) -> Iterator[DigestItem]:
         for does, (place, text) in self._timeline.plans.items():
@@ -200,19 +212,19 @@ class Digest:
                 room -= size(sections[-1])
 
         add(
-            "the assistant's last remarks in the removed steps, oldest first",
+            _REMARKS,
             self._remarks(draft, min(room // 2, max(room // 10, 2 * _REMARK)) - _FRAME),
         )
         for_names = int(room * _NAME_SHARE / (_NAME_SHARE + _EXCERPT_SHARE))
         for_names = min(for_names, _MOST_NAMES, sum(map(len, names.ranked)) // 2)
         add(
-            "excerpts of files, which may have changed since; ... is a gap",
+            _EXCERPTS,
             write_excerpts(
                 self._views, draft, self._history, names.own, room - for_names - _FRAME, self._meter
             ),
         )
         index = write_index(names.ranked, " ".join(sections), min(room, _MOST_NAMES) - _FRAME, self._meter)
-        add("paths and names that went out of view", index)
+        add(_INDEX, index)
         return [*sections, *ending]
 
     def _item_sections(self, items: list[DigestItem], room: int) -> tuple[list[str], list[str]]:
@@ -251,6 +263,22 @@ class Digest:
                     break
                 remarks.append(remark)
         return "\n\n".join(reversed(remarks))
+
+
+def _saved_items(message: Message) -> list[tuple[str, str, str]]:
+    """Takes apart a digest that was saved with a session, so that the new one does not hold it whole.
+
+    Returns each item's name, whose words it is, and its text. What filled the spare room is made anew.
+    """
+    digest, items = words_in(message, Says.DIGEST), []
+    for label, _, text in _SECTION.findall(digest)[:_MOST_LINES]:
+        name, _, whose = label.rpartition("; ")
+        if text and name not in (_REMARKS, _EXCERPTS, _INDEX):
+            items.append((name.removesuffix(_OF_AN_EARLIER_CUT) + _OF_AN_EARLIER_CUT, f"; {whose}", text))
+    # A gateway may have joined other words to it.
+    if rest := _SECTION.sub("", digest).strip():
+        items.append(("standing instructions", _NOT_THE_USERS, rest))
+    return items
 
 
 def _file_lines(files: dict[str, int], but: dict[str, int]) -> list[str]:

@@ -46,11 +46,11 @@ class Notes(NamedTuple):
 
     # Each by the place of the message that it stands before.
     markers: dict[int, Marker]
-    # Where there is no marker, the digest follows the newest placeholder. This has that message's new plan.
-    carriers: dict[int, PlannedMessage]
+    # Where there is no marker, the digest follows the newest placeholder. This has its place and its new cut.
+    carriers: list[tuple[int, Cut]]
 
 
-_NO_NOTES = Notes({}, {})
+_NO_NOTES = Notes({}, [])
 
 
 @dataclass(slots=True)
@@ -95,7 +95,7 @@ class Draft:
         self.kept[place] = message
 
     def take(self, chosen: Iterable[tuple[int, Cut]]) -> None:
-        """Plans these cuts, each at its place. One takes the place of an earlier trim of the same part."""
+        """Plans these cuts, each at its place. One takes the place of an earlier cut of the same part."""
         by_place: defaultdict[int, dict[int, Cut]] = defaultdict(dict)
         for place, cut in chosen:
             by_place[place][cut.leaf] = cut
@@ -103,7 +103,7 @@ class Draft:
             message = self.kept[place]
             cost, made = message.cost - saved_by(cuts.values()), []
             for cut in message.cuts:
-                if cut.keep and cut.leaf in cuts:
+                if cut.leaf in cuts:
                     cost += cut.saving
                 else:
                     made.append(cut)

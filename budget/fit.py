@@ -90,11 +90,11 @@ def fold(
 
     `fixed` is the cost of what stands outside the history.
     """
-    length, limits = len(history.messages), settings.limits
     # A summary replaces the history, so no later request could use the cache. It gets all that fits.
     is_for_summary = _asks_for_a_summary(history)
     if is_for_summary:
         settings, resume = dataclasses.replace(settings, low_water=1), None
+    length, limits = len(history.messages), settings.limits
     ladder = Ladder(history, settings, fixed)
     draft = resume.copy() if resume else Draft(fixed)
     newest, running = draft.copy(), draft.total
@@ -116,8 +116,7 @@ def fold(
         ladder.write_notes(newest)
     draft.extend(history, length)
     draft.notes = newest.notes
-    for place, message in draft.notes.carriers.items():
-        draft.put(place, message)
+    draft.take(draft.notes.carriers)
     return draft, checkpoints
 
 

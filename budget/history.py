@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import accumulate
 from typing import Literal, NamedTuple, Protocol, TypeVar
 
+from fairlead.budget.cost import UNLIMITED
 from fairlead.budget.prices import Output, Price
 from fairlead.budget.speakers import Says
 from fairlead.budget.tools import Does, Use
@@ -162,7 +163,7 @@ class Timeline:
         # The unit of each place, and the places where turns start.
         self.units: list[Unit] = []
         self.turns: list[int] = []
-        self.first_reply: int | None = None
+        self.first_reply = UNLIMITED
         # Where the newest exchange starts: the last reply and its results, or the last turn if that has none.
         self.newest = 0
         # The reply that the newest prompt answers, and that prompt.
@@ -177,6 +178,7 @@ class Timeline:
         self._awaits_summary = False
         self.long_prompts: list[int] = []
         self.instructions: list[int] = []
+        self.digests: list[int] = []
         # The place of each subagent's report, with its result unless it came as a message.
         self.reports: list[tuple[int, Answer | None]] = []
         # The results that pass on something as said by the user.
@@ -203,7 +205,7 @@ class Timeline:
             price = self.history.prices[place]
             self._add_to_a_unit(place)
             self.recall_tool = self.history.recall_tool or price.recall_tool or self.recall_tool
-            if price.says or self._awaits_summary:
+            if price.says & ~Says.TALK or self._awaits_summary:
                 self._note_words(place, price)
             for call, use in enumerate(price.uses):
                 if use:
@@ -222,8 +224,7 @@ class Timeline:
         price, starts_a_turn = history.prices[place], history.starts_a_turn(place)
         if history.starts_a_reply(place):
             self._open, self.newest = Unit("step", place, []), place
-            if self.first_reply is None:
-                self.first_reply = place
+            self.first_reply = min(self.first_reply, place)
         elif starts_a_turn:
             self.turns.append(place)
             self._open, self.newest = None, place
@@ -247,6 +248,8 @@ class Timeline:
             self.long_prompts.append(place)
         if says & Says.INSTRUCTIONS:
             self.instructions.append(place)
+        if says & Says.DIGEST:
+            self.digests.append(place)
         if says & Says.REPORT:
             self.reports.append((place, None))
         if says & Says.SUMMARY:

@@ -56,10 +56,10 @@ class Ladder:
         layout = Layout(draft, self._timeline, limits, self._preamble, self._marker)
         protected = {place: message for place, message in draft.kept.items() if place >= layout.protected}
 
-        dialogue = layout.dialogue() + cost_of_room(digest.most_for_steps())
+        dialogue = layout.dialogue + cost_of_room(digest.most_for_steps())
         if (layout.floor() + dialogue).exceeds(limits):
             self._trim_newest(draft, layout, dialogue)
-            if units := layout.too_large():
+            if units := layout.too_large(limits):
                 # It goes first, so that nothing else is lost for its sake.
                 self._drop(draft, units, Cost())
                 layout = Layout(draft, self._timeline, limits, self._preamble, self._marker)
@@ -130,7 +130,7 @@ class Ladder:
         for end in dict.fromkeys([min(layout.protected, recent), recent, layout.newest]):
             if not draft.total.exceeds(goal):
                 return
-            units = layout.droppable(end)
+            units = [unit for unit in layout.droppable if unit.start < end]
             if end < layout.newest and _least(draft, end, draft.kept.keys() & places_of(units)).exceeds(goal):
                 continue
             self._drop(draft, units, goal, end)
@@ -174,13 +174,13 @@ class Ladder:
         """Everything gives way to the newest prompt's own text, the markers last of all."""
         limits = self._limits
         draft.climb(IN_PLACE, range(layout.newest), limits)
-        self._drop(draft, layout.older(), limits)
+        self._drop(draft, layout.older, limits)
         draft.for_digest = 0
         draft.climb(IN_PLACE, range(UNLIMITED), limits)
-        self._drop(draft, layout.last_resorts(), limits)
+        self._drop(draft, layout.last_resorts, limits)
         if draft.total.exceeds(limits):
             draft.for_markers = Cost()
-            self._drop(draft, layout.last_resorts(), limits, marked=False)
+            self._drop(draft, layout.last_resorts, limits, marked=False)
         # These may free far more than was asked, and the digest is then all that the agent has.
         available = room_under(limits, draft.total)
         draft.for_digest = self._digest.room_wanted(draft, available, available // 2)

@@ -19,9 +19,9 @@ def places_of(units: Iterable[Unit]) -> list[int]:
 class Layout:
     def __init__(self, draft: Draft, timeline: Timeline, limits: Cost, preamble: Cost, marker: Cost) -> None:
         """`preamble` is the cost of what stands outside the history, and `marker` that of one marker."""
-        self._draft, self._history, self._timeline = draft, timeline.history, timeline
-        self._limits, self._preamble, self._marker = limits, preamble, marker
-        self._fixed = preamble + marker.scaled(2)
+        self._draft, self._history, self._units = draft, timeline.history, timeline.units
+        self._preamble, self._marker = preamble, marker
+        self._fixed = fixed = preamble + marker.scaled(2)
         turns, self.newest = timeline.turns, timeline.newest
         # The place from which turns are protected. A single turn has no protection.
         self.protected = draft.end
@@ -30,30 +30,36 @@ class Layout:
         units = list(dict.fromkeys([timeline.units[place] for place in draft.kept]))
 
         systems = [unit for unit in units if unit.kind == "system"]
-        self._excess_systems = self._oldest_beyond(systems, limits.tokens // 2)
-        self._systems = _without(systems, self._excess_systems)
         units = _without(units, systems)
+        excess_systems = self._oldest_beyond(systems, limits.tokens // 2)
+        opening = [unit for unit in units if unit.start < timeline.first_reply]
         # These never go. With no turn, what precedes the first reply stands in for its prompt.
-        opening = [
-            unit for unit in units if timeline.first_reply is None or unit.start < timeline.first_reply
-        ]
         self._live = [timeline.units[turns[-1]]] if turns else opening
-        self._standing = _without(self._as_far_as_fits(opening, limits.tokens // 4), self._live)
-        self._pinned = [*self._live, *self._standing, *self._systems]
-        units = _without(units, self._pinned)
+        standing = self._as_far_as_fits(opening, limits.tokens // 4)
+        lasting = _without(standing + systems, self._live + excess_systems)
+        units = _without(units, self._live + lasting)
         self._newest = [unit for unit in units if unit.start >= self.newest]
         older = _without(units, self._newest)
 
         # The newest prompt and the reply that it answers stay as long as they can fit at all.
-        self._answered: list[Unit] = []
+        answered: list[Unit] = []
         for unit in reversed(timeline.question_and_prompt):
-            staying = [*self._pinned, *self._newest, unit]
-            if unit in older and not (self._fixed + self._least(staying)).exceeds(limits):
+            staying = [*self._live, *lasting, *answered, *self._newest, unit]
+            if unit in older and not (fixed + self._least(staying)).exceeds(limits):
                 older.remove(unit)
-                self._answered.insert(0, unit)
-                self._pinned.append(unit)
-        self._steps = [unit for unit in older if unit.kind == "step"]
-        self._divide(_without(older, self._steps), limits - self._fixed - self._least(self._pinned))
+                answered.insert(0, unit)
+        self._pinned = self._live + lasting + answered
+        steps = [unit for unit in older if unit.kind == "step"]
+        dialogue = sorted(_without(older, steps), key=self._rank)
+        excess = self._too_much(dialogue, limits - fixed - self._least(self._pinned))
+        dialogue = _without(dialogue, excess)
+
+        # The cost of the older dialogue that is to stay.
+        self.dialogue = self._with_markers(dialogue)
+        # What may go for the low-water mark, so that the newest exchange fits, and so that anything does.
+        self.droppable = excess_systems + steps + excess
+        self.older = self.droppable + dialogue
+        self.last_resorts = self.older + lasting + answered + self._newest
 
     def _as_far_as_fits(self, opening: list[Unit], most: int) -> list[Unit]:
         """Agents put a project's instructions before the first reply. That text stays as far as it fits."""
@@ -77,37 +83,36 @@ class Layout:
             chosen.append(unit)
         return chosen
 
-    def _divide(self, dialogue: list[Unit], free: Cost) -> None:
-        """Orders the dialogue as it would go, and finds how much of it is too much."""
+    def _rank(self, unit: Unit) -> int:
+        """Of the dialogue, replies go first, then long prompts, then short ones."""
+        if unit.kind == "reply":
+            return 0
+        return 1 if self._history.prices[unit.places[-1]].cost.tokens > LONG_PROMPT else 2
 
-        def rank(unit: Unit) -> int:
-            if unit.kind == "reply":
-                return 0
-            return 1 if self._history.prices[unit.places[-1]].cost.tokens > LONG_PROMPT else 2
-
-        self._dialogue, self._excess_dialogue = sorted(dialogue, key=rank), list[Unit]()
+    def _too_much(self, dialogue: list[Unit], free: Cost) -> list[Unit]:
+        """Returns what must go of the dialogue, which is in the order that it would go."""
         if not self._with_markers(dialogue).exceeds(free.scaled(_MOST_DIALOGUE)):
-            return
+            return []
         most = free.scaled(_DIALOGUE_AFTER_A_CUT)
-        used, is_full, excess = Cost(), False, []
-        for unit in reversed(self._dialogue):
+        used, staying = Cost(), []
+        for unit in reversed(dialogue):
             cost = self._with_markers([unit])
-            if is_full or (used + cost).exceeds(most):
-                excess.append(unit)
-                # What is too large by itself must go whatever else does, so it takes nothing else along.
-                is_full = is_full or not cost.exceeds(most)
-            else:
+            # What is too large by itself must go whatever else does, so it takes nothing else along.
+            if not cost.exceeds(most):
                 used += cost
-        self._dialogue = _without(self._dialogue, excess)
-        self._excess_dialogue = sorted(excess[::-1], key=lambda unit: not self._least([unit]).exceeds(most))
+                if used.exceeds(most):
+                    break
+                staying.append(unit)
+        return sorted(_without(dialogue, staying), key=lambda unit: not self._least([unit]).exceeds(most))
 
     def _least(self, units: Iterable[Unit]) -> Cost:
         return self._draft.least(places_of(units))
 
     def _with_markers(self, dialogue: list[Unit]) -> Cost:
         """A reply has a marker before it once its steps have gone."""
-        units = self._timeline.units
-        count = sum([unit.kind == "reply" and units[unit.start - 1].kind == "step" for unit in dialogue])
+        count = sum(
+            [unit.kind == "reply" and self._units[unit.start - 1].kind == "step" for unit in dialogue]
+        )
         return self._least(dialogue) + self._marker.scaled(count)
 
     def floor(self) -> Cost:
@@ -120,7 +125,7 @@ class Layout:
         """Returns the place from which the steps fit in `most` as they are."""
         start, used = self.newest, Cost()
         for place, message in reversed(self._draft.kept.items()):
-            unit = self._timeline.units[place]
+            unit = self._units[place]
             if place < self.newest and unit.kind != "system":
                 used += message.cost
                 if used.exceeds(most):
@@ -129,26 +134,10 @@ class Layout:
                     start = place
         return start
 
-    def too_large(self) -> list[Unit]:
+    def too_large(self, limits: Cost) -> list[Unit]:
         """Returns the newest exchange if it could not stay even beside its prompt alone."""
         least = self._preamble + self._least(self._live + self._newest)
-        return self._newest if least.exceeds(self._limits) else []
-
-    def dialogue(self) -> Cost:
-        """Returns the cost of the older dialogue that is to stay."""
-        return self._with_markers(self._dialogue)
-
-    def droppable(self, before: int) -> list[Unit]:
-        units = (*self._excess_systems, *self._steps, *self._excess_dialogue)
-        return [unit for unit in units if unit.start < before]
-
-    def older(self) -> list[Unit]:
-        """Returns all that may go so that the newest exchange fits."""
-        return [*self.droppable(self.newest), *self._dialogue]
-
-    def last_resorts(self) -> list[Unit]:
-        """Returns what goes only when the request would otherwise be unfittable."""
-        return [*self.older(), *self._standing, *self._systems, *self._answered, *self._newest]
+        return self._newest if least.exceeds(limits) else []
 
 
 def _without(units: list[Unit], others: list[Unit]) -> list[Unit]:

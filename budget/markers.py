@@ -6,15 +6,16 @@ was made without any work. Every other gap shares one marker, at the last of the
 
 from bisect import bisect
 from collections.abc import Iterator
+from itertools import groupby
 
 from msgspec.structs import replace
 
 from fairlead.budget.cost import Cost
 from fairlead.budget.digest import Digest
-from fairlead.budget.draft import Draft, Marker, Notes, PlannedMessage
+from fairlead.budget.draft import Draft, Marker, Notes
 from fairlead.budget.history import History, Timeline
 from fairlead.budget.meter import Meter
-from fairlead.budget.rungs import CLEAR_ATTACHMENTS, CLEAR_OUTPUTS, DROP_TURNS, TRIM_OUTPUTS
+from fairlead.budget.rungs import CLEAR_ATTACHMENTS, CLEAR_OUTPUTS, DROP_TURNS, TRIM_OUTPUTS, Cut
 from fairlead.sanitizers.jsonio import Json
 from fairlead.sanitizers.model import notes
 
@@ -65,36 +66,35 @@ def notes_for(draft: Draft, timeline: Timeline, digest: Digest, meter: Meter) ->
     opening = marker.text if place >= max(markers) else f"{marker.text}\n{_DIGEST_FOLLOWS}".lstrip()
     if lines := digest.write(draft, lambda text: _marker_cost(opening + text, meter) - marker.cost):
         markers[place] = Marker(opening + lines, marker.cache_mark, _marker_cost(opening + lines, meter))
-    return Notes(markers, {})
+    return Notes(markers, [])
 
 
 def _after_a_placeholder(
     draft: Draft, history: History, digest: Digest, meter: Meter
-) -> dict[int, PlannedMessage]:
+) -> list[tuple[int, Cut]]:
     def added(text: str) -> Cost:
         placeholder = notes.cleared_output(1234, _DEAREST_REF)
         return meter.words(placeholder + text) - meter.words(placeholder)
 
+    cuts = [(place, cut) for place, message in draft.kept.items() for cut in message.cuts]
     for rung in (CLEAR_OUTPUTS, TRIM_OUTPUTS, CLEAR_ATTACHMENTS):
-        for place, message in reversed(draft.kept.items()):
-            cuts = [cut for cut in message.cuts if cut.rung == rung.name]
-            if cuts and all(output.sort != "stub" for output in history.prices[place].outputs):
+        for place, cut in reversed(cuts):
+            if cut.rung == rung.name and all(
+                output.sort != "stub" for output in history.prices[place].outputs
+            ):
                 text = digest.write(draft, added)
-                carrier = replace(cuts[-1], saving=cuts[-1].saving - added(text), text=text)
-                made = tuple([carrier if cut is cuts[-1] else cut for cut in message.cuts])
-                return {place: replace(message, cost=message.cost + added(text), cuts=made)}
-    return {}
+                return [(place, replace(cut, saving=cut.saving - added(text), text=text))]
+    return []
 
 
 def _markers(draft: Draft, timeline: Timeline, meter: Meter) -> dict[int, Marker]:
     """Returns each marker by the place of the message that it stands before."""
     history = timeline.history
     runs = sorted(run for run in draft.dropped if not history.is_system(run.start))
-    starts, markers, first = [run.start for run in runs], {}, 0
+    gaps, markers = marked_gaps(draft, history), {}
     # A marker also speaks for the gaps since the one before it. Its ref brings all that was dropped later.
-    for gap in marked_gaps(draft, history):
-        last = bisect(starts, gap)
-        own, first = runs[first:last], last
+    for gap, members in groupby(runs, lambda run: gaps[bisect(gaps, run.start)]):
+        own = list(members)
         places = [place for run in own for place in range(run.start, run.stop)]
         kinds = {timeline.units[run.start].kind for run in own if run.rung == DROP_TURNS}
         words = _TURNS_GONE if "prompt" in kinds else _REPLIES_GONE if "reply" in kinds else _STEPS_GONE

@@ -19,12 +19,11 @@ _IN_A_NAME = b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_./
 _SPACES = bytes(byte if byte in _IN_A_NAME or byte > 127 else 32 for byte in range(256))
 _BEYOND_ASCII = bytes(range(128, 256))
 # A name has 7 to 160 characters, and a joint that no ordinary word has. A method such as `.sorted` is none.
+_JOINT_IN_A_NAME = r"[_./][^\W\d_]|[A-Z](?<=[a-z].)|[_./]\d(?<=[^\W\d_]..)"
 _NAME = re.compile(
-    r"(?<![\w./-])-{0,2}(?:\.(?=\w[\w.-]{0,159}+(?!/)))?+(?=[\w./-]{7})"
-    r"(?=[\w./-]{0,159}?(?:[a-z][A-Z]|[_./][^\W\d_]|[^\W\d_][_./]\d))([\w./][\w./-]{5,158}\w)(?![./-]{0,9}\w)"
+    r"(?<![\w./-])-{0,2}(?:\.(?=\w[\w.-]{0,159}+(?!/)))?+"
+    rf"(?=[a-z]*+[\w./-]{{0,159}}?(?:{_JOINT_IN_A_NAME}))([\w./][\w./-]{{5,158}}\w)(?![./-]{{0,9}}\w)"
 )
-# It finds the same in ASCII, and sooner.
-_ASCII_NAME = re.compile(_NAME.pattern, re.ASCII)
 _COLOUR = re.compile(r"\x1b\[[\d;]{0,20}m")
 # The index leaves out what is no part of a name: a spread, what is left of a URL's scheme, a diff's side.
 _BEFORE_A_NAME = re.compile(r"\A(?:\.\.\./?|/{2,}|[ab]/(?=.*[./]))")
@@ -73,8 +72,7 @@ def names_in(text: str) -> str:
     unusual = [word for word in words if len(word) > 6 and not (word.isalpha() and word[1:].islower())]
     if len(raw) > 1.5 * len(text):
         unusual = [word for word in unusual if word.translate(None, _BEYOND_ASCII)]
-    joined = b" ".join(unusual).decode()
-    return " ".join((_ASCII_NAME if joined.isascii() else _NAME).findall(joined))
+    return " ".join(_NAME.findall(b" ".join(unusual).decode()))
 
 
 def rank_names(draft: Draft, timeline: Timeline, room: int) -> Names:

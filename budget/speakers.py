@@ -31,6 +31,8 @@ class Says:
     SEALED_SUMMARY = 1 << 6
     # The model says something, and does not only call tools.
     TALK = 1 << 7
+    # A digest of ours, which was saved with a session.
+    DIGEST = 1 << 8
 
 
 # A text is known by this many characters from its start.
@@ -139,9 +141,8 @@ def _wrapped(text: str) -> tuple[int, str]:
 def _says(text: str) -> int:
     opening = text[:_OPENING].lstrip()
     if notes.is_ours(opening):
-        # A digest may have been saved with a session.
         is_digest = opening.startswith("[fairlead: earlier ") and not notes.is_placeholder(text)
-        return Says.INSTRUCTIONS if is_digest else Says.NOTHING
+        return Says.DIGEST if is_digest else Says.NOTHING
     for pattern, bit in _OPENINGS:
         if pattern.match(opening):
             return bit
@@ -189,7 +190,9 @@ def _result_at(message: Message, leaf: int) -> ToolResult:
 
 def output_at(message: Message, leaf: int) -> str:
     """Leaves out the agent's reminders: they were for their moment, and may hold a prompt."""
-    return _without_reminders(output_of(_result_at(message, leaf)))
+    output = _without_reminders(output_of(_result_at(message, leaf)))
+    # In a saved session, an output that we cleared may hold a digest.
+    return "" if notes.is_cleared_output(output.partition("\n")[0]) else output
 
 
 def quote_at(message: Message, leaf: int) -> str:

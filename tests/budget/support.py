@@ -63,7 +63,8 @@ def shrink(wire, *history, budget, **fields):
 
 def fit(wire, *history, profile=None, tenant="", system="<system>", **plan):
     """For what `repair` cannot ask. `profile` holds limits. What one tenant sent never serves another."""
-    raw = json.dumps(wire.request(*history, system=system, **tools_of(wire))).encode()
+    body = wire.request(*history, system=system, **tools_of(wire))
+    raw = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
     profile = replace(profile_for(wire.name, model=model_of(wire)), **profile or {})
     outcome = run(raw, wire.name, Plan(profile, **plan), tenant)
     assert not outcome.result.failures

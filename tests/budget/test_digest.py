@@ -382,6 +382,34 @@ def test_a_digest_that_was_saved_with_a_session_outlives_a_second_shrink():
     assert "<asked>" in again.text
 
 
+@pytest.mark.parametrize("joined", ["", "\n\n<joined by a gateway>"])
+def test_a_saved_digest_is_taken_apart_and_never_nested(joined):
+    todo, edit = (
+        {"todos": [{"content": "<todo>"}]},
+        {"file_path": "src/knot.py", "new_string": "tie_a_knot()"},
+    )
+    sent = opening(A) + turn(A, ("TodoWrite", todo), ("Edit", edit))
+    for cut in range(3):
+        result, seen = shrink(A, sent, chat(A, 6, 3000, first=10 * cut), A.user("On."), budget=3000)
+        digest = "\n".join(markers(seen))
+        assert "````" not in digest and digest.count("[fairlead: paths and names") <= 1
+        assert section(digest, "the newest to-do list") == "[pending] <todo>"
+        assert section(digest, "files that were edited") == "src/knot.py"
+        assert digest.count("as of an earlier cut") == (2 + bool(joined and cut > 1) if cut else 0)
+        assert not cut or joined.strip() in digest
+        saved = json.loads(result.body)["messages"]
+        texts = [block for message in saved for block in message["content"]]
+        (block,) = [block for block in texts if "<todo>" in block["text"]]
+        sent = opening(A) + A.user(block["text"] + ("" if cut else joined)) + A.assistant("ok")
+
+
+def test_a_digest_that_was_saved_in_a_cleared_output_is_not_taken_for_the_file():
+    saved = f"[fairlead: 900 characters of output cleared; ref 0a1b2c3d4e5f]\n[fairlead: old]\n{prose(600)}"
+    reads = ("Read", {"file_path": "a.py"}, saved), ("Read", {"file_path": "b.py"}, f"<b> {prose(600)}")
+    excerpts = section(digest_after(A, turn(A, *reads), budget=6000, later=24), "excerpts")
+    assert "<b>" in excerpts and "a.py" not in excerpts
+
+
 def coding(wire, rng):
     """The requests of an agent that reads, edits and plans at random."""
     history = wire.user("<prompt 0>")
@@ -415,8 +443,5 @@ def test_any_coding_session_keeps_its_prompts_and_changes_only_at_a_cut(wire):
         cuts, before = cuts + (sent[: len(before)] != before), sent
         assert numbers("prompt", seen.text) == numbers("prompt", json.dumps(history))
         if number % 4 == 0:
-            warm, cold = (
-                fit(wire, history, budget=budget, tenant=name) for name in ("warm", f"cold {number}")
-            )
-            assert warm.result.body == cold.result.body
+            assert result.body == fit(wire, history, budget=budget, tenant=f"cold {number}").result.body
     assert 2 <= cuts <= 24

@@ -1,6 +1,7 @@
 """A growing conversation keeps its prompt cache and its signed reasoning."""
 
 import json
+from functools import cache
 
 from fairlead.proxy import repair
 from fairlead.proxy.engine.plan import Plan
@@ -13,6 +14,7 @@ from tests.standin.wire import WIRES
 A, C, R, G, B = WIRES.values()
 BUDGET = 12_000
 MARK = {"type": "ephemeral"}
+SYSTEM = "Today is fine."
 
 
 def growing(wire, steps=120):
@@ -31,10 +33,18 @@ def as_a_stranger(body, wire, tenant, **plan):
     return run(json.dumps(body).encode(), wire.name, plan, tenant).result
 
 
+@cache
+def as_it_grows(wire):
+    """Each history with its result, for a tenant that sends them in turn."""
+    return [
+        (history, as_a_stranger(wire.request(history, system=SYSTEM), wire, "warm"))
+        for history in growing(wire)
+    ]
+
+
 def test_the_cut_seldom_moves_and_reaches_the_low_water_mark(wire):
     previous, cuts, sizes = [], [], []
-    for history in growing(wire):
-        result = repair(wire.request(history), wire.name, budget_tokens=BUDGET, model=wire.model)
+    for _, result in as_it_grows(wire):
         sent = json.loads(result.body)[wire.history_key]
         if sent[: len(previous)] != previous:
             cuts.append(result.tokens_sent)
@@ -53,26 +63,28 @@ def test_the_low_water_mark_can_be_set():
 
 
 def test_what_is_remembered_changes_nothing(wire):
-    histories = list(growing(wire))
-    # Forwards, and then as if the user had gone back in the conversation.
-    for number, history in enumerate([*histories, *histories[::-9]]):
-        warm = as_a_stranger(wire.request(history), wire, "warm")
-        if number % 9 == 0 or number >= len(histories):
-            cold = as_a_stranger(wire.request(history), wire, f"cold {number}")
-            assert (warm.body, warm.ladder) == (cold.body, cold.ladder)
-            assert [change.to_dict() for change in warm.changes] == [
+    newest_first = as_it_grows(wire)[::-9]
+    # As if the user had gone back in the conversation.
+    backwards = {
+        len(history): as_a_stranger(wire.request(history, system=SYSTEM), wire, "warm")
+        for history, _ in newest_first
+    }
+    for history, warm in newest_first:
+        cold = as_a_stranger(wire.request(history, system=SYSTEM), wire, f"cold {len(history)}")
+        for result in warm, backwards[len(history)]:
+            assert (result.body, result.ladder) == (cold.body, cold.ladder)
+            assert [change.to_dict() for change in result.changes] == [
                 change.to_dict() for change in cold.changes
             ]
 
 
 def test_neither_a_moving_mark_nor_a_varying_system_prompt_moves_the_cut():
-    for number, history in enumerate(growing(A)):
+    for number, (history, plain) in enumerate(as_it_grows(A)):
         *parts, last = history[-1]["content"]
         marked = history[:-1] + A.user(*parts, {**last, "cache_control": MARK})
         varied = repair(
             A.request(marked, system=f"Today is {'very ' * (number % 9)}fine."), budget_tokens=BUDGET
         )
-        plain = repair(A.request(history, system="Today is fine."), budget_tokens=BUDGET)
         sent = json.loads(varied.body)["messages"]
         assert sent[-1]["content"][-1].pop("cache_control") == MARK
         assert sent == json.loads(plain.body)["messages"]

@@ -54,7 +54,13 @@ def test_no_character_is_free(tokenizer):
         assert text_tokens(chr(code) * 6400, tokenizer) >= 100, hex(code)
 
 
+# Any code points, halves of characters too. `st.text` would first spend seconds on tables of Unicode.
+ANY_TEXT = st.lists((st.integers(0, 127) | st.integers(0, 0xFFFF) | st.integers(0, 0x10FFFF)).map(chr)).map(
+    "".join
+)
+
+
 @settings(derandomize=True, deadline=None)
-@given(st.text(st.characters(exclude_categories=()), min_size=1), st.text(), st.sampled_from(TOKENIZERS))
+@given(ANY_TEXT.filter(bool), ANY_TEXT, st.sampled_from(TOKENIZERS))
 def test_more_text_never_costs_less(text, more, tokenizer):
     assert 1 <= text_tokens(text, tokenizer) <= text_tokens(text + more, tokenizer)
