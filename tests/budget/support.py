@@ -12,6 +12,8 @@ from tests.running import run
 from tests.standin import check, media
 
 SHOT = media.png(size=(1400, 1000))
+# The separators with which `repair` writes a body that it is given as an object.
+COMPACT = ",", ":"
 
 
 def tools_of(wire):
@@ -61,10 +63,10 @@ def shrink(wire, *history, budget, **fields):
     return result, seen
 
 
-def fit(wire, *history, profile=None, tenant="", system="<system>", **plan):
+def fit(wire, *history, profile=None, tenant="", system="<system>", separators=None, **plan):
     """For what `repair` cannot ask. `profile` holds limits. What one tenant sent never serves another."""
     body = wire.request(*history, system=system, **tools_of(wire))
-    raw = json.dumps(body, ensure_ascii=False, separators=(",", ":")).encode()
+    raw = json.dumps(body, separators=separators).encode()
     profile = replace(profile_for(wire.name, model=model_of(wire)), **profile or {})
     outcome = run(raw, wire.name, Plan(profile, **plan), tenant)
     assert not outcome.result.failures

@@ -6,7 +6,7 @@ import random
 import pytest
 
 from tests.budget.digests import digest_after, opening, section, seen_after, turn
-from tests.budget.support import chat, fit, markers, numbers, shrink, size_of, used, work
+from tests.budget.support import COMPACT, chat, fit, markers, numbers, shrink, size_of, used, work
 from tests.histories.long import prose, step
 from tests.standin import seals
 from tests.standin.wire import WIRES
@@ -443,5 +443,6 @@ def test_any_coding_session_keeps_its_prompts_and_changes_only_at_a_cut(wire):
         cuts, before = cuts + (sent[: len(before)] != before), sent
         assert numbers("prompt", seen.text) == numbers("prompt", json.dumps(history))
         if number % 4 == 0:
-            assert result.body == fit(wire, history, budget=budget, tenant=f"cold {number}").result.body
+            cold = fit(wire, history, budget=budget, tenant=f"cold {number}", separators=COMPACT)
+            assert result.body == cold.result.body
     assert 2 <= cuts <= 24

@@ -6,6 +6,7 @@ from functools import cache
 from fairlead.proxy import repair
 from fairlead.proxy.engine.plan import Plan
 from fairlead.sanitizers.apis import profile_for
+from tests.budget.support import COMPACT
 from tests.histories.long import prose, step, turns
 from tests.running import run
 from tests.standin import Quirks, check, seals
@@ -30,7 +31,7 @@ def growing(wire, steps=120):
 def as_a_stranger(body, wire, tenant, **plan):
     """Nothing that was remembered for one tenant serves another."""
     plan = Plan(profile_for(wire.name, model=wire.model), budget=BUDGET, **plan)
-    return run(json.dumps(body).encode(), wire.name, plan, tenant).result
+    return run(json.dumps(body, separators=COMPACT).encode(), wire.name, plan, tenant).result
 
 
 @cache
