@@ -25,11 +25,11 @@ from aiohttp.test_utils import TestServer
 from tqdm import tqdm
 
 from fairlead.budget.report import LadderReport, RungReport
+from fairlead.proxy.audit.access import admin_token
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.service import Audit, database_of
 from fairlead.proxy.audit.stored import DAY
-from fairlead.proxy.audit.web.access import admin_token
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.audit.writing.delivery import insert_entries
 from fairlead.proxy.audit.writing.packer import pack

@@ -5,9 +5,10 @@ metadata:
 spec:
   scaleTargetRef:
     apiVersion: apps/v1
-    kind: Deployment
+    kind: StatefulSet
     name: fairlead
-  minReplicas: 2
+  # Two go on serving while an upgrade replaces the third.
+  minReplicas: 3
   maxReplicas: 10
   metrics:
     - type: Resource

@@ -7,7 +7,7 @@ labels:
       app.kubernetes.io/name: fairlead
     includeSelectors: true
 resources:
-  - deployment.yaml
+  - statefulset.yaml
   - service.yaml
   - httproute.yaml
   - disruption-budget.yaml
@@ -20,4 +20,4 @@ configMapGenerator:
 images:
   - name: fairlead
     newName: registry.example.com/fairlead
-    newTag: 0.1.0
+    newTag: 0.3.0

@@ -14,8 +14,7 @@ from dataclasses import dataclass, field
 import msgspec
 import xxhash
 
-from fairlead.proxy.audit.entries import Blob, Entry, storable
-from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.audit.stored import Blob, Entry, StoredRecord, storable
 from fairlead.proxy.audit.writing.spool import Losses
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.engine.outcome import BodyEdits

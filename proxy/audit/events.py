@@ -10,8 +10,8 @@ from sqlalchemy import Connection, select
 
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import events
-from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.filters import Filters, checked_choice, request_conditions
+from fairlead.proxy.audit.stored import storable
 from fairlead.proxy.config.errors import UserError
 
 Action = Literal[

@@ -112,8 +112,7 @@ class LessonSync:
                 self._book.adopt(lesson, used_at)
 
     def _write_and_read(self, outgoing: list[_Update]) -> list[_Update]:
-        from fairlead.proxy.audit.db.salt import shared_salt
-        from fairlead.proxy.audit.lessons.table import lessons_since, write_lessons
+        from fairlead.proxy.audit.lessons import lessons_since, shared_salt, write_lessons
 
         if outgoing:
             with self._database.write() as connection:

@@ -1,10 +1,14 @@
-"""The words in which the pages and the commands explain rules, notes, cache misses and amounts."""
+"""How the pages and the commands put things: rules, notes, cache misses and amounts, and tables as CSV."""
 
+import codecs
+import csv
+import re
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping, Sequence
+from typing import IO, Any, NamedTuple
 
 from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.records.readable import printable
 from fairlead.proxy.records.record import (
     API_NOT_SERVED,
     EDIT_REFUSED,
@@ -173,3 +177,18 @@ def short(count: float) -> str:
             return f"{count:.3g}{unit}"
         count /= 1000
     return f"{count:,.0f}T"
+
+
+# Where a formula could start. Some spreadsheets split at semicolons, and some take the full-width signs.
+_FORMULA = re.compile(r"""(?:^|(?<=;))(?=[\s"]*[-=+@＝＋－＠])""")
+
+
+def write_csv(file: IO[bytes], columns: Sequence[str], rows: Iterable[Mapping[str, Any]]) -> None:
+    """A client's text stays text in a spreadsheet."""
+    writer = csv.writer(codecs.getwriter("utf-8")(file))
+    writer.writerow(columns)
+    writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+
+
+def _cell(value: Any) -> Any:
+    return _FORMULA.sub("'", printable(value)) if isinstance(value, str) else value

@@ -1,10 +1,14 @@
-"""Decides who a request is from, and whether it may go on."""
+"""Decides who a request or a visitor of the pages is, and whether they may go on."""
 
 import time
+from typing import Any
 from urllib.parse import unquote
 
+import msgspec
+from aiohttp import web
 from multidict import CIMultiDict
 
+from fairlead.proxy.audit.access import Login, Viewer, Visitors
 from fairlead.proxy.audit.db.database import StoreError
 from fairlead.proxy.audit.service import database_of
 from fairlead.proxy.config.errors import UserError
@@ -13,7 +17,7 @@ from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.config.values import is_loopback
 from fairlead.proxy.gateway.callers import Caller, IncomingRequest, Person, caller_of, unauthenticated
 from fairlead.proxy.gateway.keyring import SNAPSHOT, Keyring, KeysUnavailable, read_snapshot
-from fairlead.proxy.gateway.keys import HEADER, SHAPE, take_key
+from fairlead.proxy.gateway.keys import HEADER, SHAPE, digest_of, take_key
 from fairlead.proxy.gateway.limits import Limiter, OverLimit, RateLimit
 from fairlead.proxy.gateway.permissions import is_open
 from fairlead.proxy.gateway.sign_on import SignOn
@@ -205,3 +209,45 @@ def refuse_unguarded(settings: Settings) -> None:
             "  --access keys   start now, and serve nobody until there is a key\n"
             "  --access open   serve anyone who can connect, on the routes that hold no credential"
         )
+
+
+class GatewayVisitors(Visitors):
+    """A session's proof is a key's digest or what a token said. It is judged anew at each visit."""
+
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
+
+    async def log_in(self, secret: str) -> Login | None:
+        proof: dict[str, Any] = {"key": digest_of(secret)}
+        if not SHAPE.fullmatch(secret):
+            try:
+                person = await self._gate.sign_on.holder_of(secret)
+            except Rejection:
+                return None
+            proof = {"person": msgspec.to_builtins(person)} if person else {}
+        viewer = await self.resume(proof)
+        return Login(viewer, proof) if viewer else None
+
+    async def resume(self, proof: dict[str, Any]) -> Viewer | None:
+        try:
+            if "person" in proof:
+                return await self._viewer(msgspec.convert(proof["person"], Person))
+            key = await self._gate.keyring.find_digest(proof["key"]) if "key" in proof else None
+        except (Rejection, KeysUnavailable):
+            return None
+        return Viewer(key.name) if key and key.state(time.time()) == "active" else None
+
+    async def vouched_for(self, request: web.Request) -> Viewer | None:
+        try:
+            person = await self._gate.sign_on.person_behind(request)
+            return await self._viewer(person) if person else None
+        except Rejection:
+            return None
+
+    def address_of(self, request: web.Request) -> str | None:
+        return self._gate.sign_on.client_address(request)
+
+    async def _viewer(self, person: Person) -> Viewer:
+        caller = caller_of(person, self._gate.settings)
+        await self._gate.check_person(person, caller)
+        return Viewer(caller.name, caller.reads_teams, caller.reads_all)

@@ -6,7 +6,6 @@ teams from keys and single sign-on. Each metric also has a cap on its series, in
 
 import os
 import re
-from collections import Counter as Tally
 from collections.abc import Callable
 from itertools import product
 from pathlib import Path
@@ -24,6 +23,7 @@ from prometheus_client import (
 from prometheus_client import metrics as client_metrics
 
 from fairlead.proxy.config.routes import Routes
+from fairlead.proxy.records.novelty import Tally
 from fairlead.proxy.records.record import EDIT_REFUSED, WOULD_NOT_FIT, RequestRecord, was_made
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -120,22 +120,18 @@ class Metrics:
             for histogram in (self._added, self._first_byte, self._duration):
                 histogram[name,]  # Looking it up makes it.
 
-    def observe(self, record: RequestRecord) -> None:
+    def observe(self, record: RequestRecord, tally: Tally) -> None:
         route = record.route
         self._requests[route, record.dialect, record.status, record.outcome].inc()
         if not route:
             return
         changed = "no"
-        if record.changes:
-            edits = Tally((change.rule, change.action, change.lossy) for change in record.changes)
-            for (rule, action, lossy), count in edits.items():
-                self._changes[was_made(rule, record.mode, record.notes)][route, rule, action, lossy].inc(
-                    count
-                )
-            changed = "lossy" if any(lossy for _, _, lossy in edits) else "lossless"
-            if ladder := record.ladder:
-                cut = max(ladder.tokens_before - ladder.tokens_after, 0)
-                self._cut[record.mode != "report"][route,].inc(cut)
+        for (rule, action, lossy), count in tally.kinds.items():
+            counter = self._changes[was_made(rule, record.mode, record.notes)]
+            counter[route, rule, action, lossy].inc(count)
+            changed = "lossy" if lossy or changed == "lossy" else "lossless"
+        if record.changes and (ladder := record.ladder):
+            self._cut[record.mode != "report"][route,].inc(max(ladder.tokens_before - ladder.tokens_after, 0))
         # Someone who interrupts an agent has met no error.
         is_served = (record.status or 0) < 400 and record.outcome in ("relayed", "client_left")
         self._results[route, record.team, record.mode, changed, "ok" if is_served else "error"].inc()

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 import pybase64
 from aiohttp import web
 
-from fairlead.proxy.audit.web.access import same
+from fairlead.proxy.audit.access import same
 from fairlead.proxy.config.people import AuthProxySettings
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.callers import IncomingRequest, Person, unauthenticated

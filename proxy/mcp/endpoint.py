@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import msgspec
-import structlog
 from aiohttp import web
 
 from fairlead.proxy.audit.db.database import Database, StoreError
@@ -70,12 +69,10 @@ async def _read_question(request: web.Request) -> bytes:
 
 
 def _fetch(ref: str, later_turns: bool, database: Database, caller: str) -> bytes | None:
-    from fairlead.proxy.audit.reading.cuts import with_later_turns
-    from fairlead.proxy.audit.reading.originals import read_original
+    from fairlead.proxy.audit.reading.originals import read_original, with_later_turns
 
     if not (found := read_original(database, ref, caller=caller, reader=READER)):
         return None
-    structlog.get_logger().info("original_read", reader=READER, caller=caller, hash=found.hash)
     return with_later_turns(database, found, READER) if later_turns else found.body
 
 
@@ -90,6 +87,4 @@ def _search(body: bytes, database: Database, caller: str) -> bytes | None:
         raise Rejection(400, "bad_query", f'Send {{"query": "..."}} with 1 to {MAX_QUERY_CHARS} characters.')
     if (matches := search(database, [caller], query, question.ref)) is None:
         return None
-    for ref in {passage.ref for passage in matches.passages}:
-        structlog.get_logger().info("original_read", reader=READER, caller=caller, hash=ref)
     return msgspec.json.encode(matches)

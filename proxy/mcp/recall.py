@@ -13,9 +13,13 @@ from urllib.parse import quote
 import msgspec
 
 from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.audit.db.salt import shared_salt
-from fairlead.proxy.audit.reading.cuts import Conversation, conversations_that_lost, with_later_turns
-from fairlead.proxy.audit.reading.originals import read_original
+from fairlead.proxy.audit.lessons import shared_salt
+from fairlead.proxy.audit.reading.originals import (
+    Conversation,
+    conversations_that_lost,
+    read_original,
+    with_later_turns,
+)
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.mcp import READER, RECALL_PATH, Ticket
 from fairlead.proxy.mcp.pages import page_of

@@ -8,8 +8,12 @@ from typing import NamedTuple
 import msgspec
 
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.reading.cuts import Conversation, conversations_that_lost, cut_originals
-from fairlead.proxy.audit.reading.originals import log_reads
+from fairlead.proxy.audit.reading.originals import (
+    Conversation,
+    conversations_that_lost,
+    cut_originals,
+    log_reads,
+)
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.mcp import READER
 from fairlead.proxy.mcp.pages import PlacedText, lay_out

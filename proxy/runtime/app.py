@@ -11,8 +11,8 @@ from aiohttp import web
 from fairlead.proxy.audit.background import detached
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.config.settings import Settings
+from fairlead.proxy.gateway.gate import GatewayVisitors
 from fairlead.proxy.gateway.metrics import CONTENT_TYPE, Metrics
-from fairlead.proxy.gateway.visitors import GatewayVisitors
 from fairlead.proxy.mcp.endpoint import add_recall
 from fairlead.proxy.records.log import lost_log_lines
 from fairlead.proxy.runtime.wiring import build_services

@@ -13,7 +13,7 @@ from collections.abc import AsyncIterator, Sequence
 import structlog
 from aiohttp import web
 
-from fairlead.proxy.audit.web.access import announce
+from fairlead.proxy.audit.access import announce
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.routes import Routes, build_routes, describe_routes
 from fairlead.proxy.config.settings import Settings

@@ -66,7 +66,7 @@ def build_services(settings: Settings) -> Services:
         vault=Vault(audit.database, settings),
         gate=Gate(settings, routes, keyring, SignOn(upstream.fetch), fingerprints),
         metrics=metrics,
-        recorder=Recorder(novelty, [audit.writer.submit, lambda record, _: metrics.observe(record)]),
+        recorder=Recorder(novelty, [audit.writer.submit, metrics.observe]),
         tracing=start_tracing(),
     )
 

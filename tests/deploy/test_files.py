@@ -23,12 +23,19 @@ def test_each_config_is_valid(name, monkeypatch):
     [
         ("fairlead.toml", "fairlead.service", "TimeoutStopSec=", 30),
         ("fairlead.toml", "compose.yaml", "stop_grace_period: ", 30),
-        ("kubernetes/fairlead.toml", "kubernetes/deployment.yaml", "terminationGracePeriodSeconds: ", 40),
+        ("kubernetes/fairlead.toml", "kubernetes/statefulset.yaml", "terminationGracePeriodSeconds: ", 40),
     ],
 )
 def test_nothing_kills_the_proxy_during_its_grace_period(config, name, setting, more):
     grace = tomllib.loads((DEPLOY / config).read_text())["grace_seconds"]
     assert int(re.search(rf"{setting}(\d+)", (DEPLOY / name).read_text())[1]) >= grace + more
+
+
+def test_a_pods_spool_is_on_a_volume_that_its_successor_gets():
+    folder = re.search(r"FAIRLEAD_DATA_DIR=(\S+)", (DEPLOY / "Dockerfile").read_text())[1]
+    pod, claims = (DEPLOY / "kubernetes/statefulset.yaml").read_text().split("volumeClaimTemplates:")
+    volume = re.search(rf"name: (\w+), mountPath: {folder} ", pod)[1]
+    assert f"name: {volume}\n" in claims and f"name: {volume}\n" not in pod
 
 
 @pytest.mark.parametrize("name", ["fairlead.toml", "kubernetes/fairlead.toml"])

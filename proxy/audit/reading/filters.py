@@ -10,11 +10,10 @@ from typing import Any, get_args
 
 from sqlalchemy import ColumnElement, Table, select
 
+from fairlead.proxy.audit.access import Viewer
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import facets, keys, requests, totals
-from fairlead.proxy.audit.entries import storable
-from fairlead.proxy.audit.stored import DAY, KINDS
-from fairlead.proxy.audit.web.access import Viewer
+from fairlead.proxy.audit.stored import DAY, KINDS, storable
 from fairlead.proxy.audit.wording import rule_meanings
 from fairlead.proxy.config.errors import UserError, did_you_mean
 from fairlead.proxy.config.settings import Settings

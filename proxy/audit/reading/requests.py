@@ -9,17 +9,23 @@ from typing import Any, NamedTuple
 import msgspec
 from sqlalchemy import ColumnElement, exists, func, select, true
 
+from fairlead.proxy.audit.access import Viewer
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import change_lists, changes, facets, requests
-from fairlead.proxy.audit.entries import storable, unpack_ids
 from fairlead.proxy.audit.reading.filters import (
     Filters,
     conditions,
     facet_conditions,
     request_conditions,
 )
-from fairlead.proxy.audit.stored import ChangeFields, FullRecord, ListedChange, ListedRecord
-from fairlead.proxy.audit.web.access import Viewer
+from fairlead.proxy.audit.stored import (
+    ChangeFields,
+    FullRecord,
+    ListedChange,
+    ListedRecord,
+    storable,
+    unpack_ids,
+)
 from fairlead.proxy.config.errors import UserError
 
 _ROW = select(*requests.c["request_id", "seq", "time", "change_list", "record"])

@@ -10,9 +10,8 @@ from sqlalchemy import Column, select
 from fairlead.proxy.audit.bodies import Hunk, Patch, Stretch, Whole
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.tables import contents, requests
-from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.reading.originals import log_reads
-from fairlead.proxy.audit.stored import DAY, StoredRecord
+from fairlead.proxy.audit.stored import DAY, StoredRecord, storable
 from fairlead.sanitizers.jsonio import encode
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 

@@ -17,9 +17,9 @@ from fairlead.proxy.audit.reading.filters import (
 from fairlead.proxy.audit.reading.previews import preview_of
 from fairlead.proxy.audit.reading.sent import NotKept
 from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
-from fairlead.proxy.audit.spreadsheet import write_csv
 from fairlead.proxy.audit.stored import DAY, HOUR
 from fairlead.proxy.audit.web.visit import NotFound, Visit
+from fairlead.proxy.audit.wording import write_csv
 from fairlead.proxy.config.errors import UserError
 from fairlead.sanitizers.jsonio import encode
 

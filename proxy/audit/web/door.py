@@ -16,14 +16,7 @@ import structlog
 from aiohttp import web
 from sqlalchemy import select
 
-from fairlead.proxy.audit.background import detached
-from fairlead.proxy.audit.db import tables
-from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.audit.db.engines import insert_rows
-from fairlead.proxy.audit.db.tables import events, sessions
-from fairlead.proxy.audit.entries import storable
-from fairlead.proxy.audit.events import add_event
-from fairlead.proxy.audit.web.access import (
+from fairlead.proxy.audit.access import (
     ADMIN,
     ROOT,
     SESSION_SECONDS,
@@ -33,6 +26,13 @@ from fairlead.proxy.audit.web.access import (
     same,
     signature,
 )
+from fairlead.proxy.audit.background import detached
+from fairlead.proxy.audit.db import tables
+from fairlead.proxy.audit.db.database import Database, StoreError
+from fairlead.proxy.audit.db.engines import insert_rows
+from fairlead.proxy.audit.db.tables import events, sessions
+from fairlead.proxy.audit.events import add_event
+from fairlead.proxy.audit.stored import storable
 from fairlead.proxy.audit.web.routes import failure, respond
 from fairlead.proxy.audit.web.visit import Visit
 from fairlead.proxy.config.settings import Settings

@@ -12,6 +12,7 @@ import jinja2
 from aiohttp import web
 
 from fairlead.proxy.audit import wording
+from fairlead.proxy.audit.access import ROOT
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import CHOICES, NAMES, Filters, checked_choice, midnight
 from fairlead.proxy.audit.reading.previews import preview_of
@@ -19,7 +20,6 @@ from fairlead.proxy.audit.reading.stats import CONVERSATION_KINDS, breakdown, co
 from fairlead.proxy.audit.stored import HOUR
 from fairlead.proxy.audit.story import miss_in_words, story_of, timeline_of
 from fairlead.proxy.audit.web import charts
-from fairlead.proxy.audit.web.access import ROOT
 from fairlead.proxy.audit.web.places import before_and_after, out_of_view
 from fairlead.proxy.audit.web.visit import Visit
 from fairlead.proxy.audit.wording import note_in_words, rule_meanings

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 import structlog
 from aiohttp import web
 
+from fairlead.proxy.audit.access import ROOT, Visitors, admin_token
 from fairlead.proxy.audit.background import detached
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.web.access import ROOT, Visitors, admin_token
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.settings import Settings
 

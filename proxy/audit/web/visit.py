@@ -5,13 +5,13 @@ from urllib.parse import urlencode
 
 from aiohttp import web
 
+from fairlead.proxy.audit.access import Viewer
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters, checked_filters, conversation_id
 from fairlead.proxy.audit.reading.originals import StoredOriginal, read_original
 from fairlead.proxy.audit.reading.sent import Sent
 from fairlead.proxy.audit.stored import FullRecord
-from fairlead.proxy.audit.web.access import Viewer
 from fairlead.proxy.config.errors import UserError
 from fairlead.proxy.config.settings import Settings
 

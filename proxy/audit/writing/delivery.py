@@ -25,9 +25,8 @@ from fairlead.proxy.audit.db.tables import (
     purges,
     requests,
 )
-from fairlead.proxy.audit.entries import CHUNK_BYTES, Blob, Entry, Purge, stable_id
 from fairlead.proxy.audit.prices import add_costs
-from fairlead.proxy.audit.stored import KINDS, StoredRecord
+from fairlead.proxy.audit.stored import CHUNK_BYTES, KINDS, Blob, Entry, Purge, StoredRecord, stable_id
 from fairlead.proxy.audit.writing.retention import tidy
 from fairlead.proxy.audit.writing.spool import Losses, Spool, entries_in, entries_of
 from fairlead.proxy.audit.writing.totals import Counted, add_to_totals, decode_counted

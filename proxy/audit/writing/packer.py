@@ -13,8 +13,7 @@ from typing import Any
 
 import msgspec
 
-from fairlead.proxy.audit.entries import Blob, Entry, StoredChange, pack_ids, stable_id, storable
-from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.audit.stored import Blob, Entry, StoredChange, StoredRecord, pack_ids, stable_id, storable
 from fairlead.proxy.records.novelty import Tally
 from fairlead.proxy.records.record import RequestRecord
 from fairlead.proxy.records.recorder import plain_fields

@@ -10,11 +10,11 @@ from sqlalchemy import ColumnElement, Connection, Table, select, union
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import among, delete_rows
-from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.events import add_event
-from fairlead.proxy.audit.lessons.table import forget_lessons
+from fairlead.proxy.audit.lessons import forget_lessons
 from fairlead.proxy.audit.reading.filters import Filters, conditions
 from fairlead.proxy.audit.secrets import announce_secrets
+from fairlead.proxy.audit.stored import Purge
 from fairlead.proxy.audit.writing.retention import UNUSED_FACET
 from fairlead.proxy.audit.writing.totals import add_stored, add_to_totals, decode_counted
 from fairlead.proxy.config.errors import UserError, did_you_mean

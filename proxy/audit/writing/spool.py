@@ -23,7 +23,7 @@ from typing import BinaryIO
 import msgspec
 import structlog
 
-from fairlead.proxy.audit.entries import Blob, Entry, FileBlob, Purge
+from fairlead.proxy.audit.stored import Blob, Entry, FileBlob, Purge
 from fairlead.proxy.records.private import private_dir, write_private
 
 SEAL_BYTES = 4 << 20

@@ -14,8 +14,7 @@ import structlog
 from fairlead.proxy.audit.background import HEAD_START_SECONDS, Poller, detached, wait_for
 from fairlead.proxy.audit.bodies import BodyKeeper
 from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.audit.entries import Entry
-from fairlead.proxy.audit.stored import HOUR
+from fairlead.proxy.audit.stored import HOUR, Entry
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.audit.writing.spool import BULK_BYTES, SEAL_BYTES, Losses, Spool, line_of
 from fairlead.proxy.config.settings import Settings

@@ -17,9 +17,8 @@ import msgspec
 
 from fairlead.proxy.audit.db import tables
 from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.audit.entries import Purge, storable
 from fairlead.proxy.audit.events import add_event, command_line_actor, local_user, recent_events
-from fairlead.proxy.audit.lessons.table import forget_lessons, live_lessons
+from fairlead.proxy.audit.lessons import forget_lessons, live_lessons
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters, checked_filters, conversation_id
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
@@ -27,9 +26,8 @@ from fairlead.proxy.audit.reading.previews import preview_of
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import BY, breakdown, stats
 from fairlead.proxy.audit.service import database_of
-from fairlead.proxy.audit.spreadsheet import write_csv
-from fairlead.proxy.audit.stored import FullRecord
-from fairlead.proxy.audit.wording import counted
+from fairlead.proxy.audit.stored import FullRecord, Purge, storable
+from fairlead.proxy.audit.wording import counted, write_csv
 from fairlead.proxy.audit.writing.purge import check_caller, purge_database
 from fairlead.proxy.audit.writing.spool import Spool
 from fairlead.proxy.cli.audit import LESSON_FILTERS, printing

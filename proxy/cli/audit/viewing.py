@@ -7,9 +7,9 @@ from argparse import Namespace
 
 from aiohttp import web
 
+from fairlead.proxy.audit.access import last_origin, login_link
 from fairlead.proxy.audit.background import detached
 from fairlead.proxy.audit.db.database import Database
-from fairlead.proxy.audit.web.access import last_origin, login_link
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.cli.audit.commands import existing_store
 from fairlead.proxy.cli.options import settings_from

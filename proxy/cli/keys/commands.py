@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 from itertools import zip_longest
 from typing import Any
 
-from fairlead.proxy.audit.entries import storable
 from fairlead.proxy.audit.events import command_line_actor
 from fairlead.proxy.audit.service import database_of
+from fairlead.proxy.audit.stored import storable
 from fairlead.proxy.audit.wording import counted
 from fairlead.proxy.audit.writing.purge import check_caller
 from fairlead.proxy.cli.keys import TERMS, read_name

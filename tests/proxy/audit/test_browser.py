@@ -9,8 +9,8 @@ import shutil
 import pytest
 from playwright.async_api import async_playwright, expect
 
+from fairlead.proxy.audit.access import login_link
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.web.access import login_link
 from fairlead.proxy.audit.wording import dollars
 from tests.histories.long import step, turns
 from tests.postgres import require

@@ -17,15 +17,14 @@ from sqlalchemy import MetaData, Table, create_engine, func, select
 
 from fairlead.proxy.audit.db import engines, migrations
 from fairlead.proxy.audit.db.database import Database, RowRefused, StoreError
-from fairlead.proxy.audit.db.salt import shared_salt
-from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.events import recent_events
-from fairlead.proxy.audit.lessons.table import lessons_since, write_lessons
+from fairlead.proxy.audit.lessons import lessons_since, shared_salt, write_lessons
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
 from fairlead.proxy.audit.reading.sent import Sent
 from fairlead.proxy.audit.reading.stats import breakdown, stats
+from fairlead.proxy.audit.stored import Purge
 from fairlead.proxy.audit.writing.delivery import insert_entries
 from fairlead.proxy.audit.writing.packer import pack
 from fairlead.proxy.audit.writing.purge import purge_database

@@ -1,4 +1,4 @@
-from fairlead.proxy.audit.lessons.table import forget_lessons
+from fairlead.proxy.audit.lessons import forget_lessons
 from fairlead.proxy.lessons.book import Lesson, Scope
 from tests.proxy.audit.support import eventually
 from tests.serving import in_process

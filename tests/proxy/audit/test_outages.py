@@ -11,9 +11,9 @@ import pytest
 from structlog.testing import capture_logs
 
 from fairlead.proxy.audit.db import engines
-from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.stored import Purge
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.spool import Spool
 from tests.proxy.audit.support import change, eventually, record

@@ -8,12 +8,11 @@ import time
 import aiohttp
 import pytest
 
-from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.sent import NotKept, Sent
 from fairlead.proxy.audit.reading.stats import stats
-from fairlead.proxy.audit.stored import DAY, HOUR
+from fairlead.proxy.audit.stored import DAY, HOUR, Purge
 from fairlead.proxy.audit.web.places import places_of
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.retention import tidy

@@ -1,7 +1,6 @@
 import random
 
-from fairlead.proxy.audit.entries import Blob, Entry, Purge
-from fairlead.proxy.audit.stored import StoredRecord
+from fairlead.proxy.audit.stored import Blob, Entry, Purge, StoredRecord
 from fairlead.proxy.audit.writing.spool import Spool, entries_in, entries_of, line_of
 
 

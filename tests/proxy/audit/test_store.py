@@ -13,12 +13,11 @@ from sqlalchemy import func, select
 
 from fairlead.budget.report import LadderReport, RungReport
 from fairlead.proxy.audit.db import tables
-from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading import requests
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
 from fairlead.proxy.audit.reading.stats import breakdown, stats
-from fairlead.proxy.audit.stored import DAY, HOUR
+from fairlead.proxy.audit.stored import DAY, HOUR, Purge
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.retention import tidy
 from fairlead.proxy.config.errors import UserError

@@ -18,8 +18,8 @@ from structlog.testing import capture_logs
 
 from fairlead.budget.report import LadderReport
 from fairlead.budget.rungs import REPORTED
+from fairlead.proxy.audit.access import Login, Viewer, Visitors, login_link
 from fairlead.proxy.audit.reading.previews import excerpt_of
-from fairlead.proxy.audit.web.access import Login, Viewer, Visitors, login_link
 from fairlead.proxy.audit.web.site import Site
 from fairlead.proxy.engine.outcome import BodyEdits
 from fairlead.proxy.records.record import Attempt, CacheMiss

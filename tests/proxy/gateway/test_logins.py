@@ -6,7 +6,7 @@ import time
 
 import pytest
 
-from fairlead.proxy.audit.web.access import login_link
+from fairlead.proxy.audit.access import login_link
 from fairlead.proxy.cli import main
 from tests.proxy.audit.test_sent import stored
 from tests.proxy.gateway.services import eventually

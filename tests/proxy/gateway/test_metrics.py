@@ -1,5 +1,7 @@
 from fairlead.budget.report import LadderReport
+from fairlead.proxy.engine.workspace import Lru
 from fairlead.proxy.gateway.metrics import MAX_SERIES, Metrics
+from fairlead.proxy.records.novelty import Novelty
 from fairlead.proxy.records.record import Attempt, RequestRecord
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import Original
@@ -17,7 +19,7 @@ def record(**fields):
 def scrape(*records):
     metrics = Metrics()
     for each in records:
-        metrics.observe(each)
+        metrics.observe(each, Novelty(Lru(1 << 20)).tally(each))
     return metrics.render().decode()
 
 

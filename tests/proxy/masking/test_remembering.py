@@ -10,10 +10,10 @@ import pytest
 
 from fairlead.proxy import repair
 from fairlead.proxy.audit.db.database import Database, StoreError
-from fairlead.proxy.audit.entries import Purge
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.latest import latest_records
 from fairlead.proxy.audit.reading.stats import stats
+from fairlead.proxy.audit.stored import Purge
 from fairlead.proxy.audit.writing.purge import purge_database
 from fairlead.proxy.audit.writing.retention import tidy
 from fairlead.proxy.cli import main

@@ -1,4 +1,7 @@
-"""Reads and writes the lessons table. `used_at` is when a lesson was learned, or last proven."""
+"""The lessons table, and the salt of the fingerprints that name the lessons' callers.
+
+`used_at` is when a lesson was learned, or last proven.
+"""
 
 import hashlib
 import time
@@ -9,8 +12,10 @@ import msgspec
 from sqlalchemy import BigInteger, ColumnElement, Connection, Row, Text, bindparam, cast, select
 
 from fairlead.proxy.audit.db import tables
+from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import insert_rows
-from fairlead.proxy.audit.entries import storable
+from fairlead.proxy.audit.db.tables import settings
+from fairlead.proxy.audit.stored import storable
 from fairlead.proxy.lessons.book import LIFETIME_SECONDS, Lesson, Proof, Scope
 
 # A lesson, and when it was learned. None if it is forgotten.
@@ -71,7 +76,16 @@ def _live() -> ColumnElement[bool]:
 
 def _next_version(connection: Connection) -> int:
     """The counter's row stays locked until the commit, so no reader can see a later version first."""
-    value = tables.settings.c.value
-    counter = tables.settings.update().where(tables.settings.c.name == "lessons_version")
+    value = settings.c.value
+    counter = settings.update().filter_by(name="lessons_version")
     raised = counter.values(value=cast(cast(value, BigInteger) + 1, Text)).returning(value)
     return int(connection.execute(raised).scalar_one())
+
+
+def shared_salt(database: Database, proposal: str) -> str:
+    """All replicas on one database must share it, so the first proposal is kept."""
+    query = select(settings.c.value).where(settings.c.name == "salt")
+    if not database.scalar(query):
+        with database.write() as connection:
+            insert_rows(connection, settings, [{"name": "salt", "value": proposal}], "DO NOTHING")
+    return str(database.scalar(query))

@@ -1,5 +1,6 @@
+# Each pod's volume outlives it, so its successor delivers the records that are still in its spool.
 apiVersion: apps/v1
-kind: Deployment
+kind: StatefulSet
 metadata:
   name: fairlead
 spec:
@@ -7,10 +8,9 @@ spec:
   selector:
     matchLabels:
       app.kubernetes.io/name: fairlead
-  strategy:
-    rollingUpdate:
-      maxUnavailable: 0
-      maxSurge: 1
+  serviceName: fairlead
+  # Scaling waits for no other pod. An upgrade still replaces one at a time.
+  podManagementPolicy: Parallel
   template:
     metadata:
       labels:
@@ -29,6 +29,8 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        # Or else each start would open the private files to the group.
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile:
           type: RuntimeDefault
       topologySpreadConstraints:
@@ -84,10 +86,14 @@ spec:
         - name: config
           configMap:
             name: fairlead
-        # Records wait here while PostgreSQL is down.
-        - name: data
-          emptyDir:
-            sizeLimit: 1Gi
         - name: tmp
           emptyDir:
             sizeLimit: 512Mi
+  volumeClaimTemplates:
+    # Records wait here while PostgreSQL is down, or once a newer pod has migrated it.
+    - metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        resources:
+          requests: { storage: 1Gi }

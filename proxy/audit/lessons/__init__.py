@@ -1,1 +1,0 @@
-"""Lessons in the database, where they outlive a restart and reach other workers."""
