@@ -63,13 +63,13 @@ class DeltaRewriter(Observer, ABC):
         payload = None if event.is_whole else event.decoded()
         self.held.append(_HeldEvent(event, payload))
         if payload is None:  # A whole reply, an end such as [DONE], or a comment.
-            return self._advance([End()] if event.data else [])
-        return self._advance(list(deltas_in(payload)))
+            return self.advance([End()] if event.data else [])
+        return self.advance(list(deltas_in(payload)))
 
     def end(self) -> list[Event]:
-        return self._advance([End()])
+        return self.advance([End()])
 
-    def _advance(self, steps: list[Delta | End]) -> list[Event]:
+    def advance(self, steps: list[Delta | End]) -> list[Event]:
         """Takes in the newest event's deltas, and returns the events that may go on."""
         for step in steps:
             if isinstance(step, End):

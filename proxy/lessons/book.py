@@ -1,11 +1,11 @@
 """What refusals have taught, and whom it applies to."""
 
-import math
 import time
-from collections import OrderedDict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, Generic, NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol
+
+from cachetools import LRUCache, TTLCache
 
 from fairlead.proxy.lessons.remedy import Remedy, remedy_of
 
@@ -13,29 +13,6 @@ from fairlead.proxy.lessons.remedy import Remedy, remedy_of
 LIFETIME_SECONDS = 24 * 3600
 _MAX_LESSONS = 100_000
 _MAX_PER_SCOPE = 1000
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-class Recent(Generic[K, V]):
-    """Keeps the values that were put last, each for a limited time."""
-
-    def __init__(self, size: int, seconds: float = math.inf) -> None:
-        self._size, self._seconds = size, seconds
-        self._entries: OrderedDict[K, tuple[V, float]] = OrderedDict()
-
-    def get(self, key: K) -> V | None:
-        value, put_at = self._entries.get(key, (None, 0))
-        return value if time.time() - put_at < self._seconds else None
-
-    def put(self, key: K, value: V) -> None:
-        self.discard(key)
-        self._entries[key] = value, time.time()
-        if len(self._entries) > self._size:
-            self._entries.popitem(last=False)
-
-    def discard(self, key: K) -> None:
-        self._entries.pop(key, None)
 
 
 class Scope(NamedTuple):
@@ -81,20 +58,24 @@ class Lesson:
         return remedy_of(self.kind, self.name, self.value)
 
 
+# The lessons of one scope by their keys, each with the time when it was learned.
+_Filed = dict[tuple[str, str, str], tuple[Lesson, float]]
+
+
 class LessonStore(Protocol):
     """Carries lessons across restarts and workers. It feeds the book with `adopt` and `discard`."""
 
     def save(self, lesson: Lesson, learned_at: float) -> None:
-        """Write soon, without blocking or raising."""
+        """Writes soon, without blocking or raising."""
 
     def delete(self, lesson: Lesson) -> None:
-        """Delete soon, without blocking or raising."""
+        """Deletes soon, without blocking or raising."""
 
     async def refresh(self) -> None:
-        """Feed the book what others have learned by now. Gives up quickly, and never raises."""
+        """Feeds the book what others have learned by now. Gives up quickly, and never raises."""
 
     async def loaded(self) -> None:
-        """Wait until the book has what was stored before this process began. Gives up as `refresh` does."""
+        """Waits until the book has what was stored before this process began. Gives up as `refresh` does."""
 
 
 class LessonBook:
@@ -102,21 +83,18 @@ class LessonBook:
 
     def __init__(self) -> None:
         self.store: LessonStore | None = None
-        self._scopes: OrderedDict[Scope, dict[tuple[str, str, str], tuple[Lesson, float]]] = OrderedDict()
-        self._count = 0
+        self._scopes: TTLCache[Scope, _Filed] = TTLCache(_MAX_LESSONS, LIFETIME_SECONDS, getsizeof=len)
         # The largest size that got through is the best clue to a limit that the provider will not state.
-        self.largest_accepted: Recent[Scope, int] = Recent(20_000)
+        self.largest_accepted = LRUCache[Scope, int](20_000)
         # Recovery keeps its unfinished searches here, for the client's next try.
-        self.searches: Recent[object, Any] = Recent(200, seconds=120)
+        self.searches: TTLCache[object, Any] = TTLCache(200, ttl=120)
         # The wordings after which a caller's request has passed as it was.
-        self.erratic: Recent[tuple[Scope, str], bool] = Recent(1000, seconds=3600)
+        self.erratic: TTLCache[tuple[Scope, str], bool] = TTLCache(1000, ttl=3600)
 
     def recall(self, scope: Scope) -> list[Lesson]:
-        """The live lessons of exactly this scope, oldest first."""
-        if not (known := self._scopes.get(scope)):
-            return []
+        """Returns the live lessons of exactly this scope, oldest first."""
         oldest = time.time() - LIFETIME_SECONDS
-        return [lesson for lesson, learned_at in known.values() if learned_at > oldest]
+        return [lesson for lesson, learned_at in self._scopes.get(scope, {}).values() if learned_at > oldest]
 
     def keep(self, lessons: Iterable[Lesson]) -> None:
         now = time.time()
@@ -139,18 +117,14 @@ class LessonBook:
             await self.store.loaded()
 
     def adopt(self, lesson: Lesson, learned_at: float) -> None:
-        """Take a lesson into memory alone. Past the bounds, the oldest go, as do those that have expired."""
+        """Takes a lesson into memory alone, unless it has expired. Past the bounds, the oldest go."""
         self.discard(lesson)
-        known = self._scopes[lesson.scope] = self._scopes.pop(lesson.scope, {})
-        known[lesson.key] = lesson, learned_at
-        self._count += 1
-        if len(known) > _MAX_PER_SCOPE:
-            self.discard(next(iter(known.values()))[0])
-        while self._scopes and (self._count > _MAX_LESSONS or not self.recall(next(iter(self._scopes)))):
-            self._count -= len(self._scopes.popitem(last=False)[1])
+        if learned_at > time.time() - LIFETIME_SECONDS:
+            filed = self._scopes.get(lesson.scope, {})
+            filed[lesson.key] = lesson, learned_at
+            if len(filed) > _MAX_PER_SCOPE:
+                del filed[next(iter(filed))]
+            self._scopes[lesson.scope] = filed  # The cache counts them when they are set.
 
     def discard(self, lesson: Lesson) -> None:
-        if (known := self._scopes.get(lesson.scope)) and known.pop(lesson.key, None):
-            self._count -= 1
-            if not known:
-                del self._scopes[lesson.scope]
+        self._scopes.get(lesson.scope, {}).pop(lesson.key, None)

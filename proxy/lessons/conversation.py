@@ -73,7 +73,7 @@ class RequestLessons:
 
     @property
     def largest_accepted(self) -> int:
-        return self.book.largest_accepted.get(self._caller) or 0
+        return self.book.largest_accepted.get(self._caller, 0)
 
     @property
     def worked_elsewhere(self) -> list[Remedy]:
@@ -87,10 +87,10 @@ class RequestLessons:
 
     def note_erratic(self, wording: str) -> None:
         """Notes that a request which was refused in these words has passed with no remedy."""
-        self.book.erratic.put((self._caller, wording), True)
+        self.book.erratic[self._caller, wording] = True
 
     def is_erratic(self, wording: str) -> bool:
-        return bool(self.book.erratic.get((self._caller, wording)))
+        return (self._caller, wording) in self.book.erratic
 
     def show_overflow(self) -> bool:
         """Returns True, and notes it, unless the last request overflowed too or this history is shrunk."""
@@ -107,7 +107,7 @@ class RequestLessons:
     def accepted(self, tokens: int) -> None:
         """Notes that a request of this size got through, and drops the due lessons that it did without."""
         if not self._request.is_stateful:
-            self.book.largest_accepted.put(self._caller, max(tokens, self.largest_accepted))
+            self.book.largest_accepted[self._caller] = max(tokens, self.largest_accepted)
         for lesson in self._shown() + self.due:
             # A request that is smaller than the refused one says nothing against a limit on size.
             if not (lesson.proof and lesson.remedy.is_about_size and tokens < lesson.proof.tokens):

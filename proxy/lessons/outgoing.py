@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
+import xxhash
 from msgspec import structs
 
 from fairlead.proxy.engine.outcome import BodyEdits, Outcome
@@ -31,6 +32,10 @@ class Version(NamedTuple):
     outcome: Outcome
     # The very object that came in, if nothing was changed.
     body: bytes
+
+    @property
+    def digest(self) -> int:
+        return xxhash.xxh3_128_intdigest(self.body)
 
     @property
     def edits(self) -> BodyEdits | None:
@@ -62,8 +67,15 @@ class Outgoing:
         self.target, self.policy, self.headers, self.record = target, policy, headers, record
         self._placement, self._pipeline = placement, pipeline
 
+    @property
+    def may_shrink(self) -> bool:
+        """Tells whether the request may be cut to a size that the operator did not ask for."""
+        return (
+            self.policy.mode == "enforce" and self.policy.on_overflow != "pass" and not self.target.counting
+        )
+
     async def read(self, book: LessonBook) -> Version:
-        """The version to send first.
+        """Returns the version to send first.
 
         Raises `UnreadableRequest`. Raises `Unfittable` only for the operator's budget or a known limit, since
         a learned one may be low.
@@ -100,7 +112,7 @@ class Outgoing:
         )
 
     def as_if_enforcing(self) -> "Outgoing":
-        """This request in `enforce` mode, with a record that nobody keeps."""
+        """Returns this request in `enforce` mode, with a record that nobody keeps."""
         other = copy.copy(self)
         other.policy, other._plan = replace(self.policy, mode="enforce"), replace(self._plan, mode="enforce")
         other.record = structs.replace(self.record, attempts=[Attempt()], notes=[])
@@ -108,7 +120,7 @@ class Outgoing:
         return other
 
     async def inspect(self, version: Version, task: Callable[[Pipeline], T]) -> T:
-        """What the task finds in a version as it was sent."""
+        """Returns what the task finds in a version as it was sent."""
         sent = self._placement.engine.pipeline(version.body, self.target.dialect, self.record.caller)
         return await self._placement.run(sent, task)
 
@@ -129,7 +141,7 @@ class Outgoing:
         self.sent = version
 
     def with_originals(self, changes: Sequence[Change]) -> list[Change]:
-        """These changes of the version that was sent last, each with its original filled in."""
+        """Returns these changes of the version that was sent last, each with its original filled in."""
         return self.sent.outcome.originals.filled_in(changes, self._pipeline.body)
 
     def note_accepted(self, version: Version) -> None:

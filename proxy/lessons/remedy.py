@@ -7,7 +7,6 @@ from typing import Any, ClassVar
 
 from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.records.readable import size
-from fairlead.sanitizers.rules.tools import refused_tool_entry
 
 # What each limit of a profile means. Its value fills in `number`, or `size` if it is in bytes.
 _LIMITS = {
@@ -47,14 +46,19 @@ class Remedy:
     name: str
     value: str = ""
 
+    @classmethod
+    def listing(cls, entries: Iterable[str]) -> list["Remedy"]:
+        """Returns the remedy whose value lists these, or nothing if there are none."""
+        value = " ".join(sorted(set(filter(None, entries))))
+        # Such lists add up, so each has a name of its own.
+        return [cls(hashlib.sha256(value.encode()).hexdigest()[:8], value)] if value else []
+
     def apply(self, plan: Plan, max_output: int) -> Plan:
         members = getattr(plan.profile, self.profile_field).union(self.value.split() or [self.name])
         return _with_profile(plan, {self.profile_field: members})
 
     def describe(self) -> str:
-        return self._filled(self.phrase)
-
-    def _filled(self, phrase: str) -> str:
+        phrase = _LIMITS.get(self.name, self.phrase) if isinstance(self, Limit) else self.phrase
         number = int(self.value) if self.value.isdecimal() else 0
         return phrase.format(name=self.name, number=number, size=size(number))
 
@@ -79,7 +83,7 @@ class DropField(Remedy):
 
 
 class DropBlocks(Remedy):
-    """Its value lists fingerprints. Such lists add up, so each has a name of its own."""
+    """Its value lists fingerprints."""
 
     kind, profile_field = "blocks", "refused_blocks"
     phrase = "without the blocks under suspicion"
@@ -109,9 +113,6 @@ class Limit(Remedy):
         elif current is not None and (self.name in profile.told or not profile.asks_first):
             value = min(current, value)
         return _with_profile(plan, {self.name: value, "told": profile.told | {self.name}})
-
-    def describe(self) -> str:
-        return self._filled(_LIMITS.get(self.name, self.phrase))
 
 
 class Budget(Remedy):
@@ -155,16 +156,7 @@ def read_remedy(text: str) -> Remedy:
     return remedy_of(kind, name, value)
 
 
-def without_blocks(fingerprints: Iterable[str]) -> list[Remedy]:
-    """Returns the remedy that takes these blocks out, or nothing if there are none."""
-    value = " ".join(sorted(set(filter(None, fingerprints))))
-    return [DropBlocks(hashlib.sha256(value.encode()).hexdigest()[:8], value)] if value else []
-
-
-def for_tools(rule: str, names: Iterable[str]) -> list[Remedy]:
-    """Returns the remedy that runs a rule on these tools, or nothing if there are none."""
-    value = " ".join(sorted(refused_tool_entry(rule, name) for name in names))
-    return [EditTools(hashlib.sha256(value.encode()).hexdigest()[:8], value)] if value else []
+without_blocks = DropBlocks.listing
 
 
 def limit(name: str, value: int) -> Remedy:

@@ -71,9 +71,8 @@ class WindowWatch(Observer):
     """Fits one request to its model's window, and learns from the reply. It does not hold the body."""
 
     def __init__(self, windows: Windows, upstream: URL, outgoing: Outgoing, fetch: Fetch) -> None:
-        record, policy = outgoing.record, outgoing.policy
+        record = outgoing.record
         self._windows, self._upstream, self._record, self._fetch = windows, upstream, record, fetch
-        self._may_shrink = policy.mode == "enforce" and policy.on_overflow != "pass"
         self._server, self._model = windows.server(upstream), model_key(record.model or "")
         self._ratios = windows.ratios(upstream, self._model, record.caller)
         self._meanwhile = self._ask(is_binding=False)
@@ -85,7 +84,7 @@ class WindowWatch(Observer):
 
     async def fitted(self, outgoing: Outgoing, version: Version) -> Version:
         """Returns the version that fits the window and leaves room for the output."""
-        if self.window is None or not self._may_shrink:
+        if self.window is None or not outgoing.may_shrink:
             return version
         # Agents ask for more output than a small window holds, and the room also absorbs our errors.
         wanted = max(outgoing.summary.max_output, self.window // 8, _LEAST_OUTPUT)
@@ -104,7 +103,7 @@ class WindowWatch(Observer):
         """
         await self._look_again(headers, start, is_too_large=self._overflows(sent.outcome.cost.tokens))
         kind, window = self._server.kind, self.window
-        if not (kind and window and self._may_shrink):
+        if not (kind and window and outgoing.may_shrink):
             return None
         version = sent if window == self._window_at_first else await self.fitted(outgoing, sent)
         needed = version.outcome.cost.tokens

@@ -54,7 +54,8 @@ _RESULT_KEYS = frozenset({("functionResponse", "response"), ("function_response"
 
 # Objects come as tuples of pairs, so a key that stands twice hides nothing. Numbers are not needed.
 _decode = json.JSONDecoder(object_pairs_hook=tuple, parse_int=len, parse_float=len).decode
-_LITERAL = re.compile(rb'"(?:[^"\\]++|\\.)*+"', re.DOTALL)
+# A string's literal. In a text that a tool has cut short, it may lack its closing quote.
+LITERAL = re.compile(rb'"((?:[^"\\]++|\\.)*+)"?')
 _ESCAPE = re.compile(rb"\\(?:u[dD][89abAB]..\\u[dD][c-fC-F]..|u....|.)", re.DOTALL)
 _ESCAPED_LETTER = re.compile(rb"\\u00(?:3[0-9]|[46][1-9a-fA-F]|[57][0-9aA])")
 _SIGNS_OF_A_FILE = (b"base64", b'data"', b'"bytes"', b'"body"')
@@ -87,10 +88,10 @@ class JsonString:
         """Turns edits of `data` into edits of the outermost JSON."""
         if self.is_file and wanted:
             first, last = self.document.literals[self.number]
-            was = unescaped(self.document.raw[first + 1 : last - 1])
+            was = unescaped(self.document.raw[first:last])
             write = base64.urlsafe_b64encode if re.search(b"[_-][^,]*+$", was) else base64.b64encode
             header = was[: was.find(b",") + 1]
-            return [(first + 1, last - 1, escaped(header + write(edited(self.data, wanted))))]
+            return [(first, last, escaped(header + write(edited(self.data, wanted))))]
         outer = [(self._offset(start), self._offset(end), escaped(new)) for start, end, new in wanted]
         return self.document.holder.edits(outer) if self.document.holder else outer
 
@@ -102,7 +103,7 @@ class JsonString:
     def _shifts(self) -> tuple[list[int], list[int]]:
         """Lists the offsets in `data` that follow an escape, and how much further on the JSON is there."""
         first, last = self.document.literals[self.number]
-        offsets, shifts = [0], [first + 1]
+        offsets, shifts = [0], [first]
         for escape in _ESCAPE.finditer(self.document.raw, first, last):
             size = 1 if len(escape[0]) == 2 else len(unescaped(escape[0]))
             offsets.append(escape.start() - shifts[-1] + size)
@@ -119,8 +120,8 @@ class Document:
 
     @cached_property
     def literals(self) -> list[tuple[int, int]]:
-        """Lists the span of every string, keys included, in order."""
-        return [found.span() for found in _LITERAL.finditer(self.raw)]
+        """Lists the span between the quotes of every string, keys included, in order."""
+        return [found.span(1) for found in LITERAL.finditer(self.raw)]
 
     @property
     def is_the_models(self) -> bool:
@@ -131,7 +132,7 @@ class Document:
     def texts(self, path: _Place = "", key: str = "", zone: Zone = "api") -> list[JsonString]:
         """Lists the strings that are not opaque, in order. `key` is the one that the JSON stands under."""
         walk = _Walk(self)
-        walk.visit(self.value, path, key, _zone_under(key, isinstance(self.value, str), zone))
+        walk.visit(self.value, path, key, _zone_under(key, self.value, zone))
         return walk.texts
 
 
@@ -163,7 +164,7 @@ class _Walk:
                 if zone and len(name) >= _SHORTEST_TOKEN:
                     self._add(name.encode(errors="surrogatepass"), path, "", "key")
                 is_result = zone == "api" and (key, name) in _RESULT_KEYS
-                inner = "data" if is_result else _zone_under(name, isinstance(item, str), zone)
+                inner = "data" if is_result else _zone_under(name, item, zone)
                 inner_path = (path, name) if zone == "api" else path
                 self.visit(item, inner_path, name, inner, in_media, depth + 1)
 
@@ -171,32 +172,22 @@ class _Walk:
         may_be_a_file = zone == "api" and key in _FILE_KEYS
         is_long = len(value) > _LONGEST_TOKEN
         if (may_be_a_file or is_long or value.startswith("data:")) and (coded := _BASE64.fullmatch(value)):
-            is_media = in_media or _MEDIA.search(coded[1] or "")
-            if (coded[1] or may_be_a_file) and not is_media and not self._document.holder:
-                self._file(value, path, key, zone)
-            # A short word under such a key may be a plain text after all.
-            was_read = self.texts and self.texts[-1].number == self._strings - 1
-            if is_media or was_read or (is_long and (may_be_a_file or "\n" not in value)):
+            if in_media or _MEDIA.search(coded[1] or ""):
                 return
-        if (
-            zone == "api"
-            and _FETCHED.match(value)
-            and (_LINK_KEY.fullmatch(key) or (may_be_a_file and in_media))
-        ):
+            if (coded[1] or may_be_a_file) and not self._document.holder and (file := _text_file_in(value)):
+                self._add(file, path, key, zone).is_file = True
+                return
+            # A short word under such a key may be a plain text after all.
+            if is_long and (may_be_a_file or "\n" not in value):
+                return
+        is_a_link = zone == "api" and _FETCHED.match(value)
+        if is_a_link and (_LINK_KEY.fullmatch(key) or (may_be_a_file and in_media)):
             return
         text = self._add(value.encode(errors="surrogatepass"), path, key, zone)
         if key == "arguments" and zone == "api":
             # Arguments that were cut short stay a text like any other.
             with suppress(ValueError, RecursionError):
                 self.texts[-1:] = Document(text.data, text).texts(path, zone="data")
-
-    def _file(self, value: str, path: _Place, key: str, zone: Zone) -> None:
-        """Adds a file if it is a text. Agents mislabel files, so its first bytes decide."""
-        with suppress(ValueError):
-            start = _file_in(value[: value.find(",") + 1025], whole=False)
-            codecs.utf_8_decode(start)
-            if b"\0" not in start and not start.startswith(b"%PDF"):
-                self._add(_file_in(value), path, key, zone).is_file = True
 
     def _add(self, data: bytes, path: _Place, key: str, zone: Zone) -> JsonString:
         self.texts.append(JsonString(self._document, self._strings - 1, data, path, key, zone))
@@ -218,8 +209,10 @@ def _is_media(fields: Mapping[str, Any], key: str) -> bool:
     return bool(_MEDIA.search(" ".join([key, *names])))
 
 
-def _zone_under(key: str, is_string: bool, zone: Zone | None) -> Zone | None:
-    return zone if zone in (None, "data") or len(key) > 64 else _zone_by_key(key, is_string, zone)
+def _zone_under(key: str, value: object, zone: Zone | None) -> Zone | None:
+    return (
+        zone if zone in (None, "data") or len(key) > 64 else _zone_by_key(key, isinstance(value, str), zone)
+    )
 
 
 @lru_cache(1024)
@@ -236,10 +229,15 @@ def step_for(key: str) -> str:
     return key if _IN_A_PATH.fullmatch(key) else "*"
 
 
-def _file_in(text: str, whole: bool = True) -> bytes:
-    """Decodes base64 or a data URL. Raises ValueError."""
-    letters = text[text.find(",") + 1 :].encode().translate(None, b" \t\r\n=")
-    return base64.urlsafe_b64decode((letters if whole else letters[: len(letters) // 4 * 4]) + b"==")
+def _text_file_in(value: str) -> bytes | None:
+    """Decodes base64 or a data URL, if it holds a text. Agents mislabel files, so the first bytes decide."""
+    letters = value[value.find(",") + 1 :].encode().translate(None, b" \t\r\n=")
+    with suppress(ValueError):
+        start = base64.urlsafe_b64decode(letters[: min(len(letters), 1024) // 4 * 4])
+        codecs.utf_8_decode(start)
+        if b"\0" not in start and not start.startswith(b"%PDF"):
+            return base64.urlsafe_b64decode(letters + b"==")
+    return None
 
 
 def may_hide(raw: bytes) -> bool:

@@ -21,6 +21,8 @@ PLACEHOLDER = re.compile(
     rb"%s(?:[a-z0-9-]{1,%d}_[0-9a-f]{%d}|(?:(?!FLS)[\w-]){0,48}?[0-9a-fA-F]{8}[0-9a-zA-Z]{0,8})"
     % (PREFIX, KIND_CHARS, HASH_DIGITS)
 )
+# A value that stands in a text, with its start and its end.
+Hit = tuple[bytes, int, int]
 # The most that one request may hold, and that are remembered for one caller.
 MAX_SECRETS = 10_000
 # A shorter value in base64 is too likely to stand in other base64.
@@ -90,8 +92,7 @@ class Search:
         self._values = list(values)
         self._automaton = BytesAhoCorasick(self._values, MatchKind.LeftmostLongest)
 
-    def within(self, text: bytes) -> list[tuple[bytes, int, int]]:
-        """Lists each value that stands in the text, with its start and its end."""
+    def within(self, text: bytes) -> list[Hit]:
         found = self._automaton.find_matches_as_indexes(text) if self._values else ()
         return [(self._values[index], start, end) for index, start, end in found]
 
@@ -134,7 +135,7 @@ class Known:
     def search(self) -> Search:
         return Search(self.hunted)
 
-    def words_in(self, text: bytes) -> list[tuple[bytes, int, int]]:
+    def words_in(self, text: bytes) -> list[Hit]:
         """Lists the known words that follow a name such as "password", even in a program or a sentence.
 
         That is too weak a mark for a new word, but it is where the model puts a word's placeholder.

@@ -2,8 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
 
-from fairlead.proxy.masking.formats import linear
+import re2
+
 from fairlead.proxy.masking.looks import (
     JUDGED,
     Finding,
@@ -104,6 +107,14 @@ _POSITIONS = (
 _PORTS = re.compile(rb"[\d.]+(?::\d+)+")
 _ANY_POSITION = b"|".join(pattern for _, pattern in _POSITIONS)
 _NAME_AND_VALUE = re.compile(rb"""\W*+([\w.-]++)(?s:.*?)\s("[^"]*+"|'[^']*+'|\S++)\Z""")
+
+
+@cache
+def linear(pattern: bytes, longest: bool = False) -> Any:
+    """Compiles a pattern for RE2, whose time is linear in the text."""
+    options = re2.Options()
+    options.max_mem, options.longest_match, options.never_capture = 64 << 20, longest, longest
+    return re2.compile(pattern, options)
 
 
 def marked_in(text: bytes, on_candidate: Callable[[], None]) -> Iterator[Finding]:

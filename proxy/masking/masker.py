@@ -18,7 +18,7 @@ from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.engine.splitting import FIELD_OPENING, Split, split
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.proxy.masking.documents import Document, JsonString, step_for
-from fairlead.proxy.masking.known import MAX_SECRETS, PLACEHOLDER, Known, Secret
+from fairlead.proxy.masking.known import MAX_SECRETS, PLACEHOLDER, Hit, Known, Secret
 from fairlead.proxy.policy import SecretSources
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
@@ -97,9 +97,6 @@ class _Units(NamedTuple):
     ends: Sequence[int]
     digests: Sequence[int]
 
-    def size_of(self, index: int) -> int:
-        return self.ends[index] - self.starts[index]
-
 
 def mask(pipeline: Pipeline, sources: SecretSources, known: Known, key: bytes) -> Masked:
     """Is a task for `Placement.run`. `key` is that of new secrets. Raises `UnreadableRequest`."""
@@ -145,26 +142,18 @@ class _Masker:
     def __init__(self, source: Split, history_key: str, space: Workspace, sources: SecretSources) -> None:
         self._body, self._space, self._finder = memoryview(source.data), space, _finder(sources)
         self._salt = space.hash(b"secrets", sources.version)
-        groups = _units_in(source, history_key, space)
-        self._groups = sorted(groups, key=lambda units: units.is_history)
-        # The unit that was read last, which both passes often need in turn.
-        self._last_read: tuple[int, Document, list[JsonString]] | None = None
+        self._groups = sorted(_units_in(source, history_key, space), key=lambda units: units.is_history)
 
     def run(self, known: Known, key: bytes) -> Masked:
         masked = Masked()
+        replied_before: dict[bytes, int] = {}
+        last_reply, is_told = _NEVER, False
         try:
             results = self._second_pass(known)
         except _NewSecret:
             masked.new, replied_before, last_reply = self._first_pass(known, key)
-            results = self._second_pass(known := known.plus(masked.new), is_complete=True)
-            for units, index, result in results:
-                place = index if units.is_history else _BEFORE_THE_HISTORY
-                masked.late.update(
-                    value for value in result.used if place <= replied_before.get(value, _NEVER)
-                )
-                if place <= last_reply:
-                    masked.replayed.update(value for value in result.used if value in replied_before)
-        is_told = False
+            known = known.plus(masked.new)
+            results = self._second_pass(known, is_complete=True)
         for units, index, result in results:
             self._space.charge((1 + len(result.edits)) * _EACH_HIT / 10)
             if result.can_take_the_note and not is_told:
@@ -177,6 +166,12 @@ class _Masker:
             masked.used.update(result.used)
             masked.staying.update(result.staying)
             masked.quoted.update(result.quoted)
+            place = index if units.is_history else _BEFORE_THE_HISTORY
+            for value in replied_before.keys() & result.used:
+                if place <= replied_before[value]:
+                    masked.late.add(value)
+                if place <= last_reply:
+                    masked.replayed.add(value)
         masked.edits.sort()
         return masked
 
@@ -241,15 +236,16 @@ class _Masker:
         self, known: Known, is_complete: bool, units: _Units, index: int, with_note: bool = False
     ) -> _Edited | None:
         found = self._space.memo(units.digests[index] ^ self._salt, partial(self._find, units, index))
-        words: dict[int, list[tuple[bytes, int, int]]] = {}
+        words: dict[int, list[Hit]] = {}
         for number, (value, _, _, word_at) in found.findings:
             secret = known.secrets.get(value)
             if not is_complete and (not secret or (secret.is_word and word_at is None)):
                 raise _NewSecret
             if secret and secret.is_word and word_at is not None:
                 words.setdefault(number, []).append((value, word_at, word_at + len(value)))
-        self._space.charge(units.size_of(index) * _SEARCHED_BYTE)
-        if not words and not found.quoted and not known.may_be_in(self._raw(units, index)):
+        raw = self._raw(units, index)
+        self._space.charge(len(raw) * _SEARCHED_BYTE)
+        if not words and not found.quoted and not known.may_be_in(bytes(raw)):
             return None
 
         document, texts = self._read(units, index)
@@ -262,7 +258,8 @@ class _Masker:
             marked = words.get(number, []) + known.words_in(text.data)
             for spelt, start, end in self._hits(known, text.data, marked):
                 secret = known.hunted.get(spelt) or known.secrets[spelt]
-                wanted.append((start, end, shown := secret.placeholders[spelt]))
+                shown = secret.placeholders[spelt]
+                wanted.append((start, end, shown))
                 used.append(secret.value)
                 if (text.path, spelt) not in changes:
                     changes[text.path, spelt] = Original((), len(spelt), None).change(
@@ -277,19 +274,17 @@ class _Masker:
             edits += text.edits(wanted)
         left = self._hits(known, edited(document.raw, edits), [])
         staying = [known.hunted[spelt].value for spelt, _, _ in left]
-        if not edits and not staying and not found.quoted:
+        if not (edits or staying or found.quoted):
             return None
         return _Edited(
             edits, list(changes.values()), used + staying, staying, found.quoted, can_take_the_note
         )
 
-    def _hits(
-        self, known: Known, text: bytes, words: list[tuple[bytes, int, int]]
-    ) -> Iterator[tuple[bytes, int, int]]:
+    def _hits(self, known: Known, text: bytes, words: list[Hit]) -> Iterator[Hit]:
         """Yields the hunted secrets in a text and its marked words, in order and with no overlap."""
-        hunted = known.search.within(text)
-        hits = [hit for hit in hunted if known.hunted[hit[0]].value not in self._finder.allowed]
-        hits += [hit for hit in words if hit[0] not in self._finder.allowed]
+        allowed = self._finder.allowed
+        hits = [hit for hit in known.search.within(text) if known.hunted[hit[0]].value not in allowed]
+        hits += [hit for hit in words if hit[0] not in allowed]
         self._space.charge(len(hits) * _EACH_HIT)
         position = 0
         for hit in sorted(hits, key=lambda hit: (hit[1], -hit[2])):
@@ -297,18 +292,15 @@ class _Masker:
                 position = hit[2]
                 yield hit
 
-    def _raw(self, units: _Units, index: int) -> bytes:
-        return bytes(self._body[units.offset + units.starts[index] : units.offset + units.ends[index]])
+    def _raw(self, units: _Units, index: int) -> memoryview:
+        return self._body[units.offset :][units.starts[index] : units.ends[index]]
 
     def _read(self, units: _Units, index: int) -> tuple[Document, list[JsonString]]:
-        if not self._last_read or self._last_read[0] != units.digests[index]:
-            self._space.charge(units.size_of(index) + _CLOSE_LOOK)
-            document, step = Document(self._raw(units, index)), step_for(units.name)
-            texts = (
-                document.texts(f"{step}.{index}") if units.is_history else document.texts(step, units.name)
-            )
-            self._last_read = units.digests[index], document, texts
-        return self._last_read[1:]
+        raw, step = self._raw(units, index), step_for(units.name)
+        self._space.charge(len(raw) + _CLOSE_LOOK)
+        document = Document(bytes(raw))
+        texts = document.texts(f"{step}.{index}") if units.is_history else document.texts(step, units.name)
+        return document, texts
 
 
 class _NewSecret(Exception):

@@ -9,7 +9,7 @@ from fairlead.proxy.masking.known import HASH_DIGITS, KIND_CHARS, PLACEHOLDER, P
 from fairlead.proxy.records.record import SECRET_GIVEN, UNKNOWN_PLACEHOLDER
 from fairlead.proxy.wire.errors import Rejection
 from fairlead.sanitizers.apis import APIS
-from fairlead.sanitizers.apis.api import Delta
+from fairlead.sanitizers.apis.api import Delta, End
 from fairlead.sanitizers.deltas import DeltaRewriter
 from fairlead.sanitizers.framing import Event
 from fairlead.sanitizers.jsonio import Edit, Json, decode, edited, encode, text_at
@@ -58,21 +58,24 @@ class Restorer(DeltaRewriter):
         return self._is_stopped or b'"name"' in data or super().wants(data)
 
     def see(self, event: Event) -> list[Event]:
-        """Raises UnknownPlaceholder for a whole reply. A stream ends in an error event instead."""
         if self._is_stopped:
             return [] if event.data else [event]
         if named := _TOOL_NAME.search(event.data):
             self._tool = notes.name(named[1].decode(errors="replace"))
-        try:
-            return super().see(event)
-        except UnknownPlaceholder as error:
-            return self._stop(error)
+        return super().see(event)
 
-    def end(self) -> list[Event]:
+    def advance(self, steps: list[Delta | End]) -> list[Event]:
+        """Raises UnknownPlaceholder for a whole reply. A stream ends in the API's own error instead."""
         try:
-            return [] if self._is_stopped else super().end()
+            return [] if self._is_stopped else super().advance(steps)
         except UnknownPlaceholder as error:
-            return self._stop(error)
+            self._is_stopped = True
+            self._notes[f"{UNKNOWN_PLACEHOLDER}: {error.placeholder}"] = None
+            event = self.held[0].event
+            if event.is_whole:
+                raise
+            name, data = self._api.write_stream_error(error.status, error.code, error.message)
+            return [event.as_error(name, encode(data))]
 
     def notes(self) -> list[str]:
         return list(self._notes)
@@ -97,7 +100,8 @@ class Restorer(DeltaRewriter):
             texts = Document(raw).texts()
         except (ValueError, RecursionError):
             # What cannot be restored cannot be passed on either.
-            if any(map(self._known.by_placeholder.get, found := PLACEHOLDER.findall(raw))):
+            found = PLACEHOLDER.findall(raw)
+            if any(map(self._known.by_placeholder.get, found)):
                 raise UnknownPlaceholder(found[0]) from None
             return raw
         restorable = [text for text in texts if text.zone != "thought" and not text.is_file]
@@ -113,7 +117,7 @@ class Restorer(DeltaRewriter):
         edits = []
         for found in PLACEHOLDER.finditer(text):
             if known := self._known.by_placeholder.get(found[0]):
-                edits.append((found.start(), found.end(), escaped(known[0]) if is_json else known[0]))
+                edits.append((*found.span(), escaped(known[0]) if is_json else known[0]))
             # One event of a stream may hold only the start of what the agent sent.
             elif found[0] not in self._quoted and not any(sent.startswith(found[0]) for sent in self._quoted):
                 raise UnknownPlaceholder(found[0])
@@ -127,16 +131,6 @@ class Restorer(DeltaRewriter):
         for placeholder in PLACEHOLDER.findall(arguments):
             if (known := self._known.by_placeholder.get(placeholder)) and len(self._notes) < _MOST_NOTES:
                 self._notes[f"{SECRET_GIVEN}: {known[1].label} to {tool}"] = None
-
-    def _stop(self, error: UnknownPlaceholder) -> list[Event]:
-        """Drops what is held and all that is to come, in favour of the API's own error."""
-        self._is_stopped = True
-        self._notes[f"{UNKNOWN_PLACEHOLDER}: {error.placeholder}"] = None
-        event = self.held[0].event
-        if event.is_whole:
-            raise error
-        name, data = self._api.write_stream_error(error.status, error.code, error.message)
-        return [event.as_error(name, encode(data))]
 
 
 def _calls_in(node: Json) -> Iterator[tuple[str, Json]]:

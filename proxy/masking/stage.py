@@ -1,23 +1,76 @@
 """What masking leaves with one request: a restorer for its reply, and a redactor for its record."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from fairlead.proxy.engine.pipeline import Pipeline
-from fairlead.proxy.masking.known import Known, Secret
+from fairlead.proxy.masking.documents import escaped
+from fairlead.proxy.masking.known import Known, Search, Secret
 from fairlead.proxy.masking.masker import Masked
-from fairlead.proxy.masking.redaction import Redactor, without_content
 from fairlead.proxy.masking.restoring import Restorer
 from fairlead.proxy.records.record import SECRET_SENT, SECRETS_NOT_MASKED, RequestRecord
-from fairlead.sanitizers.model.changes import SECRET, Change
+from fairlead.sanitizers.jsonio import edited
+from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE, Change, Span
 
 if TYPE_CHECKING:
     from fairlead.proxy.masking.vault import Owner, Vault
 
 _MOST_NOTES = 20
+
+# A trim may cut a secret in two. This much of one is withheld.
+_FRAGMENT = 8
+
+
+class Redactor:
+    """Keeps secrets out of the records of a request that still holds some, as it does under `report`."""
+
+    def __init__(self, secrets: Sequence[Secret], edits: Iterable[tuple[bytes, bytes]] = ()) -> None:
+        """`edits` pairs the request's own bytes with their masks, for secrets that are spelt in rare ways."""
+        self._secrets, self._edits = secrets, edits
+
+    def in_change(self, change: Change) -> Change:
+        """Returns the change with placeholders. Its hash is still that of the original."""
+        if change.rule in (SECRET, SECRET_NOTE):
+            return change
+        if not change.has_its_original:  # An earlier request of the conversation has recorded it.
+            return _without_content(change)
+        original = change.original_bytes()
+        pieces = () if original is None else (self.in_json(original),)
+        return replace(change, pieces=pieces, replacement=self.in_excerpt(change.replacement))
+
+    def in_excerpt(self, text: str) -> str:
+        """Also takes out what is left of a secret that was cut."""
+        data = self.in_json(text.encode(errors="replace"))
+        cuts = [(start, end, "…".encode()) for _, start, end in self._fragments.within(data)]
+        return edited(data, cuts).decode(errors="replace")
+
+    def in_json(self, data: bytes) -> bytes:
+        masks, search = self._masks
+        return edited(data, [(start, end, masks[value]) for value, start, end in search.within(data)])
+
+    @cached_property
+    def _masks(self) -> tuple[dict[bytes, bytes], Search]:
+        masks = {old: new for old, new in self._edits if old}
+        for secret in self._secrets:
+            for spelt, placeholder in secret.placeholders.items():
+                masks.setdefault(spelt, placeholder)
+                masks.setdefault(escaped(spelt), placeholder)
+        return masks, Search(masks)
+
+    @cached_property
+    def _fragments(self) -> Search:
+        values = [secret.value for secret in self._secrets]
+        return Search(
+            {value[at : at + _FRAGMENT] for value in values for at in range(len(value) - _FRAGMENT + 1)}
+        )
+
+
+def _without_content(change: Change) -> Change:
+    return replace(change, pieces=(Span(0, 0, 0),) if change.pieces else (), replacement="")
 
 
 class Masking:
@@ -26,6 +79,8 @@ class Masking:
     restorer: Restorer | None = None
     # Whether the body that goes on may hold a secret, so that the store must not keep it.
     holds_secrets = False
+    # The secrets that it holds, which a provider's error may quote.
+    values: Sequence[str] = ()
     changes: tuple[Change, ...] = ()
     _redactor: Redactor | None = None
     _remember: Callable[[], "asyncio.Task[None] | None"] | None = None
@@ -58,27 +113,17 @@ class Masking:
             record.notes += [f"{SECRET_SENT}: {label}" for label in labels[:_MOST_NOTES]]
         elif masked.edits:
             record.notes.append(SECRETS_NOT_MASKED)
-        if masked.late:
-            vault.redact_stored(record, self._secrets(masked.late), is_sure=True)
-        if replayed := masked.replayed - masked.late:
-            vault.redact_stored(record, self._secrets(replayed), is_sure=False)
+        for values, is_sure in ((masked.late, True), (masked.replayed - masked.late, False)):
+            if secrets := self._secrets(values):
+                vault.redact_stored(record, secrets, Redactor(secrets).in_json, is_sure)
         secrets = self._secrets(masked.used.union(secret.value for secret in masked.new))
-        self._remember = lambda: vault.remember(owner, record, secrets, sent)
-
-    @property
-    def values(self) -> list[str]:
-        """Lists the secrets that a provider's error may quote."""
-        return (
-            [secret.value.decode(errors="replace") for secret in self._redactor.secrets]
-            if self._redactor
-            else []
-        )
+        self._remember = partial(vault.remember, owner, record, secrets, sent)
 
     def redacted(self, changes: tuple[Change, ...]) -> tuple[Change, ...]:
         if not self.holds_secrets:
             return changes
         # With no redactor the scan has failed, and a secret may be anywhere.
-        return tuple(map(self._redactor.in_change if self._redactor else without_content, changes))
+        return tuple(map(self._redactor.in_change if self._redactor else _without_content, changes))
 
     def finish(self, record: RequestRecord) -> None:
         """Comes when the last version has been sent, and the record has its changes and its conversation."""
@@ -97,6 +142,7 @@ class Masking:
     def _withhold(self, values: set[bytes], edits: Iterable[tuple[bytes, bytes]]) -> None:
         if values:
             self.holds_secrets, self._redactor = True, Redactor(self._secrets(values), edits)
+            self.values = [value.decode(errors="replace") for value in values]
 
     def _secrets(self, values: Iterable[bytes]) -> list[Secret]:
         return [self._known.secrets[value] for value in values]

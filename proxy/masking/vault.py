@@ -26,7 +26,6 @@ from fairlead.proxy.config.secrets import CHANGED_FILE, looks_for_secrets
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.lessons.conversation import session_of
 from fairlead.proxy.masking.known import MAX_SECRETS, Known, Secret
-from fairlead.proxy.masking.redaction import Redactor
 from fairlead.proxy.records.private import secret_in
 from fairlead.proxy.records.record import RequestRecord
 
@@ -150,18 +149,24 @@ class Vault:
         # On one machine a file says whether anything has changed, which is much quicker than a query.
         mark = self._mark() if self._database.file else None
         if not self.is_down and (mark is None or mark != memory.stamp):
-            unsaved = self._unsaved[:]
             with suppress(StoreError):
-                stamp, stored = await self._ask(partial(self._load, owner, mark, memory.stamp))
-                if stored is not None:
-                    waiting = [row.secret for row in unsaved + self._unsaved if row.owner.shares_with(owner)]
-                    kept = {secret: secret for secret in memory.known.secrets.values()}
-                    known = Known(kept.get(secret, secret) for secret in stored + waiting)
-                    memory.known = memory.known if known.secrets == memory.known.secrets else known
-                    memory.stamp = stamp
-                    if not kept.keys() <= set(known.secrets.values()):  # After a purge, all is written anew.
-                        memory.saved.clear()
+                await self._read_again(owner, memory, mark)
         return memory.known
+
+    async def _read_again(self, owner: Owner, memory: _Memory, mark: object) -> None:
+        unsaved = self._unsaved[:]
+        stamp, stored = await self._ask(partial(self._load, owner, mark, memory.stamp))
+        if stored is None:
+            return
+        waiting = [row.secret for row in unsaved + self._unsaved if row.owner.shares_with(owner)]
+        # The old objects stay, since they have worked out their placeholders and indexes.
+        old = {secret: secret for secret in memory.known.secrets.values()}
+        known = Known(old.get(secret, secret) for secret in stored + waiting)
+        if known.secrets != memory.known.secrets:
+            memory.known = known
+        memory.stamp = stamp
+        if not old.keys() <= set(known.secrets.values()):
+            memory.saved.clear()  # After a purge, all is written anew.
 
     def remember(
         self, owner: Owner, record: RequestRecord, secrets: Iterable[Secret], sent: set[bytes]
@@ -184,16 +189,27 @@ class Vault:
         self._unsaved = (self._unsaved + rows)[-_MOST_UNSAVED:]
         if self.is_down:
             return None
-        self._saving.add(task := asyncio.create_task(self._save(rows)))
+        task = asyncio.create_task(self._save(rows))
+        self._saving.add(task)
         task.add_done_callback(self._saving.discard)
         return task
 
-    def redact_stored(self, record: RequestRecord, secrets: list[Secret], is_sure: bool) -> None:
+    def redact_stored(
+        self, record: RequestRecord, secrets: list[Secret], redact: Callable[[bytes], bytes], is_sure: bool
+    ) -> None:
         """Has them taken out of the caller's stored content, once the writer has had time to store it all.
 
         Unless it `is_sure` that they were sent, that is done only if the session began with masking off.
         """
-        self._unredacted.append(partial(self._redact, record, secrets, is_sure))
+
+        def in_a_thread() -> None:
+            from fairlead.proxy.audit import secrets as table
+
+            placeholders = [secret.placeholder.decode() for secret in secrets]
+            if is_sure or table.mark_if_unmasked(self._database, record, placeholders):
+                table.redact_contents(self._database, record.caller, redact)
+
+        self._unredacted.append(in_a_thread)
         self._catch_up_soon()
 
     async def close(self) -> None:
@@ -215,11 +231,10 @@ class Vault:
 
     def _mark(self) -> tuple[bytes, float]:
         """Changes each hour too, so that secrets expire in memory as they do in the store."""
-        try:
-            with open(self._changed_file, "rb", buffering=0) as file:
-                return file.read(64), time.time() // _HOUR
-        except OSError:
-            return b"", time.time() // _HOUR
+        mark = b""
+        with suppress(OSError), open(self._changed_file, "rb", buffering=0) as file:
+            mark = file.read(64)
+        return mark, time.time() // _HOUR
 
     async def _ask(self, work: Callable[[], T]) -> T:
         try:
@@ -249,19 +264,14 @@ class Vault:
     async def _catch_up_now(self) -> None:
         due = self._unredacted[:]
         await self._save(self._unsaved[:])
+        if self.is_down:
+            return
         with suppress(StoreError):
-            for redact in [] if self.is_down else due:
+            for redact in due:
                 await detached(redact)
                 self._unredacted.remove(redact)
 
     # The rest block, and run in a thread.
-
-    def _redact(self, record: RequestRecord, secrets: list[Secret], is_sure: bool) -> None:
-        from fairlead.proxy.audit import secrets as table
-
-        placeholders = [secret.placeholder.decode() for secret in secrets]
-        if is_sure or table.mark_if_unmasked(self._database, record, placeholders):
-            table.redact_contents(self._database, record.caller, Redactor(secrets).in_json)
 
     def _load(self, owner: Owner, mark: object, old_stamp: object) -> tuple[object, list[Secret] | None]:
         """Returns the store's stamp and, if that has changed, the owner's secrets."""

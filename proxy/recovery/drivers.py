@@ -5,12 +5,10 @@ from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import partial
 
-import xxhash
-
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
 from fairlead.proxy.lessons.remedy import Budget, DropBlocks, Unedited
 from fairlead.proxy.records.record import EDIT_REFUSED, OVERFLOW_PASSED, Rehearsal
-from fairlead.proxy.recovery.diagnosis import DOUBTFUL_STATUSES, EVERY_TOPIC, Diagnosis, diagnose
+from fairlead.proxy.recovery.diagnosis import DOUBTFUL_STATUSES, EVERY_TOPIC, Diagnosis
 from fairlead.proxy.recovery.probes import Probes
 from fairlead.proxy.recovery.refusal import Refusal
 from fairlead.proxy.recovery.search import search
@@ -62,7 +60,7 @@ class _SearchRunner:
     async def examine(self, version: Version, refusal: Refusal, is_probe: bool = False) -> Diagnosis:
         outgoing = self._outgoing
         task = partial(
-            diagnose,
+            Diagnosis,
             refusal=refusal,
             profile=version.plan.profile,
             cost=version.outcome.cost,
@@ -75,17 +73,17 @@ class _SearchRunner:
 
     async def run(self, first: Version, fault: Diagnosis, probes: Probes) -> bool:
         outgoing, searches = self._outgoing, self._outgoing.lessons.book.searches
-        key = outgoing.lessons.scope, xxhash.xxh3_128_intdigest(first.body), fault.status
+        key = outgoing.lessons.scope, first.digest, fault.status
         progress = searches.get(key) or Progress()
-        trials = _trials(outgoing, first, fault, progress, probes.are_possible)
+        trials = Trials(outgoing, first, fault, progress, probes.are_possible)
         steps, answer = search(trials), None
         while send := await _next_send(steps, answer, outgoing):
             try:
                 answer = await self._send(send, trials)
             finally:
-                searches.put(key, progress)
+                searches[key] = progress
             if answer is None and not send.is_probe:
-                searches.discard(key)
+                searches.pop(key, None)
                 if send.version.body == first.body:
                     outgoing.lessons.note_erratic(fault.wording)
                 _learn(outgoing, send)
@@ -156,7 +154,7 @@ async def _rehearse(outgoing: Outgoing, sent: Version, refusal: Refusal, fault: 
     if is_overflow and _would_summarise(outgoing, refusal):
         record.notes.append("enforce mode relays this overflow too, so that the agent writes a summary")
         return
-    steps, answer = search(_trials(enforcing, base, fault, Progress(is_up=is_the_history), True)), None
+    steps, answer = search(Trials(enforcing, base, fault, Progress(is_up=is_the_history), True)), None
     tried: dict[object, Send] = {}
     while send := await _next_send(steps, answer, enforcing):
         answer, remedies = fault, send.version.remedies
@@ -184,18 +182,8 @@ async def _next_send(steps: Search[None], answer: Diagnosis | None, outgoing: Ou
     return None
 
 
-def _trials(
-    outgoing: Outgoing, first: Version, fault: Diagnosis, progress: Progress, may_probe: bool
-) -> Trials:
-    policy, target = outgoing.policy, outgoing.target
-    may_shrink = not target.counting and policy.on_overflow != "pass" and policy.mode == "enforce"
-    return Trials(
-        first, fault, outgoing.summary, target.dialect, outgoing.lessons, progress, may_shrink, may_probe
-    )
-
-
 def _would_summarise(outgoing: Outgoing, refusal: Refusal) -> bool:
-    """Whether the agent answers this overflow with a summary of its own, which loses less than a cut."""
+    """Tells whether the agent answers this overflow with a summary, which loses less than a cut."""
     # Few processes ever need the agents' packages.
     from fairlead.proxy.agents import overflow_habits
 

@@ -27,32 +27,21 @@ class Probes:
     def __init__(self, body: bytes, api: Api) -> None:
         self._api, history_key = api, api.dialect.history_key
         raw = split_object(mend_surrogates(body))
+        nestings = [path for path in api.dialect.nestings if path[0] in raw and history_key not in raw]
         # The objects around the request, innermost first, each with the key that leads further in.
         self._wrappers: list[tuple[str, dict[str, Raw]]] = []
-        for key in next(
-            (path for path in api.dialect.nestings if path[0] in raw and history_key not in raw), ()
-        ):
+        for key in next(iter(nestings), ()):
             self._wrappers.insert(0, (key, raw))
             raw = split_object(raw[key])
         self._history = raw.pop(history_key)
         self._fields = {name: decode(value) for name, value in raw.items()}
         messages = split_array(self._history) if bytes(memoryview(self._history)[:1]) == b"[" else []
         self._inert = api.make_inert(self._fields, b"".join(messages[-1:]))
-
-    @property
-    def are_possible(self) -> bool:
-        return self._inert is not None
-
-    @property
-    def has_effects(self) -> bool:
-        """Whether the request itself may start something that lasts, even if the server then fails."""
+        self.are_possible = self._inert is not None
         has_mcp = any(tool.get("type") == "mcp" for tool in objects_in(self._fields.get("tools")))
-        return bool(
-            has_mcp
-            or self._fields.get("background")
-            or self._fields.get("mcp_servers")
-            or not self.are_possible
-        )
+        is_a_job = self._fields.get("background") or self._fields.get("mcp_servers") or has_mcp
+        # The request itself may start something that lasts, even if the server then fails.
+        self.has_effects = bool(is_a_job) or not self.are_possible
 
     def inert(self, unknown: Collection[str]) -> bytes:
         """`unknown` names keys that the host does not take, which are not added."""

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from fairlead.proxy.recovery.wordings import words
+from fairlead.proxy.recovery.wordings import OVER_A_MINUTES_TOKENS, words
 
 _LONGEST_TEXT = 16_000
 _DEEPEST = 12
+# From 520 on, they are Cloudflare's for an origin that is down or slow, and Anthropic's for an overload.
+_PASSING_STATUSES = (402, 407, 408, 429, 503, 504, *range(520, 531))
 _STATUS = r"^(?:\w*(?:[cC]ode|[sS]tatus)=)?([45]\d\d)$"
 _CODES = {
     429: r"rate.?limit|throttl|resource.exhausted|quota|slow.down",
@@ -66,6 +68,19 @@ class Refusal:
     @property
     def is_a_page(self) -> bool:
         return _HTML.match(self.body) is not None
+
+    @property
+    def is_passing(self) -> bool:
+        """Tells a rate limit, an overload or a front end's page by its form. The client waits these out."""
+        # No wait gets past a single request that is over a minute's tokens.
+        if self.named_status == 413 or self.search(OVER_A_MINUTES_TOKENS):
+            return False
+        return self.named_status in _PASSING_STATUSES or self.asks_to_wait or self.is_a_page
+
+    @property
+    def count_of_errors(self) -> int:
+        listed = self.search(r"(\d{1,6}) validation errors?")
+        return int(listed[1]) if listed else self.text.count("param: ")
 
     @cached_property
     def named_status(self) -> int:

@@ -25,9 +25,10 @@ from fairlead.proxy.recovery.trials import Attempt, Cure, Search, Trials, first_
 from fairlead.proxy.recovery.wordings import Overflow, words
 from fairlead.sanitizers.rules import LONE_SURROGATE, RULES, is_allowed
 
+_LARGE = ["transcript", "blocks", "system", "marks", "characters", "seals"]
 _SMALL = ["ids", "order", "spelling", "table"]
 # A bare history has all these guesses, the greatest loss first. It is a user's and a model's text, in turn.
-_BARE = ["transcript", "blocks", "system", "marks", "characters", "seals", *_SMALL]
+_BARE = _LARGE + _SMALL
 # These are given back together, since there are seldom sends enough to give back each alone.
 _OFTEN_NEEDLESS = ("transcript system marks seals", "blocks marks seals")
 # After this many refusals, a bare history must show that more guesses are worth their sends.
@@ -44,7 +45,7 @@ _FIRST_CUT, _LATER_CUTS = 0.7, 0.5
 # What the steps share.
 
 
-def rules_of(trials: Trials, group: str) -> list[str]:
+def _rules_of(trials: Trials, group: str) -> list[str]:
     """The group "table" has the rules that would have run unasked at the API's own providers."""
     profile = trials.base.plan.profile
     allowed = [rule for rule in RULES if is_allowed(rule, trials.dialect, profile)]
@@ -80,7 +81,7 @@ def _lessons(trials: Trials) -> Attempt:
 
 def _lossless_rules(trials: Trials) -> Attempt:
     fault = trials.fault
-    table = rules_of(trials, "table") if "shape" in fault.topics else []
+    table = _rules_of(trials, "table") if "shape" in fault.topics else []
     rules, _ = yield from rules_with_work(trials, fault.rules + table)
     cure = yield from trials.attempt("rule", rules)
     # They mend real faults, and a server that says nothing may be minding those as well.
@@ -103,7 +104,7 @@ def _named_seals(trials: Trials) -> Attempt:
 def _named_media_limits(trials: Trials) -> Attempt:
     limits = [remedy for remedy in trials.fault.limits if remedy.name in _BLINDING]
     # One bad image does not make a model text-only.
-    return first_of(trials, "limit", limits and trials.fault.suspects.malformed_images + limits)
+    return first_of(trials, "limit", trials.fault.suspects.malformed_images + limits if limits else [])
 
 
 def _what_worked_elsewhere(trials: Trials) -> Attempt:
@@ -125,8 +126,8 @@ def _unedited(trials: Trials) -> Search[None]:
 
 
 def _lossy_table(trials: Trials) -> Attempt:
-    lossless, lossy = yield from rules_with_work(trials, rules_of(trials, "table"))
-    return (yield from trials.attempt("rule", lossy and lossless + lossy))
+    lossless, lossy = yield from rules_with_work(trials, _rules_of(trials, "table"))
+    return (yield from trials.attempt("rule", lossless + lossy if lossy else []))
 
 
 # Guesses.
@@ -153,12 +154,12 @@ def _remedies_of(trials: Trials, groups: Sequence[str]) -> Search[list[Remedy]]:
     }
     limits = {"marks": [limit("max_cache_marks", 0)], "spelling": [limit("media_in_results", False)]}
     for group in groups:
-        lossless, lossy = yield from rules_with_work(trials, rules_of(trials, group))
+        lossless, lossy = yield from rules_with_work(trials, _rules_of(trials, group))
         remedies += lossless + ([] if group in ("spelling", "order", "rare", "full") else lossy)
         remedies += found.get(group, []) + (yield from _with_effect(trials, limits.get(group, [])))
     # What the others leave may need respelling too, as a list does once its image is text.
     respelled, _ = yield from rules_with_work(
-        trials, rules_of(trials, "spelling") if groups[1:] else [], remedies
+        trials, _rules_of(trials, "spelling") if groups[1:] else [], remedies
     )
     return list(dict.fromkeys(remedies + respelled))
 
@@ -174,7 +175,7 @@ def _is_worth_guessing(trials: Trials) -> Search[bool]:
     )
 
 
-def guess(trials: Trials, groups: Sequence[str], always: bool = False) -> Attempt:
+def _guess(trials: Trials, groups: Sequence[str], always: bool = False) -> Attempt:
     """Tries the waiting rules of some groups together. Without `always`, a bare history has a say."""
     remedies = yield from _remedies_of(trials, groups)
     if remedies and (always or (yield from _is_worth_guessing(trials))):
@@ -185,7 +186,9 @@ def guess(trials: Trials, groups: Sequence[str], always: bool = False) -> Attemp
 def _minimise_bare(trials: Trials) -> Attempt:
     """Starts from a bare history that passes, and gives back what it can, the greatest loss first."""
     kept, best, refused = _BARE, (yield from _probe(trials, _BARE)), []
-    for groups in (*_OFTEN_NEEDLESS, *_BARE[: -len(_SMALL)]) if best.worked else ():
+    if not best.worked:
+        return None
+    for groups in (*_OFTEN_NEEDLESS, *_LARGE):
         fewer = [group for group in kept if group not in groups.split()]
         if (cure := (yield from _probe(trials, fewer))).worked:
             kept, best = fewer, cure
@@ -193,7 +196,7 @@ def _minimise_bare(trials: Trials) -> Attempt:
             refused.append(cure)
     suspects = trials.fault.suspects
     blocks = [*suspects.unknown_blocks, *suspects.attachments]
-    if best.worked and "blocks" in kept and blocks[1:]:
+    if "blocks" in kept and len(blocks) > 1:
         rest = [remedy for remedy in best.remedies if remedy not in without_blocks(blocks)]
         best, _, _ = yield from halve(trials, "guess", blocks, lambda gone: rest + without_blocks(gone))
     return best._replace(milder=[*best.milder, *refused] if best.is_unproven else ())
@@ -203,10 +206,10 @@ def _minimise_bare(trials: Trials) -> Attempt:
 
 
 def _fewest_blocks(trials: Trials, suspects: list[str], code: str = "block") -> Attempt:
+    if not suspects:
+        return None
     # One send shows that a guess is wrong, where halving would take several.
-    if not suspects or (
-        code == "guess" and not (yield from trials.attempt(code, without_blocks(suspects), probe=True)).worked
-    ):
+    if code == "guess" and not (yield from trials.attempt(code, without_blocks(suspects), probe=True)).worked:
         return None
     cure, gone, are_too_many = yield from halve(trials, code, suspects)
     images = trials.fault.suspects.images
@@ -244,7 +247,9 @@ def _unknown_types(trials: Trials) -> Attempt:
         trials, "guess", list(types), lambda names: [types[name] for name in names]
     )
     suspects = [block for block, remedy in blocks.items() if remedy.name in gone]
-    for spared in (suspects[1:], suspects[:-1]) if len(suspects) > len(gone) else ():
+    if len(suspects) <= len(gone):
+        return cure
+    for spared in (suspects[1:], suspects[:-1]):
         if (yield from trials.attempt("guess", without_blocks(spared), probe=True)).worked:
             return (yield from _fewest_blocks(trials, suspects, "guess"))
     return cure
@@ -261,6 +266,8 @@ def on_grid(size: float) -> int:
 
 def shrink(trials: Trials, proven: bool = False) -> Attempt:
     """Looks for a size that gets through: by the provider's figures, or else by ever deeper cuts."""
+    if not trials.may_shrink:
+        return None
     fault, lessons, refused = trials.fault, trials.lessons, trials.base
     budgets = [int(remedy.value) for remedy in lessons.worked_elsewhere if isinstance(remedy, Budget)]
     accepted = 0 if trials.request.is_stateful else max([lessons.largest_accepted, *budgets])
@@ -268,7 +275,7 @@ def shrink(trials: Trials, proven: bool = False) -> Attempt:
     # A budget that proves too high costs one refusal if the error is known, and a whole search if not.
     margin = _MARGIN if fault.size else _WIDE_MARGIN
     milder: list[Cure] = []
-    for _ in range(0 if not trials.may_shrink else 5 if "overflow" in fault.topics else 3):
+    for _ in range(5 if "overflow" in fault.topics else 3):
         stated = Overflow() if fault.counts_unseen or not stated else stated
         # A probe's refusal counts only the probe's output.
         output = stated.output and max(stated.output, trials.request.max_output)
@@ -341,7 +348,7 @@ _CALLED_FOR = (
 STEPS = (
     Step("elsewhere", "other", _what_worked_elsewhere),
     Step("tools", "tools", tool_steps.usual_rewrites),
-    Step("spelling", "shape", partial(guess, groups=["spelling"], always=True)),
+    Step("spelling", "shape", partial(_guess, groups=["spelling"], always=True)),
     Step("lossy-table", "other", _lossy_table),
     Step("named-media-limits", "media", _named_media_limits),
     Step(
@@ -359,20 +366,20 @@ STEPS = (
     Step("stated-size", "named overflow", _stated_size),
     Step("unedited", "other", _unedited),
     Step("size-alone", "size", partial(_guessed_size, if_hinted=True)),
-    Step("order", "shape", partial(guess, groups=["order"])),
-    Step("ids", "other", partial(guess, groups=["ids"])),
-    Step("seals", "seals", partial(guess, groups=["seals"])),
-    Step("characters", "other", partial(guess, groups=["characters"])),
+    Step("order", "shape", partial(_guess, groups=["order"])),
+    Step("ids", "other", partial(_guess, groups=["ids"])),
+    Step("seals", "seals", partial(_guess, groups=["seals"])),
+    Step("characters", "other", partial(_guess, groups=["characters"])),
     Step("attachments", "media", _any_attachment),
     Step("blocks", "other", _unknown_types),
-    Step("rare", "other", partial(guess, groups=["rare"])),
-    Step("marks", "other", partial(guess, groups=["marks"])),
-    Step("system", "other", partial(guess, groups=["system"])),
+    Step("rare", "other", partial(_guess, groups=["rare"])),
+    Step("marks", "other", partial(_guess, groups=["marks"])),
+    Step("system", "other", partial(_guess, groups=["system"])),
     # Several faults may hide behind one wording, so that no guess shows its worth alone.
-    Step("together", "other", partial(guess, groups=_SMALL)),
-    Step("transcript", "other", partial(guess, groups=["transcript"]), False),
+    Step("together", "other", partial(_guess, groups=_SMALL)),
+    Step("transcript", "other", partial(_guess, groups=["transcript"]), False),
     Step("bare", "other", _minimise_bare, False),
-    Step("full", "other", partial(guess, groups=["full"], always=True)),
+    Step("full", "other", partial(_guess, groups=["full"], always=True)),
     Step("plain-tools", "tools", tool_steps.plainer_rewrites),
     Step("tool-constraints", "tools", tool_steps.describe_constraints),
     Step("size", "size", _guessed_size),

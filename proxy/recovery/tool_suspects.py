@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from fairlead.proxy.recovery.wordings import find
 from fairlead.sanitizers.jsonio import Json, Object, objects_in
@@ -19,48 +18,32 @@ _EVERYDAY = ("not", "if", "then", "else", "contains")
 _NAME_LIMITS = range(16, 257)
 
 
-class ToolSuspects(NamedTuple):
+class ToolSuspects:
     """Tools are named as they were sent."""
 
-    names: list[str]
-    # Those that the history has not called, and that no choice names.
-    spare: list[str]
-    # What the refusal points at, and the keywords of the schemas that it names.
-    pointed: list[str]
-    keywords: list[str]
-    speaks_of_names: bool
-    # The limits that it states on the length of a name and on the number of tools, or 0.
-    name_chars: int
-    max_tools: int
+    def __init__(
+        self, declared: Json, fields: Mapping[str, Json], messages: list[Message], error: str, own_words: str
+    ) -> None:
+        """`own_words` is the error less what it quotes. Both are empty if it may be about the history."""
+        tools = tools_in(declared)
+        pointed = _pointed_at(declared, tools, error)
+        self.names, self.pointed = [tool.name for tool in tools], [tool.name for tool in pointed]
+        in_use = tools_in_use(messages, fields) if tools else set()
+        # The history has not called these, and no choice names them.
+        self.spare = [name for name in self.names if name not in in_use]
+        self.speaks_of_names = bool(find(r"(?<!unknown )\b(names?|keys?)\b|名", own_words))
+        self.keywords = _named_keywords(pointed or tools, error) if error and not self.speaks_of_names else []
 
-    @property
-    def are_blamed(self) -> bool:
-        """Whether the refusal can be checked against the tools."""
-        return bool(self.pointed or self.keywords or self.max_tools)
-
-
-def find_tool_suspects(
-    declared: Json, fields: Mapping[str, Json], messages: list[Message], error: str, own_words: str
-) -> ToolSuspects:
-    """`own_words` is the error less what it quotes. Both are empty if it may be about the history."""
-    tools = tools_in(declared)
-    names, in_use = [tool.name for tool in tools], tools_in_use(messages, fields) if tools else set()
-    pointed = _pointed_at(declared, tools, error)
-    numbers = [int(number) for number in re.findall(r"\b\d{1,4}\b", re.sub(_INDEX, "", own_words))]
-    speaks_of_names = bool(find(r"(?<!unknown )\b(names?|keys?)\b|名", own_words))
-    lengths = [number for number in numbers if speaks_of_names and number in _NAME_LIMITS]
-    is_a_count = not pointed and (
-        len(tools) in numbers or (find(_TOO_MANY, own_words) and find("tools|functions|工具", own_words))
-    )
-    return ToolSuspects(
-        names=names,
-        spare=[name for name in names if name not in in_use],
-        pointed=[tool.name for tool in pointed],
-        keywords=[] if speaks_of_names else _named_keywords(pointed or tools, error),
-        speaks_of_names=speaks_of_names,
-        name_chars=min(lengths, default=0),
-        max_tools=max((number for number in numbers if is_a_count and number < len(tools)), default=0),
-    )
+        # The limits that it states on the length of a name and on the number of tools, or 0.
+        self.name_chars = self.max_tools = 0
+        numbers = [int(number) for number in re.findall(r"\b\d{1,4}\b", re.sub(_INDEX, "", own_words))]
+        if self.speaks_of_names:
+            self.name_chars = min((number for number in numbers if number in _NAME_LIMITS), default=0)
+        says_too_many = find(_TOO_MANY, own_words) and find("tools|functions|工具", own_words)
+        if not pointed and (len(tools) in numbers or says_too_many):
+            self.max_tools = max((number for number in numbers if number < len(tools)), default=0)
+        # The refusal can be checked against the tools.
+        self.are_blamed = bool(pointed or self.keywords or self.max_tools)
 
 
 def _pointed_at(declared: Json, tools: list[Tool], error: str) -> list[Tool]:
@@ -68,7 +51,10 @@ def _pointed_at(declared: Json, tools: list[Tool], error: str) -> list[Tool]:
     pointed: list[Tool] = []
     for outer, inner in re.findall(_INDEX, error, re.IGNORECASE):
         listed = tools_in(entries[int(outer) : int(outer) + 1])
-        pointed += listed[int(inner) : int(inner) + 1] if inner else listed[:1] if len(listed) == 1 else []
+        if inner:
+            pointed += listed[int(inner) : int(inner) + 1]
+        elif len(listed) == 1:
+            pointed += listed
     # A plain word is a name only in quotes.
     said = {*re.findall(r"""['"`]([^'"`\s\\]+)""", error), *re.findall(r"\w+[_-][\w-]+", error)}
     return pointed or [tool for tool in tools if tool.name in said - {"function", "custom"}]
@@ -81,7 +67,7 @@ def _named_keywords(tools: list[Tool], error: str) -> list[str]:
         used.update(level)
         return level
 
-    for tool in tools if error else ():
+    for tool in tools:
         each_level(tool.schema, collect)
     words = (
         set(re.findall(r"[\w$]+", error)).difference(_EVERYDAY).union(re.findall(r"""['"`](\w+)""", error))

@@ -9,14 +9,9 @@ from collections.abc import Callable, Generator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
-import xxhash
-
-from fairlead.proxy.engine.summary import RequestSummary
-from fairlead.proxy.lessons.conversation import RequestLessons
-from fairlead.proxy.lessons.outgoing import Version
+from fairlead.proxy.lessons.outgoing import Outgoing, Version
 from fairlead.proxy.lessons.remedy import Remedy, RunRule, Unedited, without_blocks
 from fairlead.proxy.recovery.diagnosis import EVERY_TOPIC, Diagnosis
-from fairlead.sanitizers.profiles import DialectName
 from fairlead.sanitizers.rules import RULES, is_in_force
 
 MAX_SENDS = 24
@@ -76,18 +71,11 @@ class Trials:
     """Sends versions of a refused request within the bounds, and tells what each answer means."""
 
     def __init__(
-        self,
-        first: Version,
-        fault: Diagnosis,
-        request: RequestSummary,
-        dialect: DialectName,
-        lessons: RequestLessons,
-        progress: Progress,
-        may_shrink: bool,
-        may_probe: bool,
+        self, outgoing: Outgoing, first: Version, fault: Diagnosis, progress: Progress, may_probe: bool
     ) -> None:
-        self.request, self.dialect, self.lessons, self.progress = request, dialect, lessons, progress
-        self.may_shrink, self.may_probe = may_shrink, may_probe
+        self.request, self.dialect, self.lessons = outgoing.summary, outgoing.target.dialect, outgoing.lessons
+        self.progress, self.may_probe = progress, may_probe
+        self.may_shrink = outgoing.may_shrink
         # The fault that is being searched for, the version that has it, and the cures that made that version.
         self.fault, self.base = fault, first
         self.cures: list[Cure] = []
@@ -100,7 +88,7 @@ class Trials:
         self.newest: Diagnosis | None = fault
         # Nothing more is sent once the search is over. If the host is in trouble, the client sees that.
         self.is_over = self.is_in_trouble = self.was_misled = False
-        progress.answers[_digest(first)] = fault
+        progress.answers[first.digest] = fault
 
     def build(self, remedies: Sequence[Remedy]) -> Search[Version]:
         version: Version = yield Build((*self.base.remedies, *remedies))
@@ -121,7 +109,7 @@ class Trials:
             yield from self._control_beforehand()
             is_unproven = False
         cure = Cure(self.step, self.fault, self.base.outcome.cost.tokens, remedies, is_explained, is_unproven)
-        cures, answers, digest = [*self.cures, cure], self.progress.answers, _digest(version)
+        cures, answers, digest = [*self.cures, cure], self.progress.answers, version.digest
         probe = probe or any(earlier.is_unproven for earlier in cures)
         if version.body == self.base.body:
             return cure._replace(answer=self.fault)
@@ -148,7 +136,7 @@ class Trials:
         self.newest = answer
         # A refused control may have met an outage, so it never undoes an acceptance.
         if code != "ping" and not (code == "control" and answer):
-            self.progress.answers[_digest(version)] = answer
+            self.progress.answers[version.digest] = answer
         if answer is None:
             self.progress.is_up = True
         elif answer.wording == self.fault.wording:
@@ -235,7 +223,7 @@ class Trials:
         remedies = [Unedited("request")]
         version = yield from self.build(remedies)
         is_larger = "overflow" in self.fault.topics and len(version.body) >= len(self.base.body)
-        if version.body != self.base.body and _digest(version) not in self.progress.answers and not is_larger:
+        if version.body != self.base.body and version.digest not in self.progress.answers and not is_larger:
             yield from self.retry("unedited", [Cure("unedited", self.fault, 0, remedies)])
 
 
@@ -285,9 +273,10 @@ def halve(
         too_few, enough = 0, len(left)
         while enough - too_few > 1:
             middle = (too_few + enough) // 2
-            too_few, enough = (
-                (too_few, middle) if (yield from lacking(bad + left[:middle])).worked else (middle, enough)
-            )
+            if (yield from lacking(bad + left[:middle])).worked:
+                enough = middle
+            else:
+                too_few = middle
         bad = [*bad, left[enough - 1]]
         if (cure := (yield from lacking(bad))).worked:
             spared = ([item for item in bad if item != kept] for kept in bad[:-1])
@@ -303,7 +292,3 @@ def _losses(version: Version) -> set[tuple[str, str, int]]:
     return {
         (change.rule, change.path, change.bytes_after) for change in version.outcome.changes if change.lossy
     }
-
-
-def _digest(version: Version) -> int:
-    return xxhash.xxh3_128_intdigest(version.body)
