@@ -42,13 +42,18 @@ _DESCRIBES = re.compile(
 )
 # Such a name holds a secret only if the value is long and looks random.
 _VAGUE_NAME = re.compile(rb"_(?:KEY|PAT|AUTH|SALT)$|(?:^|_)auth$")
-# Each of these must start a word of the name, or ADMIN_TOKEN would pass for a "min_token".
+# What follows must start a word of the name, or ADMIN_TOKEN would pass for a "min_token".
+_STARTS_A_WORD = rb"(?:^|[_.-]|(?<=[a-z\d])(?=[A-Z]))"
 _NOT_A_CREDENTIAL = re.compile(
-    rb"(?i:csrf\w*[.-]?(?:token|key)$|hashed)|(?:^|[_.-]|(?<=[a-z\d])(?=[A-Z]))(?i:"
-    rb"(?:page|next|nextpage|starting|lock|change|client.request|continuation|cancel|cancellation|sync|resume"
-    rb"|idempotency|cache|public|public_?key|publishable|partition|sort|primary|foreign|gpg|max|min|num)"
-    rb"[_.-]?(?:token|key)|(?:existing|tls|pull)[_.-]?secret"
-    rb"|(?:render|compute|shadow|first|second)[_.-]?pass)$"
+    rb"(?i:csrf\w*[.-]?(?:token|key)$|hashed)|%s(?i:"
+    rb"(?:idempotency|public|public_?key|publishable|partition|sort|foreign|gpg|max|min|num)[_.-]?(?:token|key)"
+    rb"|cache[_.-]?key|(?:existing|tls|pull)[_.-]?secret|(?:render|compute|shadow|first|second)[_.-]?pass)$"
+    % _STARTS_A_WORD
+)
+# In data these are cursors and the like. In capitals they are settings, such as a service's SYNC_TOKEN.
+_A_CURSOR = re.compile(
+    rb"%s(?i:(?:page|next|nextpage|starting|lock|change|client.request|continuation|cancel|cancellation|sync"
+    rb"|resume|cache|primary)[_.-]?(?:token|key))$" % _STARTS_A_WORD
 )
 # The name of a label, a message or a route.
 _OF_A_LABEL = re.compile(
@@ -105,6 +110,7 @@ _OF_SECRETS = re.compile(rb"(?i)pass|pwd|secret|token|key|auth")
 _SNAKE_CASE = re.compile(rb"[a-z][a-z\d]*(?:_[a-z\d]+)+")
 _UUID = re.compile(rb"[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
 _CASE_CHANGE = re.compile(rb"[a-z][A-Z]|[A-Za-z][0-9]|[0-9][A-Za-z]")
+_ONE_LONG_RUN = re.compile(rb"(?=.*[0-9])(?=.*[A-Za-z0-9]{16})[\w+/-]{20,}=*")
 _CAMEL_CASE = re.compile(rb"[A-Z]+|[A-Z]{0,5}[a-z]{2,}+(?:[A-Z]{1,5}[a-z]{2,}+|Id|Of|To|By|In)*+[A-Z]{0,5}")
 _SIGN_INSIDE = re.compile(rb"[]!#$%&()*<>?@^{|}~;[]")
 _LONG_WORD = re.compile(rb"[A-Z]?[a-z]{4,}|[A-Z]{4,}")
@@ -153,7 +159,7 @@ def kind_of_setting(name: bytes, value: bytes, written: Written) -> str | None:
     name, value = name[-80:], value[:JUDGED]
     if not could_be_secret(value) or _NOT_A_CREDENTIAL.search(name) or _CONSTANT.fullmatch(value):
         return None
-    if value.lower() == name.lower():
+    if value.lower() == name.lower() or (_A_CURSOR.search(name) and not name.isupper()):
         return None
     if written != "variable" and len(value) < 40 and (_DUMMY.search(value) or _is_an_identifier(value)):
         return None
@@ -258,7 +264,13 @@ def is_a_passphrase(value: bytes) -> bool:
 
 
 def looks_random(value: bytes) -> bool:
-    return len(value) >= 12 and b" " not in value and len(_CASE_CHANGE.findall(value)) * 4 >= len(value)
+    """Tells whether a value changes often between small letters, capitals and digits."""
+    if len(value) < 12 or b" " in value:
+        return False
+    # Chance gives many a long value few changes, and then it has no words either.
+    is_wordless = _ONE_LONG_RUN.fullmatch(value) and not (reads_as_words(value) or _OF_SECRETS.search(value))
+    letters_a_change = 8 if is_wordless else 4
+    return len(_CASE_CHANGE.findall(value)) * letters_a_change >= len(value)
 
 
 def looks_generated(value: bytes) -> bool:

@@ -6,19 +6,15 @@ import random
 import re
 import types
 import typing
-from functools import cache
+from functools import cache, partial
 
-import botocore.session
 import pydantic
 import pytest
 import typing_extensions
-from anthropic.types.beta.message_create_params import MessageCreateParamsNonStreaming
-from google.genai.types import Content, GenerationConfig, Tool, ToolConfig
-from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
-from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
 
 from tests.made_up import MadeUp
 from tests.proxy.masking.support import masked
+from tests.standin.wire import DIALECTS
 
 # It has no format, so only the mark in another field gives it away.
 SECRET = MadeUp(7).letters(20)
@@ -71,19 +67,30 @@ def build_shape(shape, dice, depth=0):
 
 
 @cache
-def converse():
-    return botocore.session.Session().get_service_model("bedrock-runtime").operation_model("Converse")
+def builder_for(dialect):
+    """Each SDK takes seconds to import, so only the test that needs it does."""
+    if dialect == "anthropic":
+        from anthropic.types.beta.message_create_params import MessageCreateParamsNonStreaming
 
+        return partial(build, MessageCreateParamsNonStreaming)
+    if dialect == "chat":
+        from openai.types.chat.completion_create_params import CompletionCreateParamsNonStreaming
 
-GEMINI = {"contents": list[Content], "systemInstruction": Content, "tools": list[Tool]}
-GEMINI |= {"toolConfig": ToolConfig, "generationConfig": GenerationConfig}
-REQUESTS = {
-    "anthropic": lambda dice: build(MessageCreateParamsNonStreaming, dice),
-    "chat": lambda dice: build(CompletionCreateParamsNonStreaming, dice),
-    "responses": lambda dice: build(ResponseCreateParamsNonStreaming, dice),
-    "gemini": lambda dice: {name: build(kind, dice, 1) for name, kind in GEMINI.items()},
-    "bedrock": lambda dice: build_shape(converse().input_shape, dice),
-}
+        return partial(build, CompletionCreateParamsNonStreaming)
+    if dialect == "responses":
+        from openai.types.responses.response_create_params import ResponseCreateParamsNonStreaming
+
+        return partial(build, ResponseCreateParamsNonStreaming)
+    if dialect == "gemini":
+        from google.genai.types import Content, GenerationConfig, Tool, ToolConfig
+
+        fields = {"contents": list[Content], "systemInstruction": Content, "tools": list[Tool]}
+        fields |= {"toolConfig": ToolConfig, "generationConfig": GenerationConfig}
+        return lambda dice: {name: build(kind, dice, 1) for name, kind in fields.items()}
+    import botocore.session
+
+    converse = botocore.session.Session().get_service_model("bedrock-runtime").operation_model("Converse")
+    return partial(build_shape, converse.input_shape)
 
 
 def strings_in(node, path=""):
@@ -99,11 +106,11 @@ def strings_in(node, path=""):
         yield path, node
 
 
-@pytest.mark.parametrize("dialect", REQUESTS)
+@pytest.mark.parametrize("dialect", DIALECTS)
 def test_a_secret_stays_only_in_what_is_opaque(dialect):
     places = set()
     for seed in range(12):
-        body = REQUESTS[dialect](random.Random(seed)) | {"novel": f"DB_PASSWORD={SECRET}"}
+        body = builder_for(dialect)(random.Random(seed)) | {"novel": f"DB_PASSWORD={SECRET}"}
         sent = json.loads(masked(body, dialect).body)
         before, after = list(strings_in(body)), list(strings_in(sent))
         assert [path for path, _ in before] == [path for path, _ in after]

@@ -60,6 +60,24 @@ def test_a_name_that_only_ends_like_a_harmless_one_marks_a_secret(name):
     assert placeholders(as_seen(f"{name}={'a1B2c3D4' + 'e5F6g7H8i9J0'}"))
 
 
+@pytest.mark.parametrize(
+    "layout", ["SYNC_TOKEN=@@", "FB_PAGE_TOKEN: @@", 'CACHE_TOKEN = "@@"', "export COSMOS_PRIMARY_KEY=@@"]
+)
+def test_a_setting_marks_a_secret_though_in_data_its_name_is_a_cursors(layout):
+    value = "a1B2c3D4" + "e5F6g7H8i9J0"
+    assert value not in as_seen(layout.replace("@@", value))
+    data = json.dumps({"syncToken": value, "next_page_token": value})
+    assert as_seen(data) == data
+
+
+@pytest.mark.parametrize("layout", ["BILLING_KEY=@@", "TOKEN_ADMIN=@@", "INFO got token: @@ in 3 ms"])
+def test_a_random_value_is_masked_though_chance_gave_it_few_changes_of_case(layout):
+    dice = random.Random(4)
+    values = [dice.randbytes(16).hex() for _ in range(30)] + [MadeUp(seed).letters(40) for seed in range(30)]
+    seen = as_seen("\n".join(layout.replace("@@", value) for value in values))
+    assert not [value for value in values if value in seen]
+
+
 def test_a_known_word_stays_masked_where_the_model_gave_it_to_a_name():
     form = 'import shopfront\nconnect(password="@@", key=shopfront.key)\nThe password is `@@`.'
     said = W.assistant(form.replace("@@", "shopfront"))
@@ -204,6 +222,7 @@ def test_a_value_that_resembles_something_else_is_masked_whole(layout, value):
         "--- PASS: TestBase32URL2 (0.00s)\nrender_pass: RenderPass2D\nmax_token: 12800000",
         'PASSWORD=os.environ["X"]\nPASSWORD=`pwgen 12 1`\nACCESS_TOKEN=access_token',
         "password: z.string().min(8),\nhttps://oauth2:\\(token)@git.corp.test",
+        "private_key: MLDSA44Ed25519PrivateKey\nDescribes the secret: MyTestDatabaseSecret-a1b2c3 below",
         "def load():\n    SECRET_KEY = b64(k1)[0:32]",
         "def is_key(text):\n    return text.startswith('-----BEGIN PRIV"
         + "ATE KEY-----')\n"
@@ -295,6 +314,12 @@ def test_a_text_document_is_masked(dialect, part):
     note_in_the_file = "" if dialect == "anthropic" else NOTE
     assert result.body == json.dumps(w.request(w.user(part(as_seen(ENV) + note_in_the_file)))).encode()
     assert json.loads(result.restore(json.dumps({"text": as_seen(ENV)}).encode())) == {"text": ENV}
+
+
+@pytest.mark.parametrize("count", range(12))
+def test_a_string_that_follows_a_calls_arguments_is_not_taken_for_a_file_that_was_read(count):
+    call = {"type": "custom_call", "arguments": json.dumps(["word"] * count), "body": TOKEN}
+    assert TOKEN.encode() not in masked({"input": [call]}, "responses").body
 
 
 def test_a_documents_name_is_masked():
