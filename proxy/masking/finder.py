@@ -8,12 +8,13 @@ from collections.abc import Callable, Iterator
 from functools import cache, lru_cache
 from typing import Any
 
+import re2
 from kingfisher_sdk import Rules, Scanner
 
 from fairlead.proxy.masking.documents import LITERAL, escaped, unescaped
 from fairlead.proxy.masking.known import PREFIX, Search, kind_named, spellings
 from fairlead.proxy.masking.looks import Finding, could_be_secret, kind_of_setting, marked, reads_as_words
-from fairlead.proxy.masking.marks import linear, marked_in
+from fairlead.proxy.masking.marks import linear, marked_in, roomy_options
 from fairlead.proxy.policy import SHORTEST_SECRET, SecretSources
 
 _LONGEST_VALUE = 4096
@@ -135,18 +136,28 @@ class Formats:
         rules = Rules(cache_dir=cache_dir)
         self._scanner = Scanner(rules, base64=False)
         patterns = [rules.detail(rule["id"])["pattern"] for rule in rules.metadata() if rule["visible"]]
-        tokens = [
-            f"(?:{bare})"
+        self._tokens = [
+            f"(?:{bare})".encode()
             for bare in (_BOUNDARIES.sub("", pattern) for pattern in patterns)
             if _OPENS_A_TOKEN.match(bare) and not _READS_CONTEXT.search(bare)
         ]
-        self._any_token = linear("|".join(tokens).encode(), longest=True)
+        self._token_set = re2.Set.SearchSet(roomy_options())
+        for token in self._tokens:
+            self._token_set.Add(token)
+        self._token_set.Compile()
+
+    def _tokens_in(self, text: bytes) -> list[bytes]:
+        """Asks first which formats are there. One pattern for all is slow to find a token's start."""
+        if not (numbers := self._token_set.Match(text)):
+            return []
+        pattern = linear(b"|".join([self._tokens[number] for number in sorted(numbers)]), longest=True)
+        return [found[0] for found in pattern.finditer(text) if _stands_apart(found, text)]
 
     def found_in(self, text: bytes) -> Iterator[Finding]:
         if b"PRIVATE KEY" in text:
             yield from (Finding(line, "private-key") for line in key_lines(text))
         # Most rules miss a token beside a full stop or a bracket, so each is shown again on its own line.
-        alone = [found[0] for found in self._any_token.finditer(text) if _stands_apart(found, text)]
+        alone = self._tokens_in(text)
         # NULs would have the scanner read the text as UTF-16.
         shown = b"\n\n".join([text, *dict.fromkeys(alone)]).replace(b"\0", b" ")
         for found in self._scanner.scan(shown):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import re2
@@ -109,11 +109,17 @@ _ANY_POSITION = b"|".join(pattern for _, pattern in _POSITIONS)
 _NAME_AND_VALUE = re.compile(rb"""\W*+([\w.-]++)(?s:.*?)\s("[^"]*+"|'[^']*+'|\S++)\Z""")
 
 
-@cache
+def roomy_options() -> Any:
+    options = re2.Options()
+    options.max_mem = 64 << 20
+    return options
+
+
+@lru_cache(256)
 def linear(pattern: bytes, longest: bool = False) -> Any:
     """Compiles a pattern for RE2, whose time is linear in the text."""
-    options = re2.Options()
-    options.max_mem, options.longest_match, options.never_capture = 64 << 20, longest, longest
+    options = roomy_options()
+    options.longest_match = options.never_capture = longest
     return re2.compile(pattern, options)
 
 
