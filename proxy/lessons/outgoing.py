@@ -14,8 +14,7 @@ from fairlead.proxy.engine.pipeline import Pipeline, repair_and_summarise, summa
 from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.engine.plan import Plan
 from fairlead.proxy.engine.summary import RequestSummary
-from fairlead.proxy.lessons.book import LessonBook, Scope
-from fairlead.proxy.lessons.conversation import RequestLessons, conversation_id, session_of
+from fairlead.proxy.lessons.book import LessonBook, RequestLessons, Scope, conversation_id, session_of
 from fairlead.proxy.lessons.remedy import Budget, Remedy
 from fairlead.proxy.policy import Policy, Target
 from fairlead.proxy.records.record import WOULD_NOT_FIT, Attempt, RequestRecord

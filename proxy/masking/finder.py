@@ -14,7 +14,7 @@ from kingfisher_sdk import Rules, Scanner
 from fairlead.proxy.masking.documents import LITERAL, escaped, unescaped
 from fairlead.proxy.masking.known import PREFIX, Search, kind_named, spellings
 from fairlead.proxy.masking.looks import Finding, could_be_secret, kind_of_setting, marked, reads_as_words
-from fairlead.proxy.masking.marks import linear, marked_in, roomy_options
+from fairlead.proxy.masking.marks import RE2_MEMORY, linear, marked_in
 from fairlead.proxy.policy import SHORTEST_SECRET, SecretSources
 
 _LONGEST_VALUE = 4096
@@ -141,7 +141,10 @@ class Formats:
             for bare in (_BOUNDARIES.sub("", pattern) for pattern in patterns)
             if _OPENS_A_TOKEN.match(bare) and not _READS_CONTEXT.search(bare)
         ]
-        self._token_set = re2.Set.SearchSet(roomy_options())
+        self._options = re2.Options()
+        self._options.max_mem = RE2_MEMORY
+        self._options.longest_match = self._options.never_capture = True
+        self._token_set = re2.Set.SearchSet(self._options)
         for token in self._tokens:
             self._token_set.Add(token)
         self._token_set.Compile()
@@ -150,7 +153,8 @@ class Formats:
         """Asks first which formats are there. One pattern for all is slow to find a token's start."""
         if not (numbers := self._token_set.Match(text)):
             return []
-        pattern = linear(b"|".join([self._tokens[number] for number in sorted(numbers)]), longest=True)
+        pattern = re2.compile(b"|".join([self._tokens[number] for number in numbers]), self._options)
+        re2.purge()  # Its cache would keep the memory of each combination.
         return [found[0] for found in pattern.finditer(text) if _stands_apart(found, text)]
 
     def found_in(self, text: bytes) -> Iterator[Finding]:

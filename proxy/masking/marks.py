@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
-from functools import lru_cache
+from functools import cache
 from typing import Any
 
 import re2
@@ -21,6 +21,8 @@ from fairlead.proxy.masking.looks import (
     may_name_a_secret,
 )
 
+# The most bytes that RE2 may take for one pattern.
+RE2_MEMORY = 64 << 20
 # Tools put a line's number or a file's name before the line.
 _GUTTER = rb"(?:[^\n]{0,200}\d(?:\x1b\[\d*m)? ?(?:\xe2\x86\x92|\xe2\x94\x82|[|:\t-])|\S{1,200}:)?"
 # A match is the last word of a name, and what gives that name a value.
@@ -109,17 +111,11 @@ _ANY_POSITION = b"|".join(pattern for _, pattern in _POSITIONS)
 _NAME_AND_VALUE = re.compile(rb"""\W*+([\w.-]++)(?s:.*?)\s("[^"]*+"|'[^']*+'|\S++)\Z""")
 
 
-def roomy_options() -> Any:
-    options = re2.Options()
-    options.max_mem = 64 << 20
-    return options
-
-
-@lru_cache(256)
-def linear(pattern: bytes, longest: bool = False) -> Any:
+@cache
+def linear(pattern: bytes) -> Any:
     """Compiles a pattern for RE2, whose time is linear in the text."""
-    options = roomy_options()
-    options.longest_match = options.never_capture = longest
+    options = re2.Options()
+    options.max_mem = RE2_MEMORY
     return re2.compile(pattern, options)
 
 

@@ -24,7 +24,7 @@ from fairlead.proxy.audit.background import detached
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.config.secrets import CHANGED_FILE, looks_for_secrets
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.lessons.conversation import session_of
+from fairlead.proxy.lessons.book import session_of
 from fairlead.proxy.masking.known import MAX_SECRETS, Known, Secret
 from fairlead.proxy.records.private import secret_in
 from fairlead.proxy.records.record import RequestRecord

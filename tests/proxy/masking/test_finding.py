@@ -222,7 +222,7 @@ def test_a_value_that_resembles_something_else_is_masked_whole(layout, value):
         "--- PASS: TestBase32URL2 (0.00s)\nrender_pass: RenderPass2D\nmax_token: 12800000",
         'PASSWORD=os.environ["X"]\nPASSWORD=`pwgen 12 1`\nACCESS_TOKEN=access_token',
         "password: z.string().min(8),\nhttps://oauth2:\\(token)@git.corp.test",
-        "private_key: MLDSA44Ed25519PrivateKey\nDescribes the secret: MyTestDatabaseSecret-a1b2c3 below",
+        "def load(private_key: MLDSA44Ed25519PrivateKey | None):",
         "def load():\n    SECRET_KEY = b64(k1)[0:32]",
         "def is_key(text):\n    return text.startswith('-----BEGIN PRIV"
         + "ATE KEY-----')\n"

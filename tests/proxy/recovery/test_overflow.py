@@ -1,5 +1,6 @@
 """What is learned from an overflow, for whom, and who gets to see one."""
 
+from functools import cache
 from math import log2
 
 import pytest
@@ -17,8 +18,12 @@ WINDOW = 12_000
 CLAUDE_CODE = {"x-claude-code-session-id": "s1", "user-agent": "claude-cli/2.1"}
 
 
+# Many tests send the same histories, and none changes them.
+cached_turns, cached_step = cache(turns), cache(step)
+
+
 def long(wire, opening="go"):
-    return wire.user(opening) + turns(wire, 16, chars=4000) + wire.user("<last>")
+    return wire.user(opening) + cached_turns(wire, 16, chars=4000) + wire.user("<last>")
 
 
 @pytest.fixture
@@ -33,7 +38,7 @@ async def test_a_growing_conversation_pays_for_three_refusals_at_most(line, word
     line.set(overflow=wording, bytes_per_token=bytes_per_token, window=6000)
     history, refusals, sizes = C.user("go"), 0, []
     for number in range(45):
-        history += step(C, number, int(400 * bytes_per_token))
+        history += cached_step(C, number, int(400 * bytes_per_token))
         exchange = await line.send(C, history, max_tokens=500)
         refusals += exchange.refusals
         sizes = [] if exchange.refusals else [*sizes, exchange.seen.tokens]
