@@ -56,7 +56,9 @@ class CheckResult(NamedTuple):
     fix: str = ""
 
     def __str__(self) -> str:
-        lines = [*self.text.splitlines(), *([f"Fix: {self.fix}"] if self.fix else [])]
+        lines = self.text.splitlines()
+        if self.fix:
+            lines.append(f"Fix: {self.fix}")
         return f"{self.level:<5} {self.subject:<9} " + f"\n{'':16}".join(map(str.strip, lines))
 
 
@@ -122,10 +124,10 @@ def check_port(settings: Settings) -> CheckResult:
 
 
 def _upstreams(routes: Routes) -> list[URL]:
-    default = [routes.default.upstream] if routes.default.upstream else map(URL, (ANTHROPIC, OPENAI, GEMINI))
-    return list(
-        dict.fromkeys([*default, *(route.upstream for route in routes.named.values() if route.upstream)])
-    )
+    urls = [route.upstream for route in (routes.default, *routes.named.values()) if route.upstream]
+    if routes.serves_default and not routes.default.upstream:
+        urls = [*map(URL, (ANTHROPIC, OPENAI, GEMINI)), *urls]
+    return list(dict.fromkeys(urls))
 
 
 async def check_upstream(upstream: Upstream, url: URL) -> CheckResult:

@@ -20,7 +20,6 @@ from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.apis.dialect import Dialect
 from fairlead.sanitizers.apis.reader import Reader
 from fairlead.sanitizers.jsonio import Object, decode, encode
-from fairlead.sanitizers.model.message import Message
 
 # What a token costs, against the price of plain input, when it is read from the cache and when it is written.
 CACHE_READ, CACHE_WRITE = 0.1, 1.25
@@ -61,17 +60,19 @@ class ReplayTally:
 
 
 class Replay:
+    """A conversation, as the requests that led to each of its replies."""
+
     def __init__(self, request: Object, dialect: Dialect, model: str) -> None:
         self._request, self._key = request, dialect.history_key
         profile, reader = profile_for(dialect.name, model=model), Reader(dialect)
         meter = Meter(profile.tokenizer, profile.image_pricing)
         self._read = cache(lambda raw: reader.message(decode(raw), self._key))
         self._text = cache(lambda raw: "\n".join(map(text_of, self._read(raw).parts)))
-        self._tokens = cache(lambda raw: meter.message(self._read(raw)).tokens)
+        self._tokens_of = cache(lambda raw: meter.message(self._read(raw)).tokens)
         self._history = [encode(message) for message in request[self._key]]
         self._sent = msgspec.json.Decoder(msgspec.defstruct("Sent", [(self._key, list[msgspec.Raw])]))
         # For each request, by how many messages it had: what its reply needed.
-        self.needs = self._needs(list(map(self._read, self._history)))
+        self.needs = self._needs()
 
     def run(self, shrink: Shrink, tally: ReplayTally) -> None:
         last_uncut, last_sent = list[bytes](), list[bytes]()
@@ -83,7 +84,7 @@ class Replay:
             tally.cost += self._cost(sent, last_sent)
             tally.cuts += sent[: len(last_sent)] != last_sent
             last_uncut, last_sent = uncut, sent
-            if sum(map(self._tokens, sent)) < sum(map(self._tokens, uncut)):
+            if self._tokens(sent) < self._tokens(uncut):
                 view = "\n".join(map(self._text, sent))
                 for need, texts in needs:
                     tally.needed[need] += 1
@@ -92,16 +93,20 @@ class Replay:
     def _cost(self, messages: list[bytes], before: list[bytes]) -> float:
         """Bills a request as a prefix cache would that still holds the one before."""
         cached = len(list(takewhile(bool, map(bytes.__eq__, messages, before))))
-        tokens: list[int] = list(map(self._tokens, messages))
-        return CACHE_READ * sum(tokens[:cached]) + CACHE_WRITE * sum(tokens[cached:])
+        return CACHE_READ * self._tokens(messages[:cached]) + CACHE_WRITE * self._tokens(messages[cached:])
 
-    def _needs(self, messages: list[Message]) -> dict[int, Needs]:
+    def _tokens(self, messages: list[bytes]) -> int:
+        return sum(map(self._tokens_of, messages))
+
+    def _needs(self) -> dict[int, Needs]:
         requests: dict[int, Needs] = {}
         needs: Needs = []
         prompts, replies, files, plan = list[str](), list[str](), dict[str, None](), list[str]()
-        earlier, talk = "", ""
-        for place, message in enumerate(messages):
-            if place and message.role == "assistant" and messages[place - 1].role != "assistant":
+        earlier, talk, was_reply = "", "", True
+        for place, raw in enumerate(self._history):
+            message = self._read(raw)
+            is_reply = message.role == "assistant"
+            if is_reply and not was_reply:
                 needs = requests[place] = [("plan", plan)] if plan else []
                 lasting = {
                     "prompts": prompts,
@@ -114,7 +119,8 @@ class Replay:
                 line = max(map(str.strip, replaced_by(call).splitlines()), key=len, default="")
                 needs += _shown("edits", [line] if len(line) >= _TELLING_LINE else [], earlier)
                 needs += _shown("names", names_in(text_of(call)).split(), earlier)
-                if (use := use_of(call)) and use.does in ("edit", "write"):
+                use = use_of(call)
+                if use and use.does in ("edit", "write"):
                     files |= dict.fromkeys(use.paths)
                 elif use and use.does == "todos":
                     plan = re.sub(r"(?m)^\[\w+\] ", "", use.text).splitlines()
@@ -123,8 +129,11 @@ class Replay:
                     talk = text.strip()
                 elif says & Says.PROMPT:
                     prompts.append(text.strip())
-                    replies, talk = [*replies, talk] if talk else replies, ""
-            earlier += f"\n{self._text(self._history[place])}"
+                    if talk:
+                        replies.append(talk)
+                    talk = ""
+            earlier += f"\n{self._text(raw)}"
+            was_reply = is_reply
         return requests
 
 

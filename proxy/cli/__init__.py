@@ -56,6 +56,7 @@ def build_parser(wanted: Container[str]) -> ArgumentParser:
 
 
 def add_command(commands: Any, name: str, summary: str) -> ArgumentParser:
+    """Adds a command whose summary is both its line in the list and the top of its own help."""
     parser: ArgumentParser = commands.add_parser(
         name, help=summary, description=summary[0].upper() + summary[1:]
     )

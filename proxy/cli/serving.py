@@ -1,5 +1,6 @@
 """`fairlead serve` starts a proxy, `env` points an agent at it, and `doctor` checks both."""
 
+import gc
 from argparse import ArgumentParser, Namespace
 
 from fairlead.proxy.cli.options import add_config_options, add_proxy_options, http_url, settings_from
@@ -16,7 +17,12 @@ def configure_serve(parser: ArgumentParser) -> None:
 
 
 def run_serve(args: Namespace) -> int:
+    # What the imports make lives for good, so the collector need never walk it.
+    gc.disable()
     from fairlead.proxy.runtime.process import serve
+
+    gc.freeze()
+    gc.enable()
 
     def reread() -> Settings:
         """A file that is caught while it is being written is empty, and would drop every route and guard."""

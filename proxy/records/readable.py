@@ -1,7 +1,7 @@
 """Log events and figures as a person reads them."""
 
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from fairlead.proxy.records.record import was_made
@@ -57,6 +57,11 @@ def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
         paint(_RED, event["outcome"]) if event["outcome"] != "relayed" else "",
         paint(_DIM, event["request_id"]),
     ]
+    return "\n         ".join([f"{clock} " + "  ".join(filter(None, words)), *_details(event, paint)])
+
+
+def _details(event: Mapping[str, Any], paint: Callable[[str, object], str]) -> list[str]:
+    """Returns the lines below a request's own."""
     details = []
     for change in event["changes"][:_MAX_CHANGES_SHOWN]:
         tense = "" if was_made(change["rule"], event["mode"], event["notes"]) else "would be "
@@ -80,5 +85,4 @@ def render_text(level: str, event: Mapping[str, Any], colour: bool) -> str:
         details.append(f"refused, and would have been taken on: {printable(would_try['remedy'])}")
     if error := event.get("stream_error"):
         details.append(paint(_RED, f"the provider ended the stream with {error}"))
-    details += [paint(_YELLOW, note) for note in event["notes"]]
-    return "\n         ".join([f"{clock} " + "  ".join(filter(None, words)), *details])
+    return details + [paint(_YELLOW, note) for note in event["notes"]]

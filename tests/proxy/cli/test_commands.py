@@ -119,3 +119,15 @@ def test_port_in_use(fairlead, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         status, _, err = fairlead("serve", "--port", taken.getsockname()[1], "--data-dir", tmp_path)
     assert (status, "address already in use" in err, "--port" in err) == (2, True, True)
+
+
+def test_doctor_tries_no_provider_that_the_config_refuses(fairlead, provider, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:1")  # Nothing can leave this machine.
+    (config := tmp_path / "f.toml").write_text(f'default_route = false\nroutes.r.upstream = "{provider.url}"')
+
+    _, out, _ = fairlead("doctor", "--config", config, "--port", 0, "--data-dir", tmp_path / "data")
+
+    assert [line.split()[:3] for line in out.splitlines() if " upstream " in line] == [
+        ["ok", "upstream", provider.url]
+    ]
