@@ -14,8 +14,9 @@ import time
 
 import pytest
 
+from fairlead.proxy.cli import main
 from tests.agents.drivers import OPENCODE_PART, PICTURE
-from tests.agents.home import FAIRLEAD
+from tests.agents.home import FAIRLEAD, Outcome
 from tests.standin import Refusal
 
 POST = """
@@ -38,6 +39,24 @@ def base_url(user, provider):
     user.env["ANTHROPIC_BASE_URL"] = provider.url
 
 
+@pytest.fixture
+def run(user, monkeypatch, capfd):
+    """`fairlead run` in this process. Its proxy and its child are processes of their own."""
+    monkeypatch.setattr("os.environ", user.env)
+    monkeypatch.chdir(user.project)
+    on_interrupt = signal.getsignal(signal.SIGINT)
+
+    def run(*words, **variables):
+        user.env |= variables
+        try:
+            return Outcome(main(["run", *map(str, words)]), *capfd.readouterr(), records=[])
+        finally:
+            # The command ignores Ctrl-C once its child has ended.
+            signal.signal(signal.SIGINT, on_interrupt)
+
+    return run
+
+
 def python(code):
     return "--", sys.executable, "-c", POST + code
 
@@ -47,7 +66,7 @@ def start(user, code):
     return subprocess.Popen([FAIRLEAD, "run", *python(code)], env=user.env, start_new_session=True, **pipes)
 
 
-def test_the_childs_requests_are_repaired_and_its_output_and_status_are_its_own(user, provider):
+def test_the_childs_requests_are_repaired_and_its_output_and_status_are_its_own(user, provider, fairlead):
     code = "body = sys.stdin.read(); print(post(body), post(body), sys.argv[1:]); sys.exit(7)"
 
     run = user.fairlead("run", *python(code), "--mode", "--", "-h", input=BROKEN)
@@ -58,58 +77,58 @@ def test_the_childs_requests_are_repaired_and_its_output_and_status_are_its_own(
     assert first == "fairlead: 2 requests, 2 changed."
     assert rule.split() == ["1", run.changes[0]["rule"], "(lossless)"]
     assert more.split("`")[1] == "fairlead audit open"
-    listing = user.fairlead("audit", "list")
-    assert listing.status == 0 and "claude-opus-5-5" in listing.stdout, listing
+    status, listing, errors = fairlead("audit", "list")
+    assert status == 0 and "claude-opus-5-5" in listing, errors
 
 
-def test_the_summary_names_a_server_that_speaks_another_api_and_how_to_open_the_records(user, provider):
+def test_the_summary_names_a_server_that_speaks_another_api_and_how_to_open_the_records(user, provider, run):
     provider.respond = lambda _: Refusal("Not Found", 404, body={"detail": "Not Found"})
     config = user.write("own.toml", 'data_dir = "records"')
     body = '{"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "Hi."}]}'
 
-    run = user.fairlead("run", "--config", config, *python(f"post({body!r})"))
+    done = run("--config", config, *python(f"post({body!r})"))
 
-    assert "none changed" in run.stderr and f"`fairlead audit open --config {config}`" in run.stderr
-    assert "HTTP Error 404" in run.stderr and "does not translate between APIs" in run.stderr
+    assert "none changed" in done.stderr and f"`fairlead audit open --config {config}`" in done.stderr
+    assert "HTTP Error 404" in done.stderr and "does not translate between APIs" in done.stderr
 
 
-def test_an_upstream_that_is_down_is_named(user):
+def test_an_upstream_that_is_down_is_named(run):
     with socket.socket() as unheard:
         unheard.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{unheard.getsockname()[1]}"
-        run = user.fairlead("run", "--upstream", url, *python(f"post({BROKEN!r})"))
+        done = run("--upstream", url, *python(f"post({BROKEN!r})"))
 
-    assert run.status == 1 and f"no answer from {url}: connection refused" in run.stderr
+    assert done.status == 1 and f"no answer from {url}: connection refused" in done.stderr
 
 
-def test_an_agents_settings_file_is_overridden_but_not_edited(user, provider):
+def test_an_agents_settings_file_is_overridden_but_not_edited(user, provider, run):
     user.install("claude")
     file = user.write(".claude/settings.json", {"env": {"ANTHROPIC_BASE_URL": provider.url}})
     before = file.read_bytes()
 
-    run = user.fairlead("run", "--no-recall", "claude", "-p", VERSION="9.0.0")
+    done = run("--no-recall", "claude", "-p", VERSION="9.0.0")
 
-    seen = json.loads(run.stdout)
+    seen = json.loads(done.stdout)
     flag, ours, own = seen["arguments"]
     assert (flag, own) == ("--settings", "-p") and seen["env"]["ANTHROPIC_BASE_URL"] in seen["files"][ours]
     assert file.read_bytes() == before and not os.path.exists(ours)
-    assert "no request for a model came through" in run.stderr
-    assert "went round Fairlead" in run.stderr and "fairlead doctor" in run.stderr
-    assert "Claude Code 9.0.0 is newer" in run.stderr
+    assert "no request for a model came through" in done.stderr
+    assert "went round Fairlead" in done.stderr and "fairlead doctor" in done.stderr
+    assert "Claude Code 9.0.0 is newer" in done.stderr
 
 
-def test_a_command_that_cannot_run_gets_a_shells_status(user, fairlead):
-    status, _, errors = fairlead("run", "cluade")
-    plain = user.fairlead("run", "--", user.write("notes.txt", "text"))
+def test_a_command_that_cannot_run_gets_a_shells_status(user, run):
+    unknown = run("cluade")
+    plain = run("--", user.write("notes.txt", "text"))
 
-    assert status == 127 and "Did you mean 'claude'?" in errors
+    assert unknown.status == 127 and "Did you mean 'claude'?" in unknown.stderr
     assert plain.status == 126 and "Permission denied" in plain.stderr
 
 
-def test_a_proxy_that_cannot_start_says_why_and_runs_nothing(user):
-    run = user.fairlead("run", *python("print('ran')"), FAIRLEAD_CA_BUNDLE="nowhere.pem")
+def test_a_proxy_that_cannot_start_says_why_and_runs_nothing(run):
+    done = run(*python("print('ran')"), FAIRLEAD_CA_BUNDLE="nowhere.pem")
 
-    assert (run.status, run.stdout) == (2, "") and "nowhere.pem" in run.stderr
+    assert (done.status, done.stdout) == (2, "") and "nowhere.pem" in done.stderr
 
 
 def test_signals_reach_the_child_and_one_that_kills_it_kills_us(user):
@@ -196,9 +215,9 @@ while sys.stdin.readline().strip() == "suspend":
     assert terminal.screen.count("interrupted") == 1
 
 
-def test_a_command_that_asks_no_model_is_not_said_to_have_gone_round(user):
+def test_a_command_that_asks_no_model_is_not_said_to_have_gone_round(user, run):
     user.install("claude")
 
-    run = user.fairlead("run", "claude", "--version")
+    done = run("claude", "--version")
 
-    assert (run.status, run.stdout, run.stderr) == (0, "1.0.0\n", "")
+    assert (done.status, done.stdout, done.stderr) == (0, "1.0.0\n", "")

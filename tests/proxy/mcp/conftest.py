@@ -2,7 +2,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from mcp import Client, StdioServerParameters
 
 
 @pytest.fixture(autouse=True)
@@ -14,6 +13,7 @@ def impatient(monkeypatch):
 @pytest.fixture
 def connect(tmp_path):
     """The SDK's client, talking to the real `fairlead mcp` with these arguments and variables."""
+    from mcp import Client, StdioServerParameters
 
     def start(*arguments, cwd=tmp_path, **env):
         return Client(

@@ -3,7 +3,6 @@ import base64
 import io
 import json
 
-from mcp.types import CallToolResult
 from PIL import Image
 
 from fairlead.proxy.mcp.protocol import Server
@@ -11,6 +10,9 @@ from fairlead.proxy.mcp.protocol import Server
 
 async def call(tool, **arguments):
     """One call, in this process. The SDK checks the shape of its result."""
+    # The SDK takes seconds to import, which only the workers that run these tests should pay.
+    from mcp.types import CallToolResult
+
     request = {"id": 1, "method": "tools/call", "params": {"name": tool.name, "arguments": arguments}}
     answer = await asyncio.to_thread(Server([tool]).answer, json.dumps(request).encode())
     return CallToolResult.model_validate(answer["result"])

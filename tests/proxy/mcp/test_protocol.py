@@ -6,7 +6,6 @@ import subprocess
 import sys
 
 import pytest
-from mcp.types import PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
 
 from fairlead.proxy import repair
 from fairlead.proxy.mcp.protocol import McpTool, Server
@@ -48,6 +47,8 @@ def test_a_batch_gets_a_batch():
 
 
 async def test_the_sdk_speaks_the_newest_revision_with_it(connect):
+    from mcp.types import PROTOCOL_VERSION_META_KEY, UNSUPPORTED_PROTOCOL_VERSION
+
     async with connect() as client:
         assert client.protocol_version == "2026-07-28"
         assert [tool.name for tool in (await client.list_tools()).tools] == ["recall", "view_image"]

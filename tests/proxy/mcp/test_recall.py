@@ -2,8 +2,6 @@ import asyncio
 import json
 import re
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import aiohttp
@@ -11,6 +9,7 @@ import pytest
 
 from fairlead.proxy.audit.reading.filters import Filters
 from fairlead.proxy.audit.reading.originals import read_original, recent_reads
+from fairlead.proxy.cli import main
 from fairlead.proxy.mcp.recall import PAUSES, GatewayOriginals, LocalOriginals
 from fairlead.proxy.mcp.server import recall_tool
 from fairlead.proxy.records.caller import Fingerprints
@@ -149,16 +148,18 @@ async def test_a_ref_is_found_the_moment_that_the_model_has_seen_it(proxy, provi
     assert OUTPUT.startswith(text_of(await call(local(proxy, "ann-key"), ref=ref)))
 
 
-def fairlead(tmp_path, *words, **env):
-    command = [Path(sys.executable).with_name("fairlead"), *words, "--data-dir", tmp_path / "data"]
-    return subprocess.run(command, capture_output=True, text=True, env=env, stdin=subprocess.DEVNULL)
+@pytest.fixture
+def fairlead(tmp_path, monkeypatch, capsys):
+    def fairlead(*words, **env):
+        with monkeypatch.context() as patch:
+            patch.setattr("os.environ", {"HOME": str(tmp_path), **env})
+            return main([*words, "--data-dir", str(tmp_path / "data")]), *capsys.readouterr()
+
+    return fairlead
 
 
-async def test_behind_a_gateway_the_key_names_the_caller(start_proxy, provider, connect, tmp_path):
-    ann, bob = (
-        json.loads(fairlead(tmp_path, "keys", "create", name, "--json").stdout)["key"]
-        for name in ("ann", "bob")
-    )
+async def test_behind_a_gateway_the_key_names_the_caller(start_proxy, provider, connect, fairlead, tmp_path):
+    ann, bob = (json.loads(fairlead("keys", "create", name, "--json")[1])["key"] for name in ("ann", "bob"))
     route = {"upstream": provider.url, "api_key_file": tmp_path / "key"}
     route["api_key_file"].write_text("made-up")
     proxy = start_proxy(budget_tokens=1500, access="keys", routes={"main": route})
@@ -185,6 +186,6 @@ async def test_an_absent_gateway_is_named():
         (("--workspace", "no-such-folder"), "not a directory"),
     ],
 )
-def test_bad_arguments_are_explained(tmp_path, arguments, words):
-    result = fairlead(tmp_path, "mcp", *arguments, ANTHROPIC_API_KEY="ann-key")
-    assert result.returncode == 2 and words in result.stderr
+def test_bad_arguments_are_explained(fairlead, arguments, words):
+    status, _, errors = fairlead("mcp", *arguments, ANTHROPIC_API_KEY="ann-key")
+    assert status == 2 and words in errors
