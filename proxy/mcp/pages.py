@@ -78,13 +78,8 @@ def page_of(original: bytes, ref: str, page: int) -> list[Block]:
     if page > pages:
         raise ToolError(f"{ref} has no page {page}: its last is {pages}.")
 
-    blocks, excerpts = [], []
-    # Each page fences its own share of an entry, so a tool's output never reads as the user's words.
-    for source, text, start in entries:
-        offset = (page - 1) * PAGE_CHARS - start
-        if excerpt := text[max(offset, 0) : max(offset + PAGE_CHARS, 0)]:
-            excerpts.append(fenced(source, excerpt) if source else excerpt)
-    if excerpts:
+    blocks = []
+    if excerpts := list(_excerpts(entries, page)):
         heading = "These messages were removed from the conversation:\n" if entries[0].source else ""
         blocks.append(text_block(heading + "\n".join(excerpts)))
     for image in images[(page - 1) * PAGE_IMAGES : page * PAGE_IMAGES]:
@@ -96,6 +91,14 @@ def page_of(original: bytes, ref: str, page: int) -> list[Block]:
         more = f"; call recall with page={page + 1} for more" if page < pages else ""
         blocks.append(_note(f"page {page} of {pages}{more}"))
     return blocks or [_note("it was empty")]
+
+
+def _excerpts(entries: list[PlacedText], page: int) -> Iterator[str]:
+    """Each page fences its own share of an entry, so a tool's output never reads as the user's words."""
+    for source, text, start in entries:
+        offset = (page - 1) * PAGE_CHARS - start
+        if excerpt := text[max(offset, 0) : max(offset + PAGE_CHARS, 0)]:
+            yield fenced(source, excerpt) if source else excerpt
 
 
 def picture_block(data: bytes) -> Block | Unusable:

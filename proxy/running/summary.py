@@ -39,16 +39,12 @@ class Summary:
     # Refused at first and accepted in the end, and refused for good.
     recovered: int = 0
     failed: int = 0
-    # Overflows that were relayed on purpose, which are no errors.
-    passed: int = 0
     # The requests that missed the cache, by cause. They are priced at the end, away from the event loop.
     misses: dict[str, list[StoredRecord]] = field(default_factory=dict)
     # A change that every later request repeats counts once.
     rules: Counter[str] = field(default_factory=Counter)
     lossy: Counter[str] = field(default_factory=Counter)
-    sent_secrets: bool = False
     placeholders: set[str] = field(default_factory=set)
-    # Those of the requests that were masked.
     notes: Counter[str] = field(default_factory=Counter)
     unreachable: str = ""
     # The newest note of each kind in `WARNINGS`.
@@ -70,29 +66,26 @@ class Summary:
         self.requests += 1
         self.changed += bool(record.changes)
         self.recovered += accepted and any(attempt.refusal for attempt in record.attempts[:-1])
-        if OVERFLOW_PASSED in record.notes:
-            self.passed += 1
-        elif not accepted and record.outcome != "client_left":
-            self.failed += 1
+        # An overflow that was relayed on purpose is no error.
+        self.failed += not (accepted or record.outcome == "client_left" or OVERFLOW_PASSED in record.notes)
         if record.cache_miss:
             self.misses.setdefault(record.cache_miss.cause, []).append(stored_form(record, tally))
-        self.sent_secrets |= SECRETS_NOT_MASKED in record.notes
+        self.notes.update(record.notes)
         self.warnings |= {note.partition(":")[0]: note for note in record.notes if note.startswith(WARNINGS)}
-        if is_masked := record.secrets == "mask":
-            self.placeholders.update(change.replacement for change in tally.new if change.rule == SECRET)
-            self.notes.update(record.notes)
-        self.rules.update(
-            change.rule for change in tally.new if not (is_masked and change.rule in (SECRET, SECRET_NOTE))
-        )
-        self.lossy.update(change.rule for change in tally.new if change.lossy)
+        for change in tally.new:
+            self.lossy[change.rule] += change.lossy
+            if record.secrets != "mask" or change.rule not in (SECRET, SECRET_NOTE):
+                self.rules[change.rule] += 1
+            elif change.rule == SECRET:
+                self.placeholders.add(change.replacement)
 
     def lines(self, reporting: bool) -> list[str]:
         verb = "would have been changed" if reporting else "changed"
         facts = [counted(self.requests, "request"), f"{self.changed or 'none'} {verb}"]
         if self.recovered:
             facts.append(f"{self.recovered} recovered after a refusal")
-        if self.passed:
-            facts.append(f"{counted(self.passed, 'overflow')} passed on for the agent to summarise")
+        if passed := self.notes[OVERFLOW_PASSED]:
+            facts.append(f"{counted(passed, 'overflow')} passed on for the agent to summarise")
         if self.failed:
             facts.append(f"{self.failed} answered with an error")
         lines = [", ".join(facts) + "."]
@@ -109,7 +102,7 @@ class Summary:
             for fact in masking_in_words(len(self.placeholders), self.notes.elements())
         ]
         lines += [f"{note_in_words(note)}." for note in self.warnings.values()]
-        if self.sent_secrets:
+        if SECRETS_NOT_MASKED in self.notes:
             lines.append("The secrets were only reported, so the provider got them.")
         for dialect in sorted(self.missing - self.served):
             lines += [not_translated(dialect), f"If so, {ADVICE}."]
@@ -124,4 +117,6 @@ def _misses_in_words(cause: str, records: list[StoredRecord]) -> tuple[float, li
     tokens = sum(record.cache_miss.tokens for record in records if record.cache_miss)
     figures = f"{tokens:,} tokens" + (f", about {dollars(cost)}" if cost else "")
     meaning, advice = MISS_ADVICE[cause]
-    return cost, [f"{counted(len(records), 'cache miss')} ({cause}): {figures}. {meaning}", f"  {advice}"]
+    line = f"{counted(len(records), 'cache miss')} ({cause}): {figures}. {meaning}"
+    # The advice for an unknown cause is about replicas, which a run does not have.
+    return cost, [line] if cause == "unknown" else [line, f"  {advice}"]

@@ -139,16 +139,12 @@ def converted(
     if turns[0].role == "assistant":
         # Some hosts of every API want the user to speak first.
         turns.insert(0, new_turn("user", [note("the session starts")], turns[0].origin.path))
-    if not budget:
-        window = target.window(model)
-        # A quarter of the window stays free for the next turn.
-        room = max(window * 3 // 4 - _PREAMBLE, window // 4, 1)
-        budget = min(room, limits_for(options.policy, Target(dialect.name), model)[1] or room)
 
+    budget = budget or _budget_for(target, model, options.policy)
     # No prompt cache is at stake, so a cut goes little deeper than it must.
     options = replace(options, policy=replace(options.policy, low_water=0.9)).with_budget(budget)
 
-    def fitted(turns: list[Message]) -> _Fitted:
+    def fitted() -> _Fitted:
         entries = [
             SavedMessage(message, turn.origin.path, verbatim=False)
             for turn in turns
@@ -157,16 +153,12 @@ def converted(
         return _fit(dialect, entries, model, options)
 
     try:
-        result, replacements = fitted(turns)
+        result, replacements = fitted()
     except UnreadableRequest:
-        if (start := len(turns) - _NEWEST_TURNS) <= 0:
+        if len(turns) <= _NEWEST_TURNS:
             raise
-        # The opening stays, since it may be a summary. No result is parted from its call.
-        if turns[start].results:
-            start += 1
-        read += [_OLDER_TURNS.at(turn.origin.path) for turn in turns[1:start]]
-        turns[1:start] = [new_turn("user", [note("older turns were left out")], turns[start].origin.path)]
-        result, replacements = fitted(turns)
+        read += _drop_older(turns)
+        result, replacements = fitted()
     messages = [message for new in replacements for message in new.messages]
     changes = saved.session.own_changes + result.changes
     result = replace(result, body=target.write(messages, id, model), changes=changes)
@@ -180,6 +172,24 @@ def save(copy: Copy, saved: Saved, output: str) -> str:
     files.refuse_overwrite(saved.name, output)
     files.write(output, copy.result.body)
     return output
+
+
+def _budget_for(target: SavedSessions, model: str, policy: Policy) -> int:
+    window = target.window(model)
+    # A quarter of the window stays free for the next turn.
+    room = max(window * 3 // 4 - _PREAMBLE, window // 4, 1)
+    return min(room, limits_for(policy, Target(target.dialect(model).name), model)[1] or room)
+
+
+def _drop_older(turns: list[Message]) -> list[Message]:
+    """Keeps the opening, which may be a summary, and the newest turns. Returns what is left out."""
+    start = len(turns) - _NEWEST_TURNS
+    # No result is parted from its call.
+    if turns[start].results:
+        start += 1
+    dropped = [_OLDER_TURNS.at(turn.origin.path) for turn in turns[1:start]]
+    turns[1:start] = [new_turn("user", [note("older turns were left out")], turns[start].origin.path)]
+    return dropped
 
 
 def _omissions(turns: list[Message]) -> dict[str, list[str]]:

@@ -47,7 +47,7 @@ _CLIENTS = re.compile(r"@opencode/ai/providers/(?!amazon|azure|google-vertex|clo
 _SERVERS = ("serve", "web", "acp")
 # The options that may stand before a command or a folder, and take a value.
 _WITH_VALUE = re.compile(
-    r"-m|-s|--(model|session|prompt|agent|server|log-level|port|hostname|mdns-domain|cors|replay-limit)"
+    r"-m|-s|--(model|session|prompt|agent|server|dir|log-level|port|hostname|mdns-domain|cors|replay-limit)"
 )
 _LOGINS = "select integration_id from credential where json_extract(value, '$.type') = 'oauth'"
 

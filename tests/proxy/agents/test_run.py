@@ -17,7 +17,9 @@ import pytest
 from fairlead.proxy.cli import main
 from tests.agents.drivers import OPENCODE_PART, PICTURE
 from tests.agents.home import FAIRLEAD, Outcome
+from tests.agents.model import prose
 from tests.standin import Refusal
+from tests.standin.wire import WIRES
 
 POST = """
 import os, sys, urllib.request
@@ -90,6 +92,15 @@ def test_the_summary_names_a_server_that_speaks_another_api_and_how_to_open_the_
 
     assert "none changed" in done.stderr and f"`fairlead audit open --config {config}`" in done.stderr
     assert "HTTP Error 404" in done.stderr and "does not translate between APIs" in done.stderr
+
+
+def test_a_cache_miss_with_no_known_cause_gets_no_advice_about_replicas(run, provider):
+    wire = WIRES["anthropic"]
+    resumed = wire.request(wire.user(prose(9000, 1)), wire.assistant("Read."), wire.user("Go on."))
+
+    done = run(*python(f"post({json.dumps(resumed)!r})"))
+
+    assert "1 cache miss (unknown)" in done.stderr and "replica" not in done.stderr
 
 
 def test_an_upstream_that_is_down_is_named(run):

@@ -308,3 +308,22 @@ def test_a_session_past_a_requests_limits_keeps_its_opening_and_its_end(user, mo
     assert "Prompt 0." in seen.text and "older turns were left out" in seen.text
     assert seen.results[-1] == "Output 9." and not report["changes"]
     assert [omission["count"] for omission in report["left_out"]] == [{6: 23, 7: 23, 8: 21}[newest]]
+
+
+def test_the_digest_of_a_session_that_is_cut_again_does_not_hold_the_earlier_one(user):
+    def turn(n):
+        edit = {"type": "tool_use", "id": f"c{n}", "name": "Edit", "input": {"file_path": f"/src/mast{n}.py"}}
+        yield from [("user", f"Prompt {n}."), ("assistant", [edit])]
+        yield "user", [{"type": "tool_result", "tool_use_id": f"c{n}", "content": prose(1500, n)}]
+        yield "assistant", f"Reply {n}."
+
+    messages = []
+    for start in (0, 15):
+        messages += [message for n in range(start, start + 15) for message in turn(n)]
+        copy = user.convert(user.save(transcript(*messages)), "claude", "--budget-tokens", 6000)["output"]
+        rows = map(json.loads, Path(copy).read_text().splitlines())
+        messages = [(row["type"], row["message"]["content"]) for row in rows]
+
+    said_now = user.seen(copy).text
+    assert "/src/mast0.py" in said_now and "/src/mast15.py" in said_now
+    assert "````" not in said_now and "standing instructions" not in said_now
