@@ -92,7 +92,7 @@ class _MessagePass:
                 message = message.annotated(parts)
             elif parts and message.role == "other" and not text_at(message.node, "role"):
                 # "other" is our own word, which no provider knows.
-                message = Message("user", parts, message.origin)
+                message = Message.of("user", parts, message.origin)
             elif parts or message.role == "user":
                 message = message.with_parts(parts or [notes.made(notes.note("empty message"))])
             else:

@@ -70,7 +70,7 @@ def with_content(result: ToolResult, parts: Iterable[Part]) -> ToolResult:
 
 
 def new_turn(role: Role, parts: Iterable[Part], place: str = "") -> Message:
-    return Message(role, parts, Origin(place))
+    return Message.of(role, parts, Origin(place))
 
 
 def new_call(id: str, name: str, value: Json) -> ToolCall:

@@ -1,6 +1,7 @@
 """Gives a request's messages. Only those that were never seen are decoded; the others come closed."""
 
 from collections.abc import Callable
+from itertools import count, repeat
 
 import xxhash
 from msgspec import Struct
@@ -73,7 +74,9 @@ class MessageDecoder:
 
         seen = self._space.memo_all(0, source.digests, read, size_of)
         bounds.check_count(sum([known.breadth for known in seen]), bounds.MAX_PARTS, "parts")
-        messages = Message.all_closed([known.facts for known in seen], source.digests, self.open)
+        facts = [known.facts for known in seen]
+        roles = [of_one.role for of_one in facts]
+        messages = list(map(Message, roles, facts, source.digests, count(), repeat(self.open)))
         for index, message in new.items():
             messages[index] = message
         return messages, b"".join([known.gist for known in seen])

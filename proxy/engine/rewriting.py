@@ -108,7 +108,7 @@ class Rewriter:
             opener = partial(self._open, source, work, index)
             message = self._made.pop(new.key, None)
             if message is None:
-                message = Message.closed(new.facts, new.key, new.position, opener, new.wire)
+                message = Message(new.facts.role, new.facts, new.key, new.position, wire=new.wire)
             message.opener = opener
             messages.append(message)
         return messages

@@ -131,7 +131,7 @@ class Shrinker:
         for place in sorted(draft.kept.keys() | markers.keys()):
             if marker := markers.get(place):
                 text = notes.made(marker.text).with_mark(marker.cache_mark)
-                kept.append(Message("user", [text], Origin(messages[max(place - 1, 0)].facts.path)))
+                kept.append(Message.of("user", [text], Origin(messages[max(place - 1, 0)].facts.path)))
             if place in cut:
                 done = next(edits)
                 for message in done.messages:

@@ -99,7 +99,7 @@ class Anthropic(Dialect):
             role != "system" or content is not None or "parts" in node
         ):
             return None
-        return Message(role, read(content, f"{origin.path}.content"), origin, node)
+        return Message.of(role, read(content, f"{origin.path}.content"), origin, node)
 
     def read_part(self, node: Object, origin: Origin, read: ContentReader) -> Part | None:
         match text_at(node, "type"):

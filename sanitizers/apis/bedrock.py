@@ -65,7 +65,7 @@ class Bedrock(Dialect):
                 parts[-1] = parts[-1].with_mark(point)
             else:
                 parts.append(part)
-        return Message(role, parts, origin, node)
+        return Message.of(role, parts, origin, node)
 
     def read_part(self, node: Object, origin: Origin, read: ContentReader) -> Part | None:
         # Gemini's reasoning is text with a flag.

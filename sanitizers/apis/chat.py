@@ -70,7 +70,7 @@ class Chat(Dialect):
             if "tool_call_id" not in node and any(isinstance(part, ToolResult) for part in parts):
                 return None
             id, name = text_at(node, "tool_call_id"), text_at(node, "name")
-            return Message(
+            return Message.of(
                 "user", [ToolResult(id, tuple(parts), name, origin=origin, node=node)], origin, node
             )
         if role == "assistant":
@@ -78,7 +78,7 @@ class Chat(Dialect):
             if isinstance(calls := node.get("tool_calls"), list):
                 path = f"{origin.path}.tool_calls"
                 parts += [_read_call(Origin(f"{path}.{index}", call)) for index, call in enumerate(calls)]
-        return Message(_ROLES[role], parts, origin, node)
+        return Message.of(_ROLES[role], parts, origin, node)
 
     def read_part(self, node: Object, origin: Origin, read: ContentReader) -> Part | None:
         match node.get("type"):

@@ -66,7 +66,7 @@ class Gemini(Dialect):
         if role is None or "content" in node or "type" in node or isinstance(parts, str):
             return None
         # The API takes a lone part in place of a list.
-        return Message(
+        return Message.of(
             role, read([parts] if isinstance(parts, dict) else parts, f"{origin.path}.parts"), origin, node
         )
 

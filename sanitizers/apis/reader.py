@@ -46,7 +46,7 @@ class Reader:
             message = self._dialect.read_message(node, origin, self.content) or self._stray(node, origin)
             if message:
                 return message
-        return Message("other", [Opaque(origin=origin, node=node)], origin, node)
+        return Message.of("other", [Opaque(origin=origin, node=node)], origin, node)
 
     def content(self, content: Json, path: str) -> list[Part]:
         if isinstance(content, list):
@@ -90,10 +90,10 @@ class Reader:
             # An item that nobody knows may be a new one of the target's own.
             if message and message.role != "other" and (named or _is_known(message)):
                 parts = [_as_foreign(part) if _is_framing(part, origin) else part for part in message.parts]
-                return Message(message.role, parts, origin, node, foreign=True)
+                return Message.of(message.role, parts, origin, node, foreign=True)
         if role := _ROLE_NAMES.get(named):
             key = "parts" if "parts" in node else "content"
-            return Message(
+            return Message.of(
                 role, self.content(node.get(key), f"{origin.path}.{key}"), origin, node, foreign=True
             )
         return None

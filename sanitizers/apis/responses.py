@@ -72,11 +72,11 @@ class Responses(Dialect):
             if role is None or not isinstance(content, str | list) or "tool_calls" in node:
                 return None
             parts = [_for_role(part, role) for part in read(content, f"{origin.path}.content")]
-            return Message(role, parts, origin, node)
+            return Message.of(role, parts, origin, node)
         part = self._read_item(kind, node, origin, read)
         if isinstance(part, Compaction) or kind in _LASTING:
-            return Message("system", [part], origin, node)
-        return Message("user" if kind.endswith(_FROM_THE_CLIENT) else "assistant", [part], origin, node)
+            return Message.of("system", [part], origin, node)
+        return Message.of("user" if kind.endswith(_FROM_THE_CLIENT) else "assistant", [part], origin, node)
 
     def _read_item(self, kind: str, node: Object, origin: Origin, read: ContentReader) -> Part:
         id, name = text_at(node, "call_id"), text_at(node, "name")

@@ -86,48 +86,28 @@ class Content(Struct, frozen=True):
 Opener = Callable[["Message", bool], Content]
 
 
-class Message:
-    """One message of a history. An edit never changes it, but makes a new one.
+class Message(Struct, eq=False):
+    """One message of a history. An edit never changes it, but makes a new one with `of`.
 
     A message that was read before starts closed, with only its `facts`. Whatever asks for its parts opens it.
     """
 
-    __slots__ = ("_content", "facts", "key", "opener", "position", "role", "wire")
+    role: Role
+    facts: Facts
+    # A hash of all that it is made of, or 0 if none has been needed yet.
+    key: int = 0
+    # How it is sent: as the request's own message of this index, or else as `wire`.
+    position: int | None = None
+    opener: Opener | None = None
+    wire: bytes | None = None
+    _content: Content | None = None
 
-    def __init__(
-        self, role: Role, parts: Iterable[Part], origin: Origin, node: Json = None, foreign: bool = False
-    ) -> None:
-        content = Content(tuple(parts), origin, node, foreign)
-        self._content: Content | None = content
-        self.role: Role = role
-        self.facts = _facts_of(role, content)
-        # A hash of all that it is made of, or 0 if none has been needed yet.
-        self.key = 0
-        # How it is sent: as the request's own message of this index, or else as these bytes.
-        self.position: int | None = None
-        self.wire: bytes | None = None
-        self.opener: Opener | None = None
-
-    @staticmethod
-    def closed(
-        facts: Facts, key: int, position: int | None, opener: Opener, wire: bytes | None = None
+    @classmethod
+    def of(
+        cls, role: Role, parts: Iterable[Part], origin: Origin, node: Json = None, foreign: bool = False
     ) -> "Message":
-        self = Message.__new__(Message)
-        self.facts, self.role, self.key, self.position = facts, facts.role, key, position
-        self.opener, self.wire, self._content = opener, wire, None
-        return self
-
-    @staticmethod
-    def all_closed(facts: Sequence[Facts], keys: Sequence[int], opener: Opener) -> list["Message"]:
-        """Makes a request's own messages. It is `closed` in a loop, less the calls."""
-        messages = []
-        for position, known in enumerate(facts):
-            message = object.__new__(Message)
-            message.facts, message.role, message.key = known, known.role, keys[position]
-            message.position, message.opener = position, opener
-            message.wire = message._content = None
-            messages.append(message)
-        return messages
+        content = Content(tuple(parts), origin, node, foreign)
+        return cls(role, _facts_of(role, content), _content=content)
 
     def close(self) -> None:
         """Lets go of its content, if that can be had again."""
@@ -143,9 +123,7 @@ class Message:
         """Returns this message with its content at hand, for work whose result is remembered in its place."""
         if self._content or not self.opener:
             return self
-        twin = Message.closed(self.facts, self.key, self.position, self.opener, self.wire)
-        twin._content = self.opener(self, False)
-        return twin
+        return replace(self, _content=self.opener(self, False))
 
     @property
     def content(self) -> Content:
@@ -211,10 +189,10 @@ class Message:
         return leaves
 
     def with_parts(self, parts: Iterable[Part]) -> "Message":
-        return Message(self.role, parts, self.origin, self.node, self.foreign)
+        return Message.of(self.role, parts, self.origin, self.node, self.foreign)
 
     def with_node(self, node: Json) -> "Message":
-        return Message(self.role, self.parts, self.origin, node, self.foreign)
+        return Message.of(self.role, self.parts, self.origin, node, self.foreign)
 
     def annotated(self, parts: Iterable[Part]) -> "Message":
         """Returns a twin with the same bytes on the wire, and more known about its parts."""

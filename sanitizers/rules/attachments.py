@@ -358,4 +358,4 @@ def _misplaced_in(message: Message, profile: Profile) -> list[tuple[Attachment, 
 
 
 def _carrier(parts: list[Part]) -> Message:
-    return Message("user", [*parts, note_text("end of moved attachments")], Origin(parts[1].origin.path))
+    return Message.of("user", [*parts, note_text("end of moved attachments")], Origin(parts[1].origin.path))

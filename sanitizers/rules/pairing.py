@@ -405,7 +405,7 @@ def _gather(moves: dict[int, list[ToolResult]], context: Context) -> None:
         return
     moving = {result for results in moves.values() for result in results}
     sources, gathered = set(map(context.once(_match).places.get, moving)), []
-    for index, message in enumerate([*context.messages, Message("other", [], Origin(""))]):
+    for index, message in enumerate([*context.messages, Message.of("other", [], Origin(""))]):
         arriving = moves.get(index - 1, [])
         if not arriving and index not in sources:
             gathered.append(message)
@@ -415,7 +415,7 @@ def _gather(moves: dict[int, list[ToolResult]], context: Context) -> None:
             gathered.append(message.with_parts([*arriving, *staying]))
             continue
         if arriving:
-            gathered.append(Message("user", arriving, Origin(arriving[0].origin.path)))
+            gathered.append(Message.of("user", arriving, Origin(arriving[0].origin.path)))
         if len(staying) == len(message.parts):
             gathered.append(message)
         elif staying:

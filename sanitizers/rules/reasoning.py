@@ -180,7 +180,7 @@ def missing_reasoning_content(message: Message, where: Surroundings) -> Edit | N
     if message.role != "assistant" or text_at(node, "reasoning_content"):
         return None
     blank = Reasoning(" ", is_field=True, node={"reasoning_content": " "})
-    mended = Message("assistant", [blank, *message.parts], message.origin, node)
+    mended = Message.of("assistant", [blank, *message.parts], message.origin, node)
     return repaired(mended, "this model wants reasoning_content on every reply")
 
 
@@ -203,7 +203,7 @@ def missing_reasoning(context: Context) -> None:
         blank = Reasoning(" ", origin=origin, node=context.dialect.blank_reasoning)
         context.record_insertion(origin, blank, "this model wants reasoning in every reply")
         if context.dialect.has_items:
-            context.swaps[first] = [Message(role, [blank], origin, blank.node), first]
+            context.swaps[first] = [Message.of(role, [blank], origin, blank.node), first]
         else:
             context.swaps[first] = [first.with_parts([blank, *first.parts])]
 

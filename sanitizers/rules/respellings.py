@@ -292,7 +292,7 @@ def calls_apart(context: Context) -> None:
             continue
         said = [part for part in message.parts if isinstance(part, Text)]
         if said:
-            new = [Message("assistant", said, message.origin)]
+            new = [Message.of("assistant", said, message.origin)]
             if "alternate-roles" in context.profile.rules_on:
                 new.append(note_message("user", "continue", message.origin))
             new.append(message.with_parts(part for part in message.parts if not isinstance(part, Text)))
@@ -315,7 +315,7 @@ def one_call_at_a_time(context: Context) -> None:
             continue
         others = reply.calls[1:]
         replies = [reply.with_parts(part for part in reply.parts if part not in others)]
-        replies += [Message("assistant", [call], reply.origin) for call in others]
+        replies += [Message.of("assistant", [call], reply.origin) for call in others]
         context.record(reply.origin, moved(replies, "this model takes one call at a time"))
         context.swaps |= dict.fromkeys(answers.values(), ())
         context.swaps[reply] = [

@@ -111,7 +111,7 @@ def _as_user(message: Message, why: str) -> Edit:
         return dropped(why, lossy)
     if Text in map(type, parts):
         parts.insert(0, notes.made(notes.SYSTEM_FOLLOWS))
-    return repaired(Message("user", parts, message.origin), why, lossy)
+    return repaired(Message.of("user", parts, message.origin), why, lossy)
 
 
 @history_rule(
@@ -185,7 +185,7 @@ def unknown_role(message: Message, where: Surroundings) -> Edit | None:
     if not is_unknown:
         return None
     text = notes.fenced(label, content if isinstance(content, str) else to_text(content))
-    return repaired(Message("user", [notes.made(text)], message.origin), "the provider refused this role")
+    return repaired(Message.of("user", [notes.made(text)], message.origin), "the provider refused this role")
 
 
 @history_rule(
@@ -230,7 +230,7 @@ def reply_after_results(context: Context) -> None:
             rest = [part for part in message.parts if not isinstance(part, ToolResult)]
             context.swaps[message] = [
                 message.with_parts(message.results),
-                Message("user", rest, message.origin),
+                Message.of("user", rest, message.origin),
             ]
     context.apply_swaps()
     gaps = [
@@ -379,7 +379,7 @@ def calls_as_text(context: Context) -> None:
     for message in context.messages:
         if message.facts.call_ids or message.facts.result_ids:
             parts = [new for part in message.parts for new in as_text(part)]
-            context.swaps[message] = [Message(message.role, parts, message.origin)]
+            context.swaps[message] = [Message.of(message.role, parts, message.origin)]
     _join_new_messages(context)
 
 
@@ -402,7 +402,10 @@ def no_system_role(context: Context) -> None:
     texts = [text_at(block, "text") for block in blocks] if isinstance(blocks, list) else []
     if texts and all(texts):
         context.fields = without(context.fields, name)
-        context.messages = [Message("system", map(notes.made, texts), Origin(name, value)), *context.messages]
+        context.messages = [
+            Message.of("system", map(notes.made, texts), Origin(name, value)),
+            *context.messages,
+        ]
     for message in context.holding(Has.SYSTEM_ROLE):
         context.replace(message, _as_user(message, "this model has no system role"))
     _join_new_messages(context)

@@ -264,7 +264,7 @@ def note_text(words: str) -> Text:
 
 
 def note_message(role: Role, words: str, near: Origin) -> Message:
-    return Message(role, [note_text(words)], Origin(near.path))
+    return Message.of(role, [note_text(words)], Origin(near.path))
 
 
 def _show(new: Part | Message | Field) -> str:

@@ -19,7 +19,7 @@ class ToyDialect(Dialect):
     def read_message(self, node, origin, read):
         if "who" not in node:
             return None
-        return Message(node["who"], read(node["said"], f"{origin.path}.said"), origin, node)
+        return Message.of(node["who"], read(node["said"], f"{origin.path}.said"), origin, node)
 
     def read_part(self, node, origin, read):
         return Text(node["words"], origin=origin, node=node) if "words" in node else None
