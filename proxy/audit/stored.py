@@ -20,6 +20,8 @@ from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 HOUR = 3600
 DAY = 24 * HOUR
 _COUNTING = re.compile(r"(?i)(count[-_]?tokens|input_tokens)(:rawPredict|%3ArawPredict)?/?$")
+# The notes on errors that only tell an agent what to do next: write a summary, or send a POST.
+_ON_PURPOSE = frozenset({OVERFLOW_PASSED, "use_http"})
 CHUNK_BYTES = 1 << 20
 # PostgreSQL can index about 2,700 bytes.
 _MAX_TEXT = 500
@@ -49,8 +51,7 @@ class StoredRecord(RecordFields):
 
     @property
     def failed(self) -> bool:
-        """An overflow that was passed on for the agent to summarise is no failure."""
-        return self.got_an_error and OVERFLOW_PASSED not in self.notes
+        return self.got_an_error and _ON_PURPOSE.isdisjoint(self.notes)
 
     @property
     def accepted(self) -> bool:

@@ -18,13 +18,16 @@ from contextlib import AbstractContextManager
 from itertools import chain
 from operator import attrgetter
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import msgspec
 import structlog
 
 from fairlead.proxy.audit.stored import Blob, Entry, FileBlob, Purge
 from fairlead.proxy.records.private import private_dir, write_private
+
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
 
 SEAL_BYTES = 4 << 20
 # An entry with more content than this gets a file of its own.
@@ -113,6 +116,7 @@ class Spool:
     def __init__(self, data_dir: Path) -> None:
         self.folder = data_dir / "spool"
         self._open = self.folder / "open.jsonl"
+        self._locks: dict[str, BaseFileLock] = {}
 
     def size(self) -> int:
         total = 0
@@ -194,4 +198,8 @@ class Spool:
     def _locked(self, name: str, wait: float) -> AbstractContextManager[object]:
         from filelock import FileLock
 
-        return FileLock(private_dir(self.folder) / f"{name}.lock", timeout=wait, mode=0o600)
+        private_dir(self.folder)
+        # Making a lock takes longer than taking it. Threads that share one still shut each other out.
+        if name not in self._locks:
+            self._locks[name] = FileLock(self.folder / f"{name}.lock", mode=0o600)
+        return self._locks[name].acquire(wait)

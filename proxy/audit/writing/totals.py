@@ -6,7 +6,6 @@ Every row also names a team, a model and a route, so a page reads few rows which
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import product
 from operator import itemgetter
 from typing import Any
 
@@ -37,16 +36,16 @@ def add_to_totals(
     """A sign of -1 takes the records out again."""
     groups = defaultdict(list)
     for record, new_by_rule in records:
-        hour = int(record.time // HOUR) * HOUR
+        hour, day = int(record.time // HOUR) * HOUR, int(record.time // DAY) * DAY
         others = record.team or "", record.model or "", record.route
         for topic, name, figures in _topics(record, new_by_rule):
             values = _in_order(_ZEROS | figures)
             grains = [("everyone", "", ""), ("caller", record.caller, "")]
             if record.conversation and not topic:
                 grains.append(("conversation", record.caller, record.conversation))
-            for (grain, caller, conversation), seconds in product(grains, (HOUR, DAY)):
-                start = hour - hour % seconds
-                groups[grain, seconds, topic, start, name, caller, conversation, *others].append(values)
+            for grain, caller, conversation in grains:
+                groups[grain, HOUR, topic, hour, name, caller, conversation, *others].append(values)
+                groups[grain, DAY, topic, day, name, caller, conversation, *others].append(values)
 
     rows = []
     for key in sorted(groups):

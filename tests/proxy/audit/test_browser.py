@@ -7,6 +7,7 @@ import re
 import shutil
 
 import pytest
+import pytest_asyncio
 from playwright.async_api import async_playwright, expect
 
 from fairlead.proxy.audit.access import login_link
@@ -20,15 +21,24 @@ from tests.proxy.audit.test_serving import send
 from tests.proxy.audit.test_web import image_part
 from tests.sanitizers.media.samples import encode, flag
 
+# The tests share one browser, and so one event loop.
+pytestmark = pytest.mark.asyncio(loop_scope="module")
 
-@pytest.fixture
-async def page():
+
+@pytest_asyncio.fixture(scope="module", loop_scope="module")
+async def browser():
     found = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     executable = require(found, "Chromium")
     async with async_playwright() as playwright:
-        browser = await playwright.chromium.launch(executable_path=executable)
-        yield await browser.new_page()
-        await browser.close()
+        launched = await playwright.chromium.launch(executable_path=executable, args=["--disable-gpu"])
+        yield launched
+        await launched.close()
+
+
+@pytest_asyncio.fixture(loop_scope="module")
+async def page(browser):
+    async with await browser.new_context() as context:
+        yield await context.new_page()
 
 
 async def press_on(page, link):

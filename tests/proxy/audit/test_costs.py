@@ -132,8 +132,9 @@ async def test_a_conversation_counts_once_in_any_span(store):
         assert ([row["conversation"] for row in rows], count) == (rescued[:1], len(rescued))
 
 
-async def test_an_overflow_that_was_passed_on_is_neither_failed_nor_recovered(store):
+async def test_an_error_that_was_given_on_purpose_is_neither_failed_nor_recovered(store):
     refused = [Attempt(status=400, refusal="overflow")] * 2
+    await store.add(record(status=426, outcome="rejected", notes=["use_http"]))
     failed = await store.add(
         record(status=400, attempts=refused, notes=[OVERFLOW_PASSED]), record(status=400)
     )

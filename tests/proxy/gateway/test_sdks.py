@@ -1,12 +1,9 @@
-"""Each provider's own SDK, with a Fairlead key where it expects the provider's."""
+"""Each provider's own SDK, with a Fairlead key where it expects the provider's.
 
-import anthropic
-import boto3
-import botocore.config
-import botocore.exceptions
-import openai
+The SDKs are slow to load, so each is imported where it is used.
+"""
+
 import pytest
-from google import genai
 
 from tests.proxy.gateway.support import HELD_KEY
 
@@ -14,21 +11,29 @@ HI = [{"role": "user", "content": "Hi"}]
 
 
 def claude(url, **options):
+    import anthropic
+
     with anthropic.Anthropic(base_url=url, max_retries=0, **options) as client:
         client.messages.create(model="claude-opus-5-5", max_tokens=10, messages=HI)
 
 
 def chat(url, key):
+    import openai
+
     with openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0) as client:
         client.chat.completions.create(model="gpt-5.5", messages=HI)
 
 
 def responses(url, key):
+    import openai
+
     with openai.OpenAI(base_url=f"{url}/v1", api_key=key, max_retries=0) as client:
         list(client.responses.create(model="gpt-5.5", input="Hi", stream=True))
 
 
 def azure(url, key):
+    import openai
+
     with openai.AzureOpenAI(
         azure_endpoint=url, api_key=key, api_version="2025-04-01", max_retries=0
     ) as client:
@@ -36,11 +41,16 @@ def azure(url, key):
 
 
 def gemini(url, key):
+    from google import genai
+
     with genai.Client(api_key=key, vertexai=False, http_options={"base_url": url}) as client:
         client.models.generate_content(model="gemini-2.5-pro", contents="Hi")
 
 
 def bedrock(url, key):
+    import boto3
+    import botocore.config
+
     config = botocore.config.Config(retries={"total_max_attempts": 1})
     login = {"aws_access_key_id": key, "aws_secret_access_key": "unused", "region_name": "us-east-1"}
     client = boto3.client("bedrock-runtime", endpoint_url=url, config=config, **login)
@@ -63,7 +73,6 @@ SDKS = {
     "gemini": (gemini, ("x-goog-api-key", HELD_KEY), "ClientError"),
     "bedrock": (bedrock, BEARER, "ThrottlingException"),
 }
-ERRORS = (anthropic.APIError, openai.APIError, genai.errors.APIError, botocore.exceptions.ClientError)
 
 
 @pytest.mark.parametrize("sdk", SDKS)
@@ -71,7 +80,7 @@ def test_the_key_is_swapped_and_its_limit_is_the_sdks_own_error(sdk, gateway, ke
     call, expected, error_name = SDKS[sdk]
     key = keys("create", "ci", "--team", "search", "--requests-per-minute", "1")
     call(f"{gateway.url}/held", key)
-    with pytest.raises(ERRORS, match="1 requests a minute") as refusal:
+    with pytest.raises(Exception, match="1 requests a minute") as refusal:
         call(f"{gateway.url}/held", key)
 
     (sent,) = provider.accepted
