@@ -55,9 +55,11 @@ class Poller:
         self._task = self._task or asyncio.create_task(self._run(delay))
 
     def stop(self) -> None:
+        """Whoever waits in `refresh` goes on."""
         if self._task:
             self._task.cancel()
         self._task = None
+        self._next_done.set()
 
     async def refresh(self, seconds: float) -> bool:
         """Waits for a call that begins after this one. Returns whether it ended in time."""
@@ -69,8 +71,10 @@ class Poller:
             was_woken = await wait_for(self.wake, pause)
             self.wake.clear()
             done, self._next_done = self._next_done, asyncio.Event()
-            pause = await self._poll()
-            done.set()
+            try:
+                pause = await self._poll()
+            finally:
+                done.set()
             if was_woken:
                 await asyncio.sleep(self._gap)
 
