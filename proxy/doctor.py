@@ -28,7 +28,7 @@ from fairlead.proxy.config.secrets import looks_for_secrets
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.config.values import is_loopback
 from fairlead.proxy.engine.library import default_engine
-from fairlead.proxy.local.servers import ANY_MODEL, SERVER_KINDS, ask_windows, is_local
+from fairlead.proxy.local import ANY_MODEL, SERVER_KINDS, ask_windows, is_local
 from fairlead.proxy.masking.vault import Owner, Seal, sealing_key
 from fairlead.proxy.records.readable import printable
 from fairlead.proxy.records.record import API_NOT_SERVED

@@ -8,8 +8,7 @@ from fairlead.budget.cost import Cost
 from fairlead.proxy.engine.pipeline import Pipeline
 from fairlead.proxy.lessons.remedy import limit
 from fairlead.proxy.recovery import wordings
-from fairlead.proxy.recovery.quoting import RequestText
-from fairlead.proxy.recovery.refusal import Refusal
+from fairlead.proxy.recovery.refusal import Refusal, RequestText
 from fairlead.proxy.recovery.suspects import Suspects, paths_in
 from fairlead.proxy.recovery.tool_suspects import ToolSuspects
 from fairlead.proxy.recovery.wordings import Overflow, find, words

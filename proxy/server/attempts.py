@@ -6,9 +6,7 @@ from functools import partial
 from fairlead.budget.report import Unfittable
 from fairlead.proxy.config.routes import provider_at
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
-from fairlead.proxy.local.servers import Fetch
-from fairlead.proxy.local.silence import OutputObserver
-from fairlead.proxy.local.windows import WindowWatch
+from fairlead.proxy.local import Fetch, OutputObserver, WindowWatch
 from fairlead.proxy.policy import Target
 from fairlead.proxy.records.record import API_NOT_SERVED, TOOLS_LEFT_OUT
 from fairlead.proxy.recovery.drivers import recover

@@ -14,7 +14,7 @@ from fairlead.proxy.engine.placement import Placement
 from fairlead.proxy.gateway.gate import Gate
 from fairlead.proxy.gateway.metrics import Metrics
 from fairlead.proxy.lessons.book import LessonBook
-from fairlead.proxy.local.windows import Windows
+from fairlead.proxy.local import Windows
 from fairlead.proxy.masking.vault import Vault
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.recorder import Recorder

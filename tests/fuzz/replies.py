@@ -8,8 +8,7 @@ from functools import cache
 
 from fairlead.proxy.lessons.book import LessonBook
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.recovery.quoting import RequestText
-from fairlead.proxy.recovery.refusal import Refusal
+from fairlead.proxy.recovery.refusal import Refusal, RequestText
 from fairlead.proxy.wire.observers import Opening
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.framing import Unframed

@@ -102,7 +102,7 @@ def codes(record):
 @pytest.fixture(autouse=True)
 def patient(monkeypatch):
     """A busy machine may take longer to answer than a real reply would wait."""
-    monkeypatch.setattr("fairlead.proxy.local.windows._WAIT_SECONDS", 30)
+    monkeypatch.setattr("fairlead.proxy.local._WAIT_SECONDS", 30)
 
 
 @pytest.mark.parametrize("kind", ["ollama", "lm-studio", "llama.cpp", "vllm"])
@@ -156,7 +156,7 @@ async def test_a_prompt_that_the_server_cut_off_is_an_overflow(provider, proxy):
 async def test_a_server_that_is_slow_to_say_holds_up_no_reply(local, monkeypatch):
     server, ask = await local("ollama")
     await ask(1)
-    monkeypatch.setattr("fairlead.proxy.local.windows._WAIT_SECONDS", 0.01)
+    monkeypatch.setattr("fairlead.proxy.local._WAIT_SECONDS", 0.01)
     server.may_answer.clear()
     _, record = await ask(20)
     assert record.ladder and record.duration_ms < 4000  # A question is given up after 5 seconds.

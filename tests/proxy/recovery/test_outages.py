@@ -9,8 +9,7 @@ import pytest
 
 from fairlead.proxy.lessons.book import LessonBook, Scope
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.recovery.quoting import RequestText
-from fairlead.proxy.recovery.refusal import Refusal
+from fairlead.proxy.recovery.refusal import Refusal, RequestText
 from tests.histories.long import step, turns
 from tests.proxy.recovery.carrying import carry, target_of
 from tests.standin import media

@@ -6,7 +6,7 @@ import pytest
 
 from fairlead.proxy.lessons.book import Lesson, Scope
 from fairlead.proxy.policy import Policy
-from fairlead.proxy.recovery.quoting import RequestText
+from fairlead.proxy.recovery.refusal import RequestText
 from tests.histories.long import turns
 from tests.sanitizers.support import MARK
 from tests.standin import Refusal, media, seals

@@ -1,35 +1,37 @@
-"""Keeps track of local models' windows, and turns each into a budget.
+"""Servers that run models with small windows, and may cut a prompt or fall silent without saying so.
 
-No request waits for a question to be sent. It goes out fitted to the window that its model last had, and the
-server is asked meanwhile. It is asked again once it has begun to answer, when the window is the one that this
-request met. The reply waits for that only if the request had to load the model, or may be too large for it.
+Some will say what a model's window is, and that becomes a budget. No request waits for the question. It goes
+out fitted to the window that its model last had, and the server is asked meanwhile. It is asked again once it
+has begun to answer, when the window is the one that this request met. The reply waits for that only if the
+request had to load the model, or may be too large for it.
 """
 
 import asyncio
+import re
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from typing import NamedTuple
 
 from yarl import URL
 
 from fairlead.proxy.lessons.outgoing import Outgoing, Version
-from fairlead.proxy.local.servers import (
-    ANY_MODEL,
-    SERVER_KINDS,
-    Fetch,
-    ServerKind,
-    ask_windows,
-    kinds_shown,
-    model_key,
-)
-from fairlead.proxy.records.record import OVER_WINDOW, USAGE_BELOW_ESTIMATE
+from fairlead.proxy.records.record import EMPTY_REPLY, OVER_WINDOW, USAGE_BELOW_ESTIMATE, RequestRecord
 from fairlead.proxy.recovery.probes import Probes
 from fairlead.proxy.recovery.steps import on_grid
 from fairlead.proxy.wire.errors import Rejection
-from fairlead.sanitizers.apis import APIS
-from fairlead.sanitizers.framing import Observer
+from fairlead.sanitizers.apis import APIS, has_output
+from fairlead.sanitizers.framing import Event, Observer
+from fairlead.sanitizers.jsonio import Json, decode, objects_in, text_at
+
+# It returns the document at an address, or raises Rejection.
+Fetch = Callable[[str], Awaitable[bytes]]
+# It stands for whichever model a request names, at a server that runs only one.
+ANY_MODEL = "*"
+_SMALLEST_WINDOW = 128
 
 # How long a reply may wait for the window of a model that has just been loaded.
 _WAIT_SECONDS = 0.25
@@ -44,6 +46,111 @@ _SMALLEST_CUT = 1500
 _LEAST_RATIO = 0.8
 _COUNTS_KEPT = 32
 _LEAST_OUTPUT = 512
+
+
+class ServerKind(NamedTuple):
+    name: str
+    # A pattern for its replies' headers, one `name: value` a line, and the start of their bodies.
+    sign: str
+    # Its usual port, unless other programs use that too.
+    port: int | None
+    path: str
+    # The key that every answer at that path has.
+    key: str
+    # It returns the window of each loaded model, from that key's value.
+    read: Callable[[Json], dict[str, Json]]
+    # How a user raises the window.
+    setting: str
+    # Whether it may drop part of a long prompt and answer 200. The others refuse.
+    cuts: bool
+
+
+def _listed(name_key: str, window_key: str) -> Callable[[Json], dict[str, Json]]:
+    return lambda models: {text_at(model, name_key): model.get(window_key) for model in objects_in(models)}
+
+
+SERVER_KINDS = (
+    ServerKind(
+        "Ollama",
+        # Only Chat Completions names the server. On the other two APIs the form of its ids gives it away.
+        r'"fp_ollama"|"id":"(msg_[0-9a-f]{24}|resp_\d{4,6})"|(?i:no user query found in messages)',
+        11434,
+        "/api/ps",
+        "models",
+        _listed("name", "context_length"),
+        "start Ollama with a larger OLLAMA_CONTEXT_LENGTH, or raise num_ctx in the model's Modelfile",
+        cuts=True,
+    ),
+    ServerKind(
+        "LM Studio",
+        r'"stats": ?\{.{0,400}"system_fingerprint"',
+        1234,
+        "/api/v0/models",
+        "data",
+        _listed("id", "loaded_context_length"),
+        "load the model with a larger --context-length",
+        cuts=True,
+    ),
+    ServerKind(
+        "llama.cpp",
+        r"(?im:^server: llama\.cpp)",
+        None,
+        "/props",
+        "default_generation_settings",
+        lambda settings: {ANY_MODEL: settings.get("n_ctx") if isinstance(settings, dict) else None},
+        "start llama-server with a larger --ctx-size",
+        cuts=False,
+    ),
+    ServerKind(
+        "vLLM",
+        r'"system_fingerprint":"vllm-|"kv_transfer_params":|"prompt_token_ids":',
+        None,
+        "/v1/models",
+        "data",
+        _listed("id", "max_model_len"),
+        "start vLLM with a larger --max-model-len",
+        cuts=False,
+    ),
+)
+
+
+def _kinds_shown(upstream: URL, headers: Mapping[str, str], start: bytes) -> list[ServerKind]:
+    """Returns what a server may be, by its port and by the start of a reply."""
+    reply = "".join(f"{name}: {value}\n" for name, value in headers.items()) + start[:2048].decode("latin-1")
+    return [
+        kind for kind in SERVER_KINDS if kind.port == upstream.port or re.search(kind.sign, reply, re.DOTALL)
+    ]
+
+
+def is_local(upstream: URL) -> bool:
+    """Whether `doctor`, which has seen no reply, may take it for one of these servers."""
+    return upstream.scheme == "http" or upstream.port in [kind.port for kind in SERVER_KINDS]
+
+
+async def ask_windows(
+    upstream: URL, kinds: Iterable[ServerKind], fetch: Fetch
+) -> tuple[ServerKind, dict[str, int]] | None:
+    """Returns the first of these kinds that the server answers as, and the window of each loaded model."""
+    root = str(upstream).rstrip("/").removesuffix("/v1")
+    for kind in kinds:
+        with suppress(Rejection, ValueError, RecursionError):
+            document = await fetch(root + kind.path)
+            answer = decode(document)
+            if isinstance(answer, dict) and kind.key in answer:
+                windows = {
+                    _model_key(model): window
+                    for model, window in kind.read(answer[kind.key]).items()
+                    if isinstance(window, int) and window >= _SMALLEST_WINDOW
+                }
+                # Any server may list its models, but these say how long a context they could take.
+                if windows or answer[kind.key] == [] or b"context_length" in document:
+                    return kind, windows
+    return None
+
+
+def _model_key(model: str) -> str:
+    """Ollama ignores a name's case, and adds a tag if there is none."""
+    return model.lower().removesuffix(":latest")
 
 
 @dataclass(slots=True)
@@ -73,7 +180,7 @@ class WindowWatch(Observer):
     def __init__(self, windows: Windows, upstream: URL, outgoing: Outgoing, fetch: Fetch) -> None:
         record = outgoing.record
         self._windows, self._upstream, self._record, self._fetch = windows, upstream, record, fetch
-        self._server, self._model = windows.server(upstream), model_key(record.model or "")
+        self._server, self._model = windows.server(upstream), _model_key(record.model or "")
         self._ratios = windows.ratios(upstream, self._model, record.caller)
         self._meanwhile = self._ask(is_binding=False)
         self._window_at_first = self.window
@@ -159,7 +266,7 @@ class WindowWatch(Observer):
     async def _look_again(self, headers: Mapping[str, str], start: bytes, is_too_large: bool) -> None:
         server, meanwhile = self._server, self._meanwhile
         if server.kind is None:
-            server.suspected = kinds_shown(self._upstream, headers, start) or server.suspected
+            server.suspected = _kinds_shown(self._upstream, headers, start) or server.suspected
         if meanwhile:
             await self._wait_for(meanwhile)
         is_unchanged = self.window and meanwhile and meanwhile.done() and meanwhile.result() == self.window
@@ -203,3 +310,28 @@ class WindowWatch(Observer):
         if not server.kind.cuts:
             server.quiet_until = time.monotonic() + _KNOWN_SECONDS
         return self._window_in(windows)
+
+
+class OutputObserver(Observer):
+    """Notes a reply that ends with no output. It reads only as far as the first."""
+
+    def __init__(self, record: RequestRecord) -> None:
+        self._record, self._has_output, self._has_ended = record, False, False
+
+    def wants(self, data: bytes) -> bool:
+        return not self._has_output
+
+    def see(self, event: Event) -> list[Event]:
+        if not self._has_output and event.data.lstrip().startswith(b"{"):
+            payload = event.decoded()
+            # Of a long event only the ends are kept. A job in the background has its output later.
+            self._has_output = payload is None or payload.get("background") is True or has_output(payload)
+        return [event]
+
+    def end(self) -> list[Event]:
+        self._has_ended = True
+        return []
+
+    def notes(self) -> list[str]:
+        is_empty = self._has_ended and not (self._has_output or self._record.stream_error)
+        return [EMPTY_REPLY] if is_empty else []
