@@ -92,18 +92,17 @@ def _is_plainly_sound(messages: list[Message], context: Context) -> bool:
     for message in messages:
         facts = message.facts
         if ids := facts.result_ids:
-            if (left := () if ids == pending else _less(pending, ids)) is None:
+            left = () if ids == pending else _less(pending, ids)
+            if left is None or facts.role != "user" or facts.kinds & Has.LATE_RESULT:
                 return False
             pending, answering = left, True
-            if facts.role != "user" or facts.kinds & Has.LATE_RESULT:
-                return False
             if pending and (together or len(ids) != facts.parts):
                 return False
         elif pending and (answering or not _continues_reply(message, context)):
             return False
         elif facts.call_ids:
-            answering = False
-            if len(pending := pending + facts.call_ids) > _MANY_CALLS:
+            pending, answering = pending + facts.call_ids, False
+            if len(pending) > _MANY_CALLS:
                 return False
     return not pending
 
@@ -131,7 +130,7 @@ def _settled(messages: list[Message], context: Context) -> set[int]:
     starts = [
         index
         for index, (before, message) in enumerate(pairwise(messages), 1)
-        if message.role == "assistant" != before.role
+        if message.role == "assistant" and before.role != "assistant"
     ]
     settled: set[int] = set()
     for start, end in pairwise([0, *starts, len(messages)]):
@@ -331,9 +330,8 @@ def result_order(context: Context) -> None:
         results = [found.answers[call] for call in step.calls if call in found.answers]
         in_place = _in_place(step, context)
         for result in results:
-            if result not in in_place and (
-                context.profile.adjacent_results or found.places[result] <= step.last
-            ):
+            is_early = found.places[result] <= step.last
+            if result not in in_place and (is_early or context.profile.adjacent_results):
                 context.record(result.origin, moved([result], "it did not follow its call directly"))
                 moves[step.last] = results
     _gather(moves, context)
@@ -388,9 +386,8 @@ def _unknown_outcome(call: ToolCall, context: Context) -> list[ToolResult]:
     """Makes a result for this call. Where the API has none to make, the call becomes text instead."""
     node = context.dialect.result_node(call)
     if node is None:
-        context.replace(
-            call, repaired(tool_block_as_text(call), "the call has no result, and none can be made")
-        )
+        why = "the call has no result, and none can be made"
+        context.replace(call, repaired(tool_block_as_text(call), why))
         return []
     words = note_text("no result was recorded for this call; its outcome is unknown")
     origin = Origin(call.origin.path)

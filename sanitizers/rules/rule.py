@@ -1,11 +1,12 @@
 """What a rule is, and what it is given.
 
-A rule is a function under one of three decorators, which declares when it runs and which errors it prevents.
+A rule is a function under a decorator, which declares when it runs and which errors it prevents.
 The function gives the rule its name, and its docstring is the rule's entry in the reference.
 
 A part rule and a message rule see only their subject and a `Surroundings`, so their work on a message is done
 once and remembered. A history rule sees every message on every request, so it passes over a sound history by
 the messages' `facts`, and opens only those that it has to. It makes its edits through a `Context`.
+`tool_rule`, in `declarations.py`, makes a history rule of a function that edits one tool.
 """
 
 from collections.abc import Callable, Sequence

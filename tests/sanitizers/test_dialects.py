@@ -6,6 +6,7 @@ import re
 import pytest
 
 from fairlead.proxy import repair
+from fairlead.sanitizers.apis import has_output
 from tests.sanitizers.support import Note, changed, fenced, mend, mend_between, note, refusing
 from tests.standin import media
 from tests.standin.wire import WIRES
@@ -322,3 +323,21 @@ def test_a_document_keeps_its_name_in_another_api_or_is_given_one():
 
 def test_a_text_at_the_limit_stays():
     assert mend(C, C.user(LONG), profile={"max_text_chars": len(LONG)}).changes == []
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        lambda text: {"type": "message", "role": "assistant", "content": [{"type": "text", "text": text}]},
+        lambda text: {"id": "1", "choices": [{"delta": {"role": "assistant", "content": text}}]},
+        lambda text: {"response": {"output": [{"id": "msg_1", "content": [{"text": text}]}]}},
+        lambda text: {
+            "response": {"candidates": [{"content": {"role": "model", "parts": [{"text": text}]}}]}
+        },
+        lambda text: {"output": {"message": {"role": "assistant", "content": [{"text": text}]}}},
+    ],
+    ids=["anthropic", "chat", "responses", "gemini", "bedrock"],
+)
+def test_each_api_knows_where_its_replies_hold_output(reply):
+    assert has_output(reply("Hi."))
+    assert not has_output(reply(" "))

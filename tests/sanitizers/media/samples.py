@@ -19,7 +19,10 @@ RED, BLUE = (220, 30, 30), (30, 30, 220)
 def encode(image, kind="PNG", **options):
     out = io.BytesIO()
     if kind == "HEIC":
-        pillow_heif.encode(image.mode, image.size, image.tobytes(), out, **options)
+        quickly = {"preset": "ultrafast"}
+        pillow_heif.encode(image.mode, image.size, image.tobytes(), out, enc_params=quickly, **options)
+    elif kind == "AVIF":
+        image.save(out, kind, speed=10, **options)
     else:
         image.save(out, kind, **options)
     return out.getvalue()
