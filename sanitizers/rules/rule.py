@@ -27,8 +27,6 @@ from fairlead.sanitizers.profiles import DialectName, Profile
 
 Group = Literal["spelling", "order", "ids", "characters", "rare", "full", "system", "transcript"]
 T = TypeVar("T")
-# Most steps of a sound history have these.
-_COMMON = Has.UNNAMED_RESULT | Has.REASONING
 
 
 class Recall(Protocol):
@@ -125,9 +123,9 @@ class Context:
 
     def holding(self, kinds: int) -> list[Message]:
         """Returns the messages that have any of these bits of `Has`."""
-        if kinds & _COMMON:
+        common, uncommon, present = self.once(_survey_kinds)
+        if kinds & common:
             return [message for message in self.messages if message.facts.kinds & kinds]
-        uncommon, present = self.once(_uncommon)
         return [message for message in uncommon if message.facts.kinds & kinds] if present & kinds else []
 
     def record(self, origin: Origin, edit: Edit) -> bool:
@@ -178,10 +176,12 @@ class Context:
         self.swaps = {}
 
 
-def _uncommon(context: Context) -> tuple[list[Message], int]:
-    """Returns the few messages that a rule may want to look at, and all the bits that they have."""
-    found = [message for message in context.messages if message.facts.kinds & ~_COMMON]
-    return found, reduce(or_, {message.facts.kinds for message in found}, 0)
+def _survey_kinds(context: Context) -> tuple[int, list[Message], int]:
+    """Returns the bits that are usual in a sound history, the few messages with others, and all their bits."""
+    common = Has.REASONING if context.profile.results_by_position else Has.REASONING | Has.UNNAMED_RESULT
+    others = ~common
+    uncommon = [message for message in context.messages if message.facts.kinds & others]
+    return common, uncommon, reduce(or_, {message.facts.kinds for message in uncommon}, 0)
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
