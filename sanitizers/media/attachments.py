@@ -1,5 +1,6 @@
 """Makes an `Attachment` of a payload: a link, or base64 or a data URL, read as leniently as by a browser."""
 
+import codecs
 import mimetypes
 import re
 from dataclasses import dataclass
@@ -102,6 +103,8 @@ def _text_in(data: bytes, charset: str, is_declared: bool) -> str | None:
     """Returns a file's text, or None if it holds none. `is_declared` says that its type is one of text."""
     from bs4 import UnicodeDammit  # Few requests hold a text file.
 
+    if data in (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
+        return ""  # An empty file, as Windows saves one. The library takes it for damaged.
     # Latin-1 reads any bytes, so the library never asks a detector, whose guess differs between machines.
     read = UnicodeDammit(data, user_encodings=[charset or "utf-8", "utf-8", "cp1252", "latin-1"])
     unlikely = {"latin-1"} if is_declared else {"cp1252", "latin-1"}

@@ -90,6 +90,7 @@ def test_a_native_text_file_stays_a_file_and_elsewhere_becomes_text(wire, part):
         ("é".encode("utf-8-sig"), "text/plain;charset=utf-8", "é"),
         ("é".encode("utf-16"), "text/plain;charset=utf-8", "é"),
         ("é".encode("utf-32"), "text/plain", "é"),
+        ("".encode("utf-16"), "text/plain", ""),
         ("a × b".encode(), "text/plain", "a × b"),
         ("é€".encode("cp1252"), "text/plain", "é€"),
         ("ж".encode("koi8-r"), "text/plain;charset=koi8-r", "ж"),
