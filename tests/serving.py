@@ -42,7 +42,8 @@ def in_process(**settings):
     """Keywords are settings. It has a thread of its own, so that blocking clients can call it."""
     from fairlead.proxy.config.settings import Settings
     from fairlead.proxy.runtime.app import SERVICES
-    from fairlead.proxy.runtime.process import bind, origin_of, running
+    from fairlead.proxy.runtime.ports import bind, origin_of
+    from fairlead.proxy.runtime.process import running
 
     loop, stack = asyncio.new_event_loop(), contextlib.AsyncExitStack()
     thread = threading.Thread(target=loop.run_forever, name="fairlead", daemon=True)

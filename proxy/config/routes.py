@@ -1,21 +1,27 @@
-"""Routes, ready for use: the settings resolved into an upstream, a policy and a credential."""
+"""Routes, ready for use: the settings resolved into an upstream, a policy, a credential and headers."""
 
 import os
 import re
 import socket
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from multidict import CIMultiDict
 from yarl import URL
 
 from fairlead.proxy.config.errors import UserError, variable_named
 from fairlead.proxy.config.files import read_text
-from fairlead.proxy.config.headers import HeaderEdits, header_edits
 from fairlead.proxy.config.people import TeamSettings
 from fairlead.proxy.config.secrets import secret_sources
-from fairlead.proxy.config.settings import ProfileSettings, RouteSettings, Settings, SharedSettings
+from fairlead.proxy.config.settings import (
+    AddedHeader,
+    ProfileSettings,
+    RouteSettings,
+    Settings,
+    SharedSettings,
+)
 from fairlead.proxy.policy import ModelPolicy, Overrides, Policy, SecretSources
 from fairlead.sanitizers.apis.anthropic import ANTHROPIC
 from fairlead.sanitizers.apis.chat import OPENAI
@@ -43,6 +49,37 @@ DEFAULT = "default"
 _STRICTNESS = ("off", "report", "mask")
 _SHORTEST_SECRET = 16
 _REGION = re.compile(r"\.([a-z]{2}(?:-[a-z]+)+-\d+)\.")
+
+# What single sign-on and the proxies around it say about a person.
+_IDENTITY_HEADERS = (
+    "cookie", "cookie2", "x-real-ip", "true-client-ip", "x-original-forwarded-for",
+    "x-forwarded-*", "x-auth-request-*", "gap-auth", "gap-signature",  # oauth2-proxy, Envoy, Traefik
+    "x-user", "x-email", "x-envoy-external-address",  # The same, behind nginx's auth_request or Envoy
+    "x-auth-user*", "x-auth-groups", "x-auth-roles", "x-auth-subject",  # Keycloak's Gatekeeper
+    "cf-access-*", "cf-connecting-ip",  # Cloudflare Access
+    "x-amzn-oidc-*", "x-amzn-ava-*", "x-amzn-mtls-*",  # AWS load balancers and Verified Access
+    "x-goog-iap-*", "x-goog-authenticated-user-*", "x-serverless-authorization",  # Google
+    "x-ms-client-principal*", "x-ms-token-*",  # Azure App Service
+    "remote-user", "remote-email", "remote-name", "remote-groups", "x-remote-*",  # Authelia, Apache
+    "x-authentik-*", "x-pomerium-*", "x-vouch-*", "x-webauth-*", "tailscale-user-*", "teleport-jwt-assertion",
+    "oidc-claim-*", "oidc-access-token*", "oidc-id-token*", "x-userinfo", "x-id-token", "x-access-token",
+    "x-jwt-*", "x-consumer-*", "x-credential-identifier", "x-authenticated-*",  # Envoy, Kong
+    "ssl-client-*", "x-ssl-client-*", "x-client-cert*", "client-cert*",
+)  # fmt: skip
+_FRAMING = ("content-length", "content-encoding", "transfer-encoding", "connection", "upgrade")
+
+
+@dataclass(frozen=True, slots=True)
+class HeaderEdits:
+    removed: re.Pattern[str] | None
+    added: tuple[tuple[str, str], ...] = field(repr=False)
+    # The added values that came from variables.
+    secrets: tuple[str, ...] = field(repr=False)
+
+    def remove(self, headers: CIMultiDict[str]) -> None:
+        if self.removed:
+            for name in list(filter(self.removed.fullmatch, headers)):
+                headers.popall(name, None)
 
 
 class AwsSigner:
@@ -179,7 +216,7 @@ def _route(name: str, own: RouteSettings, top: Settings, sources: SecretSources)
         api_key=api_key,
         signer=signer,
         open_paths=own.open_paths,
-        headers=header_edits(name, merged, own.add_headers, bool(api_key or signer)),
+        headers=_header_edits(name, merged, own.add_headers, bool(api_key or signer)),
         allowed_models=merged.allowed_models,
         teams=top.teams,
     )
@@ -232,6 +269,50 @@ def policy_of(settings: SharedSettings, sources: SecretSources) -> Policy:
 
 def _overrides(profile: ProfileSettings) -> Overrides:
     return tuple((key, value) for key, value in profile if value is not None)
+
+
+def _header_edits(
+    route: str, settings: Settings, added: Mapping[str, AddedHeader], holds_credential: bool
+) -> HeaderEdits:
+    """`settings` has the route's own values merged in. Raises UserError."""
+    values = {
+        name: _header_value(f"routes.{route}.add_headers.{name}", name, header)
+        for name, header in added.items()
+    }
+    secrets = tuple(value for name, value in values.items() if added[name].env)
+    patterns = [_any_of(settings.remove_headers)] if settings.remove_headers else []
+    if holds_credential or secrets or settings.has_single_sign_on:
+        identity = _any_of([*_IDENTITY_HEADERS, *_sign_on_headers(settings)])
+        patterns.append(f"(?!{_any_of(settings.keep_headers)}$){identity}")
+    return HeaderEdits(
+        re.compile("|".join(patterns), re.IGNORECASE) if patterns else None,
+        tuple((name, added[name].prefix + value) for name, value in values.items()),
+        secrets,
+    )
+
+
+def _header_value(key: str, name: str, header: AddedHeader) -> str:
+    value = (os.environ.get(header.env, "") if header.env else header.value or "").strip()
+    if name in _FRAMING:
+        raise UserError(f"{key}: Fairlead sets this header itself.")
+    if header.env and not value:
+        raise UserError(f"{key}: {variable_named(header.env)} is empty or not set.")
+    if not re.fullmatch("[ -~]*", header.prefix + value):
+        raise UserError(f"{key}: its value must be one line of ASCII.")
+    return value
+
+
+def _sign_on_headers(settings: Settings) -> list[str]:
+    names = [issuer.token_header for issuer in settings.issuers.values()]
+    for proxy in settings.auth_proxies.values():
+        names += [proxy.caller_header, proxy.team_header, proxy.groups_header]
+    return [name for name in names if name]
+
+
+def _any_of(patterns: Iterable[str]) -> str:
+    """Many servers take "_" and "-" in a header's name for the same."""
+    spelt = (re.sub("[-_]", "[-_]", name.replace(".", r"\.").replace("*", ".*")) for name in patterns)
+    return f"(?:{'|'.join(spelt)})"
 
 
 def _proxy_secrets(settings: Settings) -> dict[str, str]:

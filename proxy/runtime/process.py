@@ -19,11 +19,15 @@ from fairlead.proxy.config.routes import Routes, build_routes, describe_routes
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.gate import everyone_needs_a_key, refuse_unguarded
 from fairlead.proxy.records.log import configure_logging
-from fairlead.proxy.runtime.app import SERVICES, create_app
-from fairlead.proxy.runtime.ports import BACKLOG
-from fairlead.proxy.runtime.ports import bind as bind
-from fairlead.proxy.runtime.ports import origin_of as origin_of
-from fairlead.proxy.runtime.wiring import RETRY_SECONDS, Reread, keep_reload_event, try_reload
+from fairlead.proxy.runtime.app import (
+    RETRY_SECONDS,
+    SERVICES,
+    Reread,
+    create_app,
+    keep_reload_event,
+    try_reload,
+)
+from fairlead.proxy.runtime.ports import BACKLOG, bind, origin_of
 from fairlead.proxy.server.network import trusted_authorities
 from fairlead.proxy.server.services import Services
 

@@ -27,7 +27,7 @@ from fairlead.proxy.config.routes import build_routes
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.gateway.metrics import share_between_workers
 from fairlead.proxy.records.log import configure_logging, flush_log
-from fairlead.proxy.runtime.wiring import Reread, as_reloaded
+from fairlead.proxy.runtime.app import Reread, as_reloaded
 
 log = structlog.get_logger()
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Services:
-    """`runtime/wiring.py` builds these, and replaces `settings` and `routes` on a reload."""
+    """`runtime/app.py` builds these, and replaces `settings` and `routes` on a reload."""
 
     settings: Settings
     routes: Routes

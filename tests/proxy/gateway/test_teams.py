@@ -7,7 +7,7 @@ import time
 
 import pytest
 
-from fairlead.proxy.runtime.wiring import reload
+from fairlead.proxy.runtime.app import reload
 from tests.proxy.audit.test_sent import stored
 from tests.proxy.gateway.services import eventually
 from tests.proxy.gateway.support import CLAUDE, answers, ask, look, open_stream

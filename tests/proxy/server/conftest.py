@@ -13,7 +13,8 @@ from yarl import URL
 
 from fairlead.proxy.config.settings import Settings
 from fairlead.proxy.runtime.app import SERVICES
-from fairlead.proxy.runtime.process import bind, origin_of, running
+from fairlead.proxy.runtime.ports import bind, origin_of
+from fairlead.proxy.runtime.process import running
 from tests.proxy.server.samples import HELLO
 
 

@@ -9,7 +9,7 @@ import pytest
 import trustme
 from yarl import URL
 
-from fairlead.proxy.runtime.process import bind, origin_of
+from fairlead.proxy.runtime.ports import bind, origin_of
 from fairlead.proxy.server.pool import Pool
 from tests.proxy.server.conftest import Upstream
 from tests.proxy.server.samples import HELLO, hang_up, wait_for
