@@ -90,14 +90,16 @@ class Digest:
         lost += sum([run.cost.room for run in draft.dropped])
         wanted = self._size(note) + 8 if (note := self._recall_note()) else 0
         if lost:
+            room = max(room, 0)
             excerpts = sum([view.tokens + 2 * _FRAME for view in self._views if draft.has_lost(view.source)])
             wanted += _FRAME + self._room_for(self._lost_items(draft))
-            wanted += max(min(excerpts, int(room * _EXCERPT_SHARE), _MOST_EXCERPTS), 0)
-            wanted += min(room // 12, _MOST_REMARKS * _REMARK) if draft.dropped and room > 20 * _REMARK else 0
+            wanted += min(excerpts, int(room * _EXCERPT_SHARE), _MOST_EXCERPTS)
+            if draft.dropped and room > 20 * _REMARK:
+                wanted += min(room // 12, _MOST_REMARKS * _REMARK)
             # An agent that works on files needs many names. Others' outputs seldom hold more than a few.
             few = min(lost // 32 + _FRAME, max(room // 16, _FEW_NAMES), _MOST_NAMES // 8)
             names = lost // 4 if self._views else few
-            wanted += max(min(names, int(room * _NAME_SHARE), _MOST_NAMES), 0)
+            wanted += min(names, int(room * _NAME_SHARE), _MOST_NAMES)
         return max(min(wanted, available * 9 // 10), 0)
 
     def _room_for(self, items: list[DigestItem]) -> int:
@@ -161,9 +163,8 @@ class Digest:
         return DigestItem(name, Leaf(place, WHOLE), self._history.prices[place].cost.room, read)
 
     def _output(self, name: str, answer: Answer) -> DigestItem:
-        return DigestItem(
-            name, answer.at, answer.output.tokens, partial(self._history.read, output_at, *answer.at)
-        )
+        read = partial(self._history.read, output_at, *answer.at)
+        return DigestItem(name, answer.at, answer.output.tokens, read)
 
     def _quote(self, answer: Answer) -> DigestItem:
         at, output, use, _ = answer
@@ -211,17 +212,11 @@ class Digest:
                 sections.append(notes.fenced(name + _NOT_THE_USERS, text))
                 room -= size(sections[-1])
 
-        add(
-            _REMARKS,
-            self._remarks(draft, min(room // 2, max(room // 10, 2 * _REMARK)) - _FRAME),
-        )
+        add(_REMARKS, self._remarks(draft, min(room // 2, max(room // 10, 2 * _REMARK)) - _FRAME))
         for_names = int(room * _NAME_SHARE / (_NAME_SHARE + _EXCERPT_SHARE))
-        for_names = min(for_names, _MOST_NAMES, sum(map(len, names.ranked)) // 2)
+        for_excerpts = room - min(for_names, _MOST_NAMES, sum(map(len, names.ranked)) // 2) - _FRAME
         add(
-            _EXCERPTS,
-            write_excerpts(
-                self._views, draft, self._history, names.own, room - for_names - _FRAME, self._meter
-            ),
+            _EXCERPTS, write_excerpts(self._views, draft, self._history, names.own, for_excerpts, self._meter)
         )
         index = write_index(names.ranked, " ".join(sections), min(room, _MOST_NAMES) - _FRAME, self._meter)
         add(_INDEX, index)

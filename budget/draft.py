@@ -87,6 +87,9 @@ class Draft:
         self.cost += total([price.cost for price in prices])
         self.end = end
 
+    def kept_from(self, start: int) -> dict[int, PlannedMessage]:
+        return {place: self.kept[place] for place in range(start, self.end) if place in self.kept}
+
     def has_lost(self, part: Leaf) -> bool:
         return part.place not in self.kept or self.kept[part.place].has_cut(part.leaf)
 

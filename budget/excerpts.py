@@ -28,10 +28,10 @@ _CHOICE = 12
 _ONLY_READ, _NAMES_WEIGHT = 2, 20
 # How much more a passage counts if the agent wrote a line of it, which must be too long to match by chance.
 _OWN_WORK, _TELLING_LINE = 4, 20
-# What tools put before a file's text, and before each of its lines.
-_LINE_NUMBER = r"^ *\d{1,6}(?:→|\t|: ?|\| )"
-_NOT_THE_FILE = re.compile(rf"\A(?:{phrases('file_heading').pattern})|{_LINE_NUMBER}", re.M)
-_NUMBERED_LINE = re.compile(rf"{_LINE_NUMBER}(.*)", re.M)
+# What tools put before a file's text, and before each of its lines. A newline is found far sooner than `^`.
+_HEADING = re.compile(rf"\A(?:{phrases('file_heading').pattern})")
+_LINE_NUMBER = re.compile(r"\n *\d{1,6}(?:→|\t|: ?|\| )")
+_NUMBERED_LINE = re.compile(f"{_LINE_NUMBER.pattern}(.*)")
 _GAP = "..."
 
 
@@ -61,23 +61,15 @@ def views_of_files(timeline: Timeline) -> Iterator[View]:
     edited, read = timeline.edited, timeline.read
     for path in dict.fromkeys([*islice(reversed(edited), _MOST_FILES), *islice(reversed(read), _MOST_FILES)]):
         is_edited = file_name(path) in timeline.edited_names
-        staleness = (timeline.end - timeline.last_touched[file_name(path)] + 20) * (
-            1 if is_edited else _ONLY_READ
-        )
+        staleness = timeline.end - timeline.last_touched[file_name(path)] + 20
+        if not is_edited:
+            staleness *= _ONLY_READ
         for call, use in islice(reversed(timeline.written[path].items()), _MOST_VIEWS):
-            yield View(
-                path,
-                Leaf(call.place, WHOLE),
-                call.leaf,
-                use.written // 3 // len(use.paths) + 1,
-                is_edited,
-                staleness,
-            )
-        for seen in islice(reversed(timeline.views[path].values()), _MOST_VIEWS):
-            if seen.output.tokens >= _LEAST_VIEW_TOKENS:
-                yield View(
-                    path, seen.at, 0, seen.output.tokens, is_edited, staleness, seen.use.does != "read"
-                )
+            tokens = use.written // 3 // len(use.paths) + 1
+            yield View(path, Leaf(call.place, WHOLE), call.leaf, tokens, is_edited, staleness)
+        for at, output, use, _ in islice(reversed(timeline.views[path].values()), _MOST_VIEWS):
+            if output.tokens >= _LEAST_VIEW_TOKENS:
+                yield View(path, at, 0, output.tokens, is_edited, staleness, use.does != "read")
 
 
 def write_excerpts(
@@ -90,17 +82,17 @@ def write_excerpts(
     # A word says less of each passage the more of them hold it.
     interest = [sum(sorted([own_words[word] / spread[word] for word in found])) for found in words]
     usual = sum(interest) / len(interest) if any(interest) else 1
-    ranks = [
-        passage.staleness / (1 + _NAMES_WEIGHT * score / usual)
+    ranks = {
+        passage: passage.staleness / (1 + _NAMES_WEIGHT * score / usual)
         for passage, score in zip(passages, interest, strict=True)
-    ]
+    }
     chosen: defaultdict[str, list[_Passage]] = defaultdict(list)
-    for _, passage in sorted(zip(ranks, passages, strict=True), key=lambda pair: pair[0]):
-        size = meter.size(passage.text) + (
-            2 if passage.view.path in chosen else meter.size(passage.view.path) + 8
-        )
+    for passage in sorted(ranks, key=ranks.__getitem__):
+        path = passage.view.path
+        heading = 2 if path in chosen else meter.size(path) + 8
+        size = heading + meter.size(passage.text)
         if size <= room:
-            chosen[passage.view.path].append(passage)
+            chosen[path].append(passage)
             room -= size
         elif room < _LEAST_VIEW_TOKENS:
             break
@@ -109,7 +101,9 @@ def write_excerpts(
         lines.append(f"--- {path}")
         following = None
         for view, number, text, _ in sorted(chosen[path]):
-            lines += [text] if following == (view, number) or not (following or number) else [_GAP, text]
+            if (following or number) and following != (view, number):
+                lines.append(_GAP)
+            lines.append(text)
             following = view, number + 1
     return "\n".join(lines)
 
@@ -123,14 +117,14 @@ def _passages(views: list[View], draft: Draft, history: History, most: int) -> I
         shown = {_GAP, ""}
         texts, written = _up_to_date(file, draft, history)
         for view, text in reversed(texts.items()):
-            lines = text.split("\n")
+            lines, renamed = text.split("\n"), view._replace(path=path)
             if draft.has_lost(view.source):
                 most -= len(text) // 3
                 for number, start in enumerate(range(0, len(lines), _PASSAGE_LINES)):
                     passage = lines[start : start + _PASSAGE_LINES]
                     if not shown.issuperset(passage):
                         staleness = view.staleness / (1 if written.isdisjoint(passage) else _OWN_WORK)
-                        yield _Passage(view._replace(path=path), number, "\n".join(passage), staleness)
+                        yield _Passage(renamed, number, "\n".join(passage), staleness)
                 if most <= 0:
                     return
             shown.update(lines)
@@ -145,9 +139,10 @@ def _full_paths(paths: set[str]) -> dict[str, str]:
         for full in paths
         if "/" in path and full.startswith("/") and full.endswith(f"/{path}")
     }
-    return {
-        path: root + path for root in roots for path in relative if len(roots) == 1 and root + path in paths
-    }
+    if len(roots) != 1:
+        return {}
+    root = roots.pop()
+    return {path: root + path for path in relative if root + path in paths}
 
 
 def _up_to_date(views: list[View], draft: Draft, history: History) -> tuple[dict[View, str], set[str]]:
@@ -159,11 +154,11 @@ def _up_to_date(views: list[View], draft: Draft, history: History) -> tuple[dict
     for view in views:
         place, leaf = view.source
         if leaf != WHOLE:
-            output = history.read(output_at, place, leaf)
+            output = "\n" + _HEADING.sub("", history.read(output_at, place, leaf))
             if view.reports_an_edit:
                 texts[view] = "\n".join(_NUMBERED_LINE.findall(output))
             else:
-                texts[view] = _NOT_THE_FILE.sub("", output)
+                texts[view] = _LINE_NUMBER.sub("\n", output)[1:]
             continue
         apart = []
         for old, new in history.read(edits_by, place, view.call, view.path):

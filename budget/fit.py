@@ -75,7 +75,7 @@ def fit(
     if settings.binds_reasoning:
         # Each cut has voided all before it. But rounding may put the first cut before the first overflow.
         last_cut = lead + draft.voided
-        end = UNLIMITED if void_before >= last_cut else _first_overflow(costs, preamble, last_cut, limits)
+        end = UNLIMITED if void_before >= last_cut else _first_overflow(costs, before, last_cut, limits)
         draft.void_reasoning(history, end - lead)
     if not draft.dropped and not any(message.cuts for message in draft.kept.values()):
         return Fit(before, before, unfittable=_unfittable(before, limits))
@@ -147,9 +147,9 @@ def _ignored(messages: list[Message], costs: list[Cost]) -> Cost:
     return Cost(tokens=total(costs[: max(resets, default=0)]).tokens)
 
 
-def _first_overflow(costs: list[Cost], preamble: Cost, start: int, limits: Cost) -> int:
+def _first_overflow(costs: list[Cost], whole: Cost, start: int, limits: Cost) -> int:
     """Returns how many messages the history held, from `start` on, when it was first over a limit."""
-    sizes = accumulate(costs[start:], initial=preamble + total(costs[:start]))
+    sizes = accumulate(costs[start:], initial=whole - total(costs[start:]))
     return next(end for end, size in enumerate(sizes, start) if size.exceeds(limits))
 
 

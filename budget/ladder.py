@@ -54,7 +54,7 @@ class Ladder:
         if self._settings.binds_reasoning:
             draft.void_reasoning(self._history, draft.end)
         layout = Layout(draft, self._timeline, limits, self._preamble, self._marker)
-        protected = {place: message for place, message in draft.kept.items() if place >= layout.protected}
+        protected = draft.kept_from(layout.protected)
 
         dialogue = layout.dialogue + cost_of_room(digest.most_for_steps())
         if (layout.floor() + dialogue).exceeds(limits):
@@ -213,12 +213,11 @@ class _Trimming:
     def __init__(self, rung: Rung, draft: Draft, history: History, start: int, meter: Meter) -> None:
         self._rung, self._draft, self._meter = rung, draft, meter
         self._targets = []
-        for place, message in draft.kept.items():
-            if place >= start:
-                spent = {cut.leaf for cut in message.cuts if not cut.keep}
-                for leaf, part in rung.targets(history.messages[place]):
-                    if leaf not in spent:
-                        self._targets.append((place, leaf, part, meter.part(part)))
+        for place, message in draft.kept_from(start).items():
+            spent = {cut.leaf for cut in message.cuts if not cut.keep}
+            for leaf, part in rung.targets(history.messages[place]):
+                if leaf not in spent:
+                    self._targets.append((place, leaf, part, meter.part(part)))
 
     def _cuts(self, keep: int) -> Iterable[tuple[int, Cut]]:
         for place, leaf, part, cost in self._targets:

@@ -117,7 +117,7 @@ class Layout:
 
     def floor(self) -> Cost:
         """Returns what is left without the older dialogue and steps, with the newest exchange as it is."""
-        newest = [message.cost for place, message in self._draft.kept.items() if place >= self.newest]
+        newest = [message.cost for message in self._draft.kept_from(self.newest).values()]
         older = [unit for unit in self._pinned if unit.start < self.newest]
         return self._fixed + self._least(older) + total(newest)
 

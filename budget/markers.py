@@ -52,8 +52,10 @@ def _gaps(draft: Draft, history: History) -> Iterator[int]:
     """Yields each place that follows dropped messages. System messages do not count, kept or dropped."""
     start = 0
     for place in (*draft.kept, draft.end):
-        if place == draft.end or not history.is_system(place):
-            if place > start and not all(map(history.is_system, range(start, place))):
+        if place == start:
+            start += 1
+        elif place == draft.end or not history.is_system(place):
+            if not all(map(history.is_system, range(start, place))):
                 yield place
             start = place + 1
 
