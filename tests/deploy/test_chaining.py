@@ -10,6 +10,8 @@ from tests.proxy.gateway.support import HELD_KEY, ask
 from tests.serving import serving
 
 MODEL, LITELLM_KEY = "claude-sonnet-4-5", "sk-a-made-up-litellm-key"
+# The shipped file starts in report mode.
+ENFORCING = {'mode = "report"': 'mode = "enforce"'}
 # Portkey has no flag for its address.
 ON_LOOPBACK = """const { prototype } = require("net").Server, { listen } = prototype;
 prototype.listen = function (port, _, done) { return listen.call(this, port, "127.0.0.1", done); };"""
@@ -71,7 +73,7 @@ async def test_in_front_of_litellm(tmp_path, provider, keys):  # noqa: F811
 
 
 async def test_behind_litellm(tmp_path, provider, keys):  # noqa: F811
-    ours = {"https://api.anthropic.com": provider.url}
+    ours = ENFORCING | {"https://api.anthropic.com": provider.url}
     with fairlead(tmp_path, "fairlead.toml", ours, ANTHROPIC_API_KEY=HELD_KEY) as served:
         config = adapted("chaining/litellm-before-fairlead.yaml", {"http://127.0.0.1:8787": served.url})
         async with litellm(tmp_path, config, provider, FAIRLEAD_KEY=keys("create", "litellm")) as front:
@@ -92,7 +94,7 @@ async def test_in_front_of_portkey(tmp_path, provider, keys):  # noqa: F811
 
 async def test_behind_portkey(tmp_path, provider, keys):  # noqa: F811
     async with portkey(tmp_path) as front:
-        ours = {"https://api.anthropic.com": provider.url}
+        ours = ENFORCING | {"https://api.anthropic.com": provider.url}
         with fairlead(tmp_path, "fairlead.toml", ours, ANTHROPIC_API_KEY=HELD_KEY) as served:
             theirs = {"http://127.0.0.1:8787": served.url, "FAIRLEAD_KEY": keys("create", "portkey")}
             config = json.dumps(json.loads(adapted("chaining/portkey-before-fairlead.json", theirs)))
