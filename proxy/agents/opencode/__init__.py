@@ -5,7 +5,6 @@ import os
 import re
 from collections import defaultdict
 from copy import copy
-from itertools import pairwise
 
 from fairlead.proxy.agents.agent import (
     COMMON_OVERFLOWS,
@@ -45,10 +44,11 @@ _PACKAGES = {
 _CLIENTS = re.compile(r"@opencode/ai/providers/(?!amazon|azure|google-vertex|cloudflare|cohere|vercel)")
 # These start a server of their own, and every other command of version 2 goes to the shared one.
 _SERVERS = ("serve", "web", "acp")
-# The options that may stand before a command or a folder, and take a value.
-_WITH_VALUE = re.compile(
-    r"-m|-s|--(model|session|prompt|agent|server|dir|log-level|port|hostname|mdns-domain|cors|replay-limit)"
+# The flags that may stand before a command or a folder: those that the next word belongs to, and the others.
+_OPTIONS = re.compile(
+    r"-m|-s|--(model|session|prompt|agent|log-level|port|hostname|mdns-domain|replay-limit)"
 )
+_SWITCHES = re.compile(r"-c|--(continue|fork|pure|print-logs|mdns|auto|mini|no-replay|standalone|[\w-]+=.*)")
 _LOGINS = "select integration_id from credential where json_extract(value, '$.type') = 'oauth'"
 
 
@@ -177,9 +177,12 @@ class OpenCode(Agent):
 
     @property
     def _first_word(self) -> str:
-        """It is the command or the folder, which flags and their values may precede."""
-        for previous, word in pairwise(["", *self.arguments]):
-            if not word.startswith("-") and not _WITH_VALUE.fullmatch(previous):
+        """It is the command or the folder, unless an unknown flag comes first and may take it as a value."""
+        words = iter(self.arguments)
+        for word in words:
+            if _OPTIONS.fullmatch(word):
+                next(words, "")
+            elif not _SWITCHES.fullmatch(word):
                 return word
         return ""
 

@@ -257,7 +257,9 @@ class TestOpenCode:
         [
             (["-c", "app"], "app"),
             (["--agent", "docs", "--pure", "app"], "app"),
+            (["--model=a/b", "app"], "app"),
             (["--prompt", "app"], "project"),
+            (["--title", "debug", "run"], "project"),
             (["--print-logs", "run", "app"], "project"),
             (["run", "--dir", "app", "docs"], "app"),
         ],
