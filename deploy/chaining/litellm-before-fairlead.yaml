@@ -1,4 +1,4 @@
-# agent -> LiteLLM -> Fairlead -> provider. Fairlead runs with deploy/fairlead.toml.
+# agent -> LiteLLM -> Fairlead -> provider. Fairlead runs with deploy/fairlead.toml, set to mode = "enforce".
 model_list:
   - model_name: claude-sonnet-4-5
     litellm_params:

@@ -1,6 +1,6 @@
 """Keys that can be edited and rotated, teams' records, events and sessions.
 
-Stored requests get their teams when they are counted again, after 0005.
+Stored requests get their teams when they are counted again, after 0007.
 """
 
 from alembic import op

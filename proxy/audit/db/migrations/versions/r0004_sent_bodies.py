@@ -1,6 +1,6 @@
 """What the provider got, more facets to filter by, and each day's totals by caller, model and route.
 
-The facets and the totals are left empty, since 0005 replaces both and has every request counted again.
+The facets and the totals are left empty, since 0007 replaces both and has every request counted again.
 """
 
 from alembic import op

@@ -10,7 +10,7 @@ import msgspec
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Text, text
 
-revision = "0005"
+revision = "0007"
 down_revision = "0004"
 
 _KEYS = "name caller conversation team model route"
