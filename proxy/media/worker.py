@@ -12,6 +12,7 @@ from contextlib import suppress
 from importlib import import_module
 
 import msgspec
+import PIL
 
 from fairlead.proxy.media.pool import receive, send
 from fairlead.sanitizers.media.jobs import NO_DECODER, OUT_OF_MEMORY, Job, UnusableFile
@@ -29,15 +30,10 @@ _NO_NEW_PRIVILEGES = 38
 _FILE_RIGHTS, _READ_RIGHTS, _TCP_RIGHTS, _SIGNALS_AND_SOCKETS = 0x1FFF, 0b1100, 0b11, 0b11
 # Libraries, and the fonts that an SVG's text is drawn in.
 _READABLE = (
-    *(
-        "/lib",
-        "/lib64",
-        "/usr/lib",
-        "/usr/lib64",
-        "/nix/store",
-        f"{sys.prefix}/lib",
-        f"{sys.base_prefix}/lib",
-    ),
+    *("/lib", "/lib64", "/usr/lib", "/usr/lib64", "/nix/store"),
+    *(f"{sys.prefix}/lib", f"{sys.base_prefix}/lib"),
+    # Pillow loads its parts as it needs them, and `pip install --user` puts it outside those folders.
+    *PIL.__path__,
     *("/usr/share", "/usr/local/share/fonts", "/etc/fonts", "/var/cache/fontconfig"),
 )
 

@@ -5,6 +5,7 @@ import socket
 import subprocess
 import sys
 import time
+import venv
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
@@ -69,6 +70,16 @@ def test_two_processes_make_the_same_bytes(converter, new_converter):
         ]
 
     assert everything(converter) == everything(new_converter())
+
+
+def test_decoders_work_where_the_packages_lie_outside_pythons_own_folder(
+    new_converter, tmp_path, monkeypatch
+):
+    """As they do after `pip install --user`."""
+    venv.create(tmp_path, symlinks=True)
+    monkeypatch.setattr(sys, "executable", str(tmp_path / "bin" / "python"))
+    converter = new_converter()
+    assert all(converter.fit_image(encode(noise(), kind), SMALL).data for kind in MIMES)
 
 
 def test_a_job_is_done_once(new_converter):
