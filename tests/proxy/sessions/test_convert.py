@@ -318,12 +318,12 @@ def test_the_digest_of_a_session_that_is_cut_again_does_not_hold_the_earlier_one
         yield "assistant", f"Reply {n}."
 
     messages = []
-    for start in (0, 15):
-        messages += [message for n in range(start, start + 15) for message in turn(n)]
-        copy = user.convert(user.save(transcript(*messages)), "claude", "--budget-tokens", 6000)["output"]
+    for start in (0, 30, 60):
+        messages += [message for n in range(start, start + 30) for message in turn(n)]
+        copy = user.convert(user.save(transcript(*messages)), "claude", "--budget-tokens", 12_000)["output"]
         rows = map(json.loads, Path(copy).read_text().splitlines())
         messages = [(row["type"], row["message"]["content"]) for row in rows]
 
     said_now = user.seen(copy).text
-    assert "/src/mast0.py" in said_now and "/src/mast15.py" in said_now
+    assert "/src/mast0.py" in said_now and "/src/mast60.py" in said_now
     assert "````" not in said_now and "standing instructions" not in said_now
