@@ -58,19 +58,19 @@ def repair_message(message: Message, in_force: RuleSet, media: Converter) -> Rew
     return Rewritten(work.run(message), work.changes, work.failures)
 
 
-def repair_history(
-    messages: list[Message], history_rules: Sequence[HistoryRule], context: Context, failures: list[str]
-) -> list[Message]:
-    """Runs these rules in order. One that raises loses its edits, and adds a line to `failures`."""
+def repair_history(history_rules: Sequence[HistoryRule], context: Context) -> None:
+    """Runs these rules in order. One that raises loses its edits."""
     for rule in history_rules:
-        context.rule, fields, count = rule.name, context.fields, len(context.changes)
+        context.rule = rule.name
+        messages, fields, count = context.messages, context.fields, len(context.changes)
         try:
-            messages = rule.fix(messages, context)
+            rule.fix(context)
+            if context.swaps:
+                context.apply_swaps()
         except Exception as error:
-            context.fields = fields
+            context.messages, context.fields, context.swaps = messages, fields, {}
             del context.changes[count:]
-            failures.append(_failure(rule, error))
-    return messages
+            context.failures.append(_failure(rule, error))
 
 
 @dataclass(slots=True)

@@ -13,7 +13,7 @@ from fairlead.proxy.engine.plan import Plan, plan_for, set_up
 from fairlead.proxy.engine.reading import MessageDecoder
 from fairlead.proxy.engine.request import Request, read_mended, read_request
 from fairlead.proxy.engine.rewriting import Rewriter
-from fairlead.proxy.engine.shrinking import Shrinker, Shrunk
+from fairlead.proxy.engine.shrinking import Shrinker
 from fairlead.proxy.engine.splitting import Split, check_values, shifted, split
 from fairlead.proxy.engine.summary import RequestSummary, summarise
 from fairlead.proxy.engine.workspace import Workspace
@@ -134,24 +134,21 @@ class _Run:
         context = Context(where, self._rewriter, request.fields, request.is_stateful, rules.lossless)
 
         one_by_one = self._rewriter.each(messages, self._repair)
-        context.changes, failures = list(one_by_one.changes), list(one_by_one.failures)
-        repaired = sent = repair_history(list(one_by_one.messages), rules.for_history, context, failures)
-        shrunk = self._fit(repaired, context, failures)
-        if shrunk.messages is not None:
-            context.changes += shrunk.changes
-            sent = repair_history(shrunk.messages, rules.after_a_shrink, context, failures)
-            if _NOTE in self._body:
-                sent = self._with_the_note(sent, context)
-        sent = repair_history(sent, rules.final, context, failures)
+        context.messages += one_by_one.messages
+        context.changes += one_by_one.changes
+        context.failures += one_by_one.failures
+        repair_history(rules.for_history, context)
+        length = len(context.messages)
+        fit = self._shrink(context)
+        repair_history(rules.final, context)
 
         # Where half a character waits for a refusal, it is still mended if the body is written anew anyway.
         changes: tuple[Change, ...] = ()
         if context.changes or mends_surrogates(plan.profile):
             changes = (*self._half_characters(), *context.changes)
-        source, fit = request.source, shrunk.fit
-        body, edits = (
-            request.write(sent, context.fields) if changes and plan.mode != "report" else (None, None)
-        )
+        source, body, edits = request.source, None, None
+        if changes and plan.mode != "report":
+            body, edits = request.write(context.messages, context.fields)
         return Outcome(
             body,
             edits,
@@ -162,31 +159,43 @@ class _Run:
             fit.report,
             fit.before,
             fit.after,
-            len(repaired),
-            tuple(failures),
+            length,
+            tuple(context.failures),
             fit.unfittable if plan.mode == "enforce" else None,
             fit.unfittable is not None and plan.mode == "report",
             {} if plan.mode == "report" else context.aliases,
         )
 
-    def _fit(self, messages: list[Message], context: Context, failures: list[str]) -> Shrunk:
+    def _shrink(self, context: Context) -> Fit:
+        """Runs the ladder, and mends what its cuts broke."""
         void_before = 0 if context.lossless else self._plan.void_before
         try:
-            return self._shrinker.shrink(messages, context.fields, void_before)
+            shrunk = self._shrinker.shrink(context.messages, context.fields, void_before)
         except Exception as error:
-            failures.append(f"the ladder failed with {type(error).__name__}, and its edits were discarded")
-            return Shrunk(Fit(Cost(), Cost()))
+            cause = type(error).__name__
+            context.failures.append(f"the ladder failed with {cause}, and its edits were discarded")
+            return Fit(Cost(), Cost())
+        if shrunk.messages is not None:
+            context.messages = shrunk.messages
+            context.changes += shrunk.changes
+            repair_history(self._rules.after_a_shrink, context)
+            if _NOTE in self._body:
+                self._explain_placeholders(context)
+        return shrunk.fit
 
-    def _with_the_note(self, messages: list[Message], context: Context) -> list[Message]:
+    def _explain_placeholders(self, context: Context) -> None:
         """Explains placeholders again beside the first that is left, if the ladder cut masking's note."""
+        messages = context.messages
         keys = list(map(self._rewriter.key_of, messages))
         has_it = self._space.memo_all(self._space.hash(_NOTE), keys, lambda at: _has_the_note(messages[at]))
-        if not any(has_it) and not any(_NOTE in bytes(field.raw) for field in self._request.fields.values()):
-            for index, message in enumerate(messages):
-                if (done := self._rewriter.rewritten(message, SECRET_NOTE, _explained)).changes:
-                    context.changes += done.changes
-                    return [*messages[:index], *done.messages, *messages[index + 1 :]]
-        return messages
+        if any(has_it) or any(_NOTE in bytes(field.raw) for field in self._request.fields.values()):
+            return
+        for index, message in enumerate(messages):
+            explained = self._rewriter.rewritten(message, SECRET_NOTE, _explained)
+            if explained.changes:
+                context.changes += explained.changes
+                context.messages = [*messages[:index], *explained.messages, *messages[index + 1 :]]
+                return
 
     def _half_characters(self) -> list[Change]:
         return [

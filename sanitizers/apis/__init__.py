@@ -56,8 +56,8 @@ def deltas_in(event: Object) -> Deltas:
 
 def has_output(payload: Object) -> bool:
     """Whether a reply, or an event of its stream, holds text, reasoning, a call or a file, in any API."""
-    places = {place for api in APIS.values() for place in api.output_places}
-    return any(_has_text(payload, place) for place in places)
+    places = [place for api in APIS.values() for place in api.output_places]
+    return any(_has_text(payload, place) for place in places if place.partition(".")[0] in payload)
 
 
 def _has_text(value: Json, place: str = "") -> bool:

@@ -239,11 +239,12 @@ class AnthropicApi(Api):
         is_openais = "prompt_tokens" in figures or object_at(figures, "input_tokens_details")
         if is_openais or not figures.keys() & {"input_tokens", "output_tokens"}:
             return None
-        steps = [figures, *uncounted_steps(figures)]
-        fresh, output, read, written = (
-            sum(total(step, f"{name}_tokens") for step in steps)
-            for name in ("input", "output", "cache_read_input", "cache_creation_input")
-        )
+        fresh = output = read = written = 0
+        for step in figures, *uncounted_steps(figures):
+            fresh += total(step, "input_tokens")
+            output += total(step, "output_tokens")
+            read += total(step, "cache_read_input_tokens")
+            written += total(step, "cache_creation_input_tokens")
         return Usage(fresh + read + written, output, read, written)
 
     def read_deltas(self, event: Object) -> Deltas:

@@ -143,8 +143,8 @@ def delta_at(channel: Channel, holder: Object, key: str, is_json: bool = False) 
 
 def total(figures: Object, *names: str) -> int:
     """Adds up these figures, less any that is not a count."""
-    values = [figures.get(name) for name in names]
-    return sum(value for value in values if type(value) is int and 0 <= value <= _MAX_COUNT)
+    values = map(figures.get, names)
+    return sum([value for value in values if type(value) is int and 0 <= value <= _MAX_COUNT])
 
 
 def status_name(names: Mapping[int, str], status: int) -> str:

@@ -316,7 +316,7 @@ def no_prefill(context: Context) -> None:
     last = context.messages[-1]
     if last.results and isinstance(last.parts[-1], Text):
         if context.dialect.text_after_results_is_prefill:
-            reply_after_results.mend(context)
+            reply_after_results.fix(context)
     elif last.role == "assistant":
         _insert([len(context.messages)], "user", "continue", "this model takes no prefill", context)
 

@@ -96,6 +96,8 @@ class Context:
     # What will take the place of messages and parts, once the rule has run.
     swaps: dict[Part | Message, Sequence[Any]] = field(default_factory=dict)
     changes: list[Change] = field(default_factory=list)
+    # One line for each rule that raised.
+    failures: list[str] = field(default_factory=list)
     # The agent's own names for tools and their properties, by the aliases that were sent.
     aliases: dict[str, str] = field(default_factory=dict)
     # For each survey, the list of messages that it last saw, and its answer.
@@ -224,12 +226,7 @@ class MessageRule(Rule):
 
 @dataclass(frozen=True, slots=True)
 class HistoryRule(Rule):
-    mend: HistoryFix
-
-    def fix(self, messages: list[Message], context: Context) -> list[Message]:
-        context.messages, context.swaps = messages, {}
-        self.mend(context)
-        return exchange(context.messages, context.swaps)
+    fix: HistoryFix
 
 
 def part_rule(subject: type[Part] | tuple[type[Part], ...], **declared: Any) -> Callable[[PartFix], PartRule]:
