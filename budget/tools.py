@@ -92,7 +92,7 @@ _ESCAPES = (
 )
 
 
-class Edit(NamedTuple):
+class FileEdit(NamedTuple):
     # The text that is replaced: "" if that is not known, and None for the whole file.
     old: str | None
     new: str
@@ -138,7 +138,7 @@ def _kind_of(name: str) -> str | None:
     return verb.lastgroup if verb else None
 
 
-def edits_by(message: Message, call: int, path: str) -> list[Edit]:
+def edits_by(message: Message, call: int, path: str) -> list[FileEdit]:
     """Returns what one of a message's calls does to this file."""
     return _edits(arguments_of(message.calls[call]), path)
 
@@ -151,10 +151,10 @@ def replaced_by(call: ToolCall) -> str:
     return "\n".join([edit.old or "" for edit in _edits(arguments)])
 
 
-def _edits(arguments: Json, path: str = "") -> list[Edit]:
+def _edits(arguments: Json, path: str = "") -> list[FileEdit]:
     several = arguments.get("edits") if isinstance(arguments, dict) else None
     edits = [
-        Edit(text_at(edit, *_REPLACED_KEYS), text_at(edit, *_WRITTEN_KEYS))
+        FileEdit(text_at(edit, *_REPLACED_KEYS), text_at(edit, *_WRITTEN_KEYS))
         for edit in (several if isinstance(several, list) else [arguments])
     ]
     if any(map(any, edits)):
@@ -162,11 +162,11 @@ def _edits(arguments: Json, path: str = "") -> list[Edit]:
     if patch := text_at(arguments, "diff") or next(filter(None, map(_patch_in, strings_in(arguments))), ""):
         return _hunks(patch, path)
     commands = (text for text in strings_in(arguments) if "<<" in text)
-    return [Edit("", "\n...\n".join(_split_command(text)[1])) for text in commands]
+    return [FileEdit("", "\n...\n".join(_split_command(text)[1])) for text in commands]
 
 
-def _hunks(patch: str, path: str) -> list[Edit]:
-    edits, is_wanted = list[Edit](), True
+def _hunks(patch: str, path: str) -> list[FileEdit]:
+    edits, is_wanted = list[FileEdit](), True
     for hunk in _HUNK_START.split(patch):
         if named := _PATCHED.match(hunk):
             is_wanted = named[1].strip().endswith(path)
@@ -174,7 +174,7 @@ def _hunks(patch: str, path: str) -> list[Edit]:
             lines = [line for line in hunk.splitlines() if not line.startswith(("@@", "***"))]
             old = "\n".join([line[1:] for line in lines if not line.startswith("+")])
             new = "\n".join([line[1:] for line in lines if not line.startswith("-")])
-            edits.append(Edit(None if hunk.startswith(("*** Add", "*** Delete")) else old, new))
+            edits.append(FileEdit(None if hunk.startswith(("*** Add", "*** Delete")) else old, new))
     return [edit for edit in edits if edit != ("", "")]
 
 

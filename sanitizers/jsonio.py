@@ -9,7 +9,7 @@ import msgspec
 Json: TypeAlias = Any
 Object: TypeAlias = dict[str, Any]
 # The bytes from a start to an end, and what takes their place.
-Edit: TypeAlias = tuple[int, int, bytes]
+Splice: TypeAlias = tuple[int, int, bytes]
 
 # A float stays as its own text: 1.10 and 1e400 survive an edit of the message around them.
 decode = msgspec.json.Decoder(float_hook=msgspec.Raw).decode
@@ -61,7 +61,7 @@ def without(node: Object, *keys: str) -> Object:
     return {key: value for key, value in node.items() if key not in keys}
 
 
-def edited(data: bytes, edits: Iterable[Edit]) -> bytes:
+def edited(data: bytes, edits: Iterable[Splice]) -> bytes:
     """Applies edits that are in order and do not overlap."""
     view, pieces, position = memoryview(data), list[bytes | memoryview](), 0
     for start, end, new in edits:

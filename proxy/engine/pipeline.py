@@ -21,7 +21,7 @@ from fairlead.proxy.policy import Policy, Target
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.jsonio import edited
+from fairlead.sanitizers.jsonio import Splice, edited
 from fairlead.sanitizers.media.jobs import Converter
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.model.changes import SECRET_NOTE, Change
@@ -69,7 +69,7 @@ class Pipeline:
             self.known_split = split(self.body, APIS[self.dialect].dialect.history_key, self.space)
         return self.known_split
 
-    def edited(self, edits: Sequence[tuple[int, int, bytes]]) -> "Pipeline":
+    def edited(self, edits: Sequence[Splice]) -> "Pipeline":
         """Returns the pipeline of this body with these stretches of its strings replaced."""
         if not edits:
             return self

@@ -16,7 +16,7 @@ from msgspec import Raw
 
 from fairlead.proxy.engine.workspace import Workspace
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.jsonio import split_array, split_object
+from fairlead.sanitizers.jsonio import Splice, split_array, split_object
 
 _BLOCK = 16 * 1024
 _COUNTED_SLICE = 1 << 20
@@ -116,9 +116,7 @@ def split(body: bytes, key: str, space: Workspace) -> Split:
     return found
 
 
-def shifted(
-    old: Split, body: bytes, edits: Sequence[tuple[int, int, bytes]], space: Workspace
-) -> Split | None:
+def shifted(old: Split, body: bytes, edits: Sequence[Splice], space: Workspace) -> Split | None:
     """Returns the split of `body`, which these edits made of the old one, if all are inside messages."""
     if not old.ends or edits[0][0] < old.offset or edits[-1][1] > old.offset + old.ends[-1]:
         return None

@@ -16,7 +16,7 @@ from functools import cached_property, lru_cache
 from typing import Any, Literal
 
 from fairlead.sanitizers import bounds
-from fairlead.sanitizers.jsonio import Edit, edited, encode
+from fairlead.sanitizers.jsonio import Splice, edited, encode
 
 # In `api`, keys have the API's meaning. In `data`, such as a tool's input, they have none. A `thought` is
 # masked and never restored. A `key` is an object's key, which is never changed.
@@ -84,7 +84,7 @@ class JsonString:
             steps.append(step_for(step) if isinstance(step, str) else str(step))
         return ".".join([place, *reversed(steps)])
 
-    def edits(self, wanted: Sequence[Edit]) -> list[Edit]:
+    def edits(self, wanted: Sequence[Splice]) -> list[Splice]:
         """Turns edits of `data` into edits of the outermost JSON."""
         if self.is_file and wanted:
             first, last = self.document.literals[self.number]

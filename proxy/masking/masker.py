@@ -23,7 +23,7 @@ from fairlead.proxy.policy import SecretSources
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.bounds import UnreadableRequest
-from fairlead.sanitizers.jsonio import Edit, edited, mend_surrogates
+from fairlead.sanitizers.jsonio import Splice, edited, mend_surrogates
 from fairlead.sanitizers.model.changes import SECRET, Change, Original
 from fairlead.sanitizers.model.notes import ABOUT_PLACEHOLDERS, about_placeholders_at
 
@@ -50,7 +50,7 @@ class Masked:
     """How one body is masked. Its sets hold secrets' values."""
 
     # Applied to the body, they give the masked body.
-    edits: list[Edit] = field(default_factory=list)
+    edits: list[Splice] = field(default_factory=list)
     changes: list[Change] = field(default_factory=list)
     # The secrets that were not known before.
     new: list[Secret] = field(default_factory=list, repr=False)
@@ -77,7 +77,7 @@ class _Found(msgspec.Struct, frozen=True):
 class _Edited(msgspec.Struct, frozen=True):
     """What the second pass makes of a unit."""
 
-    edits: list[Edit]
+    edits: list[Splice]
     changes: list[Change]
     used: list[bytes]
     staying: list[bytes]
@@ -249,12 +249,12 @@ class _Masker:
             return None
 
         document, texts = self._read(units, index)
-        edits, changes, used = list[Edit](), dict[tuple[str, bytes], Change](), list[bytes]()
+        edits, changes, used = list[Splice](), dict[tuple[str, bytes], Change](), list[bytes]()
         can_take_the_note = False
         for number, text in enumerate(texts):
             if text.zone == "key":
                 continue
-            wanted: list[Edit] = []
+            wanted: list[Splice] = []
             marked = words.get(number, []) + known.words_in(text.data)
             for spelt, start, end in self._hits(known, text.data, marked):
                 secret = known.hunted.get(spelt) or known.secrets[spelt]

@@ -12,7 +12,7 @@ from fairlead.sanitizers.apis import APIS
 from fairlead.sanitizers.apis.api import Delta, End
 from fairlead.sanitizers.deltas import DeltaRewriter
 from fairlead.sanitizers.framing import Event
-from fairlead.sanitizers.jsonio import Edit, Json, decode, edited, encode, text_at
+from fairlead.sanitizers.jsonio import Json, Splice, decode, edited, encode, text_at
 from fairlead.sanitizers.model import notes
 from fairlead.sanitizers.profiles import DialectName
 
@@ -113,7 +113,7 @@ class Restorer(DeltaRewriter):
             self._check_call(tool, arguments)
         return edited(raw, edits)
 
-    def _edits(self, text: bytes, is_json: bool = False) -> list[Edit]:
+    def _edits(self, text: bytes, is_json: bool = False) -> list[Splice]:
         edits = []
         for found in PLACEHOLDER.finditer(text):
             if known := self._known.by_placeholder.get(found[0]):
