@@ -5,7 +5,6 @@ keys and not by API, since one API's parts stray into another's requests.
 """
 
 import base64
-import codecs
 import json
 import re
 from bisect import bisect_right
@@ -13,10 +12,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from fairlead.sanitizers import bounds
 from fairlead.sanitizers.jsonio import Splice, edited, encode
+from fairlead.sanitizers.media.attachments import decode_base64, decode_text, parse_data_url
 
 # In `api`, keys have the API's meaning. In `data`, such as a tool's input, they have none. A `thought` is
 # masked and never restored. A `key` is an object's key, which is never changed.
@@ -35,10 +35,12 @@ _FILE_KEYS = frozenset({"data", "bytes", "file_data", "body"})
 _LINK_KEY = re.compile(r"(?:.*_)?ur[li]|fileUri")
 _FETCHED = re.compile("(?:https?|gs|s3)://")
 _MEDIA = re.compile("image|audio|video|pdf")
-_MEDIA_NAMED_BY = ("type", "media_type", "mediaType", "mime_type", "mimeType", "mime", "format")
+_SURELY_A_FILE = re.compile("/|base64|file_data|bytes")
+_LABEL_KEYS = ("type", "media_type", "mediaType", "mime_type", "mimeType", "mime", "format")
 _BASE64 = re.compile(r"(data:[^,]{0,200};base64,)?[\w+/\r\n-]*+=*+\s*+", re.ASCII)
 # A longer run of base64 is a file, and a shorter key holds no credential.
 _LONGEST_TOKEN, _SHORTEST_TOKEN = 8192, 20
+_LONGEST_LABEL = 100
 # Reasoning is opaque once it has one of these.
 _SEALS = ("signature", "encrypted_content", "thoughtSignature", "thought_signature", "data")
 _THOUGHT_KEYS = frozenset({"reasoning", "reasoning_content", "reasoningContent", "reasoning_text"})
@@ -62,9 +64,17 @@ _SIGNS_OF_A_FILE = (b"base64", b'data"', b'"bytes"', b'"body"')
 _IN_A_PATH = re.compile("[A-Za-z_]{1,32}")
 
 
+class _TextFile(NamedTuple):
+    """A file that came in base64."""
+
+    text: str
+    encoding: str
+    byte_order_mark: bytes
+
+
 @dataclass(eq=False)
 class JsonString:
-    """One string of a `Document`, as UTF-8. For a text file in base64, `data` is the file."""
+    """One string of a `Document`, as UTF-8. For a text file in base64, `data` is the file's text."""
 
     document: "Document"
     # Its place among the document's strings, keys included.
@@ -74,7 +84,7 @@ class JsonString:
     # The key that it, or the list that it is in, stands under.
     key: str
     zone: Zone
-    is_file: bool = False
+    file: _TextFile | None = None
 
     @cached_property
     def path(self) -> str:
@@ -86,12 +96,14 @@ class JsonString:
 
     def edits(self, wanted: Sequence[Splice]) -> list[Splice]:
         """Turns edits of `data` into edits of the outermost JSON."""
-        if self.is_file and wanted:
+        if self.file and wanted:
             first, last = self.document.literals[self.number]
             was = unescaped(self.document.raw[first:last])
             write = base64.urlsafe_b64encode if re.search(b"[_-][^,]*+$", was) else base64.b64encode
             header = was[: was.find(b",") + 1]
-            return [(first, last, escaped(header + write(edited(self.data, wanted))))]
+            text = edited(self.data, wanted).decode(errors="replace")
+            content = self.file.byte_order_mark + text.encode(self.file.encoding, "replace")
+            return [(first, last, escaped(header + write(content)))]
         outer = [(self._offset(start), self._offset(end), escaped(new)) for start, end, new in wanted]
         return self.document.holder.edits(outer) if self.document.holder else outer
 
@@ -144,21 +156,21 @@ class _Walk:
         self.texts: list[JsonString] = []
 
     def visit(
-        self, value: object, path: _Place, key: str, zone: Zone | None, in_media: bool = False, depth: int = 0
+        self, value: object, path: _Place, key: str, zone: Zone | None, labels: str = "", depth: int = 0
     ) -> None:
         if depth > bounds.MAX_DEPTH:
             raise bounds.too_deep()
         if isinstance(value, str):
             self._strings += 1
             if value and zone:
-                self._string(value, path, key, zone, in_media)
+                self._string(value, path, key, zone, labels)
         elif isinstance(value, list):
             for index, item in enumerate(value):
-                self.visit(item, (path, index) if zone == "api" else path, key, zone, in_media, depth + 1)
+                self.visit(item, (path, index) if zone == "api" else path, key, zone, labels, depth + 1)
         elif isinstance(value, tuple):
             if zone in ("api", "thought"):
                 fields = dict(value)
-                zone, in_media = _zone_of(fields, zone), in_media or _is_media(fields, key)
+                zone, labels = _zone_of(fields, zone), labels + _labels_of(fields, key)
             for name, item in value:
                 self._strings += 1
                 if zone and len(name) >= _SHORTEST_TOKEN:
@@ -166,16 +178,20 @@ class _Walk:
                 is_result = zone == "api" and (key, name) in _RESULT_KEYS
                 inner = "data" if is_result else _zone_under(name, item, zone)
                 inner_path = (path, name) if zone == "api" else path
-                self.visit(item, inner_path, name, inner, in_media, depth + 1)
+                self.visit(item, inner_path, name, inner, labels, depth + 1)
 
-    def _string(self, value: str, path: _Place, key: str, zone: Zone, in_media: bool) -> None:
+    def _string(self, value: str, path: _Place, key: str, zone: Zone, labels: str) -> None:
+        in_media = labels and _MEDIA.search(labels)
         may_be_a_file = zone == "api" and key in _FILE_KEYS
         is_long = len(value) > _LONGEST_TOKEN
         if (may_be_a_file or is_long or value.startswith("data:")) and (coded := _BASE64.fullmatch(value)):
             if in_media or _MEDIA.search(coded[1] or ""):
                 return
-            if (coded[1] or may_be_a_file) and not self._document.holder and (file := _text_file_in(value)):
-                self._add(file, path, key, zone).is_file = True
+            file = _text_file_in(value) if (coded[1] or may_be_a_file) and not self._document.holder else None
+            # Any word is the base64 of something in Latin-1, so other encodings need a sign of a file.
+            is_surely_a_file = coded[1] or is_long or _SURELY_A_FILE.search(key + labels)
+            if file and (is_surely_a_file or file.encoding == "utf-8"):
+                self._add(file.text.encode(errors="surrogatepass"), path, key, zone).file = file
                 return
             # A short word under such a key may be a plain text after all.
             if is_long and (may_be_a_file or "\n" not in value):
@@ -202,11 +218,12 @@ def _zone_of(fields: Mapping[str, Any], zone: Zone) -> Zone | None:
     return "data" if kind == "text" and "data" in fields else zone
 
 
-def _is_media(fields: Mapping[str, Any], key: str) -> bool:
+def _labels_of(fields: Mapping[str, Any], key: str) -> str:
+    """Returns the words by which an object that may hold a file says what kind it is."""
     if _FILE_KEYS.isdisjoint(fields) and "source" not in fields:
-        return False
-    names = [name for name in map(fields.get, _MEDIA_NAMED_BY) if isinstance(name, str)]
-    return bool(_MEDIA.search(" ".join([key, *names])))
+        return ""
+    names = [name for name in map(fields.get, _LABEL_KEYS) if isinstance(name, str)]
+    return "".join(f" {word[:_LONGEST_LABEL]}" for word in (key, *names))
 
 
 def _zone_under(key: str, value: object, zone: Zone | None) -> Zone | None:
@@ -229,15 +246,17 @@ def step_for(key: str) -> str:
     return key if _IN_A_PATH.fullmatch(key) else "*"
 
 
-def _text_file_in(value: str) -> bytes | None:
+def _text_file_in(value: str) -> _TextFile | None:
     """Decodes base64 or a data URL, if it holds a text. Agents mislabel files, so the first bytes decide."""
-    letters = value[value.find(",") + 1 :].encode().translate(None, b" \t\r\n=")
-    with suppress(ValueError):
-        start = base64.urlsafe_b64decode(letters[: min(len(letters), 1024) // 4 * 4])
-        codecs.utf_8_decode(start)
-        if b"\0" not in start and not start.startswith(b"%PDF"):
-            return base64.urlsafe_b64decode(letters + b"==")
-    return None
+    url = parse_data_url(value)
+    data = url.data if url else decode_base64(value)[0]
+    if not data or data.startswith(b"%PDF"):
+        return None
+    text, encoding = decode_text(data, (url and url.charset) or json.detect_encoding(data))
+    if not text or "\0" in text[:768]:
+        return None
+    mark = "\ufeff".encode(encoding, "ignore")
+    return _TextFile(text, encoding, mark if data.startswith(mark) else b"")
 
 
 def may_hide(raw: bytes) -> bool:

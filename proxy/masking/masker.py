@@ -265,7 +265,7 @@ class _Masker:
                     changes[text.path, spelt] = Original((), len(spelt), None).change(
                         SECRET, "repaired", False, text.path, secret.kind, len(shown), shown.decode()
                     )
-            is_prose = text.key in _PROSE_KEYS or text.zone == "data" or text.is_file
+            is_prose = text.key in _PROSE_KEYS or text.zone == "data" or text.file
             if wanted and is_prose and units.is_said and not found.is_the_models and not can_take_the_note:
                 can_take_the_note = True
                 if with_note:

@@ -104,7 +104,7 @@ class Restorer(DeltaRewriter):
             if any(map(self._known.by_placeholder.get, found)):
                 raise UnknownPlaceholder(found[0]) from None
             return raw
-        restorable = [text for text in texts if text.zone != "thought" and not text.is_file]
+        restorable = [text for text in texts if text.zone != "thought" and not text.file]
         edits = [edit for text in restorable for edit in text.edits(self._edits(text.data))]
         calls = []
         with suppress(ValueError):

@@ -101,16 +101,20 @@ def _kind_of(mime: str) -> MediaKind:
 
 def _text_in(data: bytes, charset: str, is_declared: bool) -> str | None:
     """Returns a file's text, or None if it holds none. `is_declared` says that its type is one of text."""
-    from bs4 import UnicodeDammit  # Few requests hold a text file.
-
     if data in (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE):
         return ""  # An empty file, as Windows saves one. The library takes it for damaged.
+    text, encoding = decode_text(data, charset)
+    unlikely = {"latin-1"} if is_declared else {"cp1252", "latin-1"}
+    return None if encoding in unlikely - {charset} or _NOT_IN_TEXT.search(text) else text
+
+
+def decode_text(data: bytes, charset: str) -> tuple[str, str]:
+    """Reads any bytes as a text, less its byte order mark. Returns it with the encoding that was used."""
+    from bs4 import UnicodeDammit  # Few requests hold a text file.
+
     # Latin-1 reads any bytes, so the library never asks a detector, whose guess differs between machines.
     read = UnicodeDammit(data, user_encodings=[charset or "utf-8", "utf-8", "cp1252", "latin-1"])
-    unlikely = {"latin-1"} if is_declared else {"cp1252", "latin-1"}
-    if read.original_encoding in unlikely - {charset} or _NOT_IN_TEXT.search(read.unicode_markup or ""):
-        return None
-    return read.unicode_markup
+    return read.unicode_markup or "", read.original_encoding or "utf-8"
 
 
 @dataclass(frozen=True, slots=True)

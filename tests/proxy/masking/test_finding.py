@@ -316,6 +316,37 @@ def test_a_text_document_is_masked(dialect, part):
     assert json.loads(result.restore(json.dumps({"text": as_seen(ENV)}).encode())) == {"text": ENV}
 
 
+@pytest.mark.parametrize(
+    ("encoding", "start"),
+    [
+        ("utf-8", "\ufeffCafé"),
+        ("utf-16-le", "\ufeffПривет"),
+        ("utf-16-be", "\ufeff日本語"),
+        ("utf-32-le", "\ufeffCafé"),
+        ("utf-16-le", "Café"),
+        ("cp1252", "Café, 5 €"),
+        ("cp1251", "Привет"),
+        ("shift_jis", "、報告です"),
+    ],
+)
+@pytest.mark.parametrize(
+    ("dialect", "part"),
+    [
+        ("anthropic", lambda data: {"type": "document", "source": {"type": "base64", "data": data}}),
+        ("bedrock", lambda data: {"document": {"format": "txt", "source": {"bytes": data}}}),
+        ("gemini", lambda data: {"inlineData": {"mimeType": "text/plain", "data": data}}),
+        ("responses", lambda data: {"type": "input_file", "file_data": f"data:text/plain;base64,{data}"}),
+    ],
+)
+def test_a_text_file_is_masked_in_the_encoding_that_it_was_saved_in(dialect, part, encoding, start):
+    def request(text):
+        w = WIRES[dialect]
+        return w.request(w.user(part(media.b64(f"{start}\n{text}".encode(encoding)))))
+
+    env = ENV.encode(encoding, "ignore").decode(encoding)
+    assert masked(request(env), dialect).body == json.dumps(request(as_seen(env) + NOTE)).encode()
+
+
 @pytest.mark.parametrize("count", range(12))
 def test_a_string_that_follows_a_calls_arguments_is_not_taken_for_a_file_that_was_read(count):
     call = {"type": "custom_call", "arguments": json.dumps(["word"] * count), "body": TOKEN}
