@@ -14,7 +14,14 @@ from aiohttp import web
 from fairlead.proxy.audit import wording
 from fairlead.proxy.audit.access import ROOT
 from fairlead.proxy.audit.reading import requests
-from fairlead.proxy.audit.reading.filters import CHOICES, NAMES, Filters, checked_choice, midnight
+from fairlead.proxy.audit.reading.filters import (
+    CHOICES,
+    NAMES,
+    Filters,
+    checked_choice,
+    checked_filters,
+    midnight,
+)
 from fairlead.proxy.audit.reading.previews import preview_of
 from fairlead.proxy.audit.reading.stats import CONVERSATION_KINDS, breakdown, conversations, stats
 from fairlead.proxy.audit.stored import HOUR
@@ -134,10 +141,11 @@ def _spanned(visit: Visit) -> tuple[Filters, dict[str, Any]]:
     days_ago = _SPANS[span]
     # Whole hours, which the totals answer, also where midnight falls between two.
     since = (time.time() - 23 * HOUR if days_ago is None else midnight(days_ago)) // HOUR * HOUR
-    filters = replace(
-        visit.filters(), since=since, until=midnight(0) // HOUR * HOUR if span == "yesterday" else None
-    )
-    return filters, {"span": span, "spans": _SPANS, "whose": {"caller": visit.caller, "team": visit.team}}
+    until = midnight(0) // HOUR * HOUR if span == "yesterday" else None
+    # These pages take no other filter. The `only` of the list of conversations has choices of its own.
+    whose = {"caller": visit.caller, "team": visit.team}
+    filters = checked_filters(visit.database, visit.settings, whose, visit.readable_by)
+    return replace(filters, since=since, until=until), {"span": span, "spans": _SPANS, "whose": whose}
 
 
 def _addresses(visit: Visit) -> list[tuple[str, dict[str, str], bool]]:

@@ -460,6 +460,18 @@ async def test_a_list_says_in_words_which_requests_lost_something(store, get):
     assert tags == ["would be lossy", "lossless", "lossy"]
 
 
+async def test_each_tab_of_the_conversations_lists_its_own_kind(store, get):
+    await store.add(
+        record(change(), conversation="lost"), record(change(), conversation="kept", mode="report")
+    )
+    tabs = re.findall(
+        r'href="[^"]*(conversations\?[^"]*only=\w+)"', await (await get("conversations")).text()
+    )
+    pages = {tab.rpartition("=")[2]: await (await get(html.unescape(tab))).text() for tab in tabs}
+    listed = {kind: set(re.findall(r"conversations/(\w+)", page)) for kind, page in pages.items()}
+    assert listed == {"rescued": {"lost"}, "lossy": {"lost"}, "reported_lossy": {"kept"}}
+
+
 async def test_two_proxies_on_one_host_keep_their_viewers(store, open_store, aiohttp_server):
     origins = []
     async with aiohttp.ClientSession(cookie_jar=aiohttp.CookieJar(unsafe=True)) as browser:
