@@ -36,7 +36,7 @@ def not_translated(dialect: str) -> str:
 class Summary:
     requests: int = 0
     changed: int = 0
-    # Refused at first and accepted in the end, and refused for good.
+    # Refused at first and accepted in the end, and refused for good or broken off.
     recovered: int = 0
     failed: int = 0
     # The requests that missed the cache, by cause. They are priced at the end, away from the event loop.
@@ -66,10 +66,10 @@ class Summary:
         self.requests += 1
         self.changed += bool(record.changes)
         self.recovered += accepted and any(attempt.refusal for attempt in record.attempts[:-1])
-        # An overflow that was relayed on purpose is no error.
-        self.failed += not (accepted or record.outcome == "client_left" or OVERFLOW_PASSED in record.notes)
+        stored = stored_form(record, tally)
+        self.failed += stored.failed
         if record.cache_miss:
-            self.misses.setdefault(record.cache_miss.cause, []).append(stored_form(record, tally))
+            self.misses.setdefault(record.cache_miss.cause, []).append(stored)
         self.notes.update(record.notes)
         self.warnings |= {note.partition(":")[0]: note for note in record.notes if note.startswith(WARNINGS)}
         for change in tally.new:
@@ -87,7 +87,7 @@ class Summary:
         if passed := self.notes[OVERFLOW_PASSED]:
             facts.append(f"{counted(passed, 'overflow')} passed on for the agent to summarise")
         if self.failed:
-            facts.append(f"{self.failed} answered with an error")
+            facts.append(f"{self.failed} failed")
         lines = [", ".join(facts) + "."]
         for rule, count in self.rules.most_common(_RULES_SHOWN):
             lost = self.lossy[rule]

@@ -142,6 +142,12 @@ async def test_an_error_that_was_given_on_purpose_is_neither_failed_nor_recovere
     assert stats(store.database, Filters())["failed_requests"] == 1
 
 
+def test_a_runs_summary_counts_a_broken_reply_as_failed():
+    summary, broken = Summary(), record(dialect="anthropic", outcome="upstream_broke")
+    summary.add(broken, Novelty(Lru(1 << 20)).tally(broken))
+    assert summary.lines(reporting=False) == ["1 request, none changed, 1 failed."]
+
+
 def test_a_runs_summary_prices_its_misses_and_takes_a_passed_overflow_for_no_error():
     summary, novelty = Summary(), Novelty(Lru(1 << 20))
     for fields in (
