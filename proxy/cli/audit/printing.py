@@ -238,15 +238,14 @@ def _history(history: str) -> str:
 def purged(removed: Mapping[str, int]) -> str:
     if not any(removed.values()):
         return "Nothing matched. `fairlead audit list` shows callers and conversations."
-    text = (
-        "Removed {requests:,} requests, {changes:,} changes, {originals:,} originals, {lessons:,} lessons, "
-        "and {spooled_requests:,} requests from the spool."
-    )
+    kinds = [counted(removed[f"{noun}s"], noun) for noun in ("request", "change", "original", "lesson")]
+    spooled = counted(removed["spooled_requests"], "request")
+    text = f"Removed {', '.join(kinds)}, and {spooled} from the spool."
     if removed["sessions"]:
-        text += " Ended {sessions:,} sessions."
-    if removed["shared_originals_kept"]:
-        text += "\nKept {shared_originals_kept:,} originals that the caller's other conversations hold too."
-    return text.format_map(removed)
+        text += f" Ended {counted(removed['sessions'], 'session')}."
+    if kept := removed["shared_originals_kept"]:
+        text += f"\nKept {counted(kept, 'original')} that the caller's other conversations hold too."
+    return text
 
 
 def _facts(facts: Mapping[str, Any]) -> str:

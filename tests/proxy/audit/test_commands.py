@@ -81,7 +81,7 @@ async def test_purge_takes_lessons_too(store, fairlead):
     store.book.keep([Lesson(scope := Scope("default", "m", "ann"), "rule", "x")])
     kept = await store.add(record(change()), record(caller="bob"))
     await eventually(lambda: store.rows("lessons"))
-    assert "Removed 1 requests, 1 changes, 2 originals, 1 lessons" in fairlead(
+    assert "Removed 1 request, 1 change, 2 originals, 1 lesson," in fairlead(
         "audit", "purge", "--caller", "ann"
     )
     assert store.ids() == [kept]
