@@ -87,7 +87,7 @@ class Digest:
         """`available` is what the newest exchange leaves of the budget, and `room` lies above the floor."""
         cuts = [cut for message in draft.kept.values() for cut in message.cuts]
         lost = sum([cut.saving.room for cut in cuts if cut.rung == CLEAR_OUTPUTS.name])
-        lost += sum([run.cost.room for run in draft.dropped])
+        lost += draft.dropped_room
         wanted = self._size(note) + 8 if (note := self._recall_note()) else 0
         if lost:
             room = max(room, 0)

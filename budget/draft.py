@@ -61,6 +61,8 @@ class Draft:
     kept: dict[int, PlannedMessage] = field(default_factory=dict)
     end: int = 0
     dropped: tuple[Dropped, ...] = ()
+    # The room that those took.
+    dropped_room: int = 0
     # The reasoning in this many messages is to be removed.
     voided: int = 0
     # Whether protected turns have had to give something up.

@@ -160,7 +160,9 @@ class Ladder:
                 # New gaps need markers, for which more may have to go. The digest may be a message too.
                 count = len(marked_gaps(draft, self._history))
                 draft.for_markers = self._marker.scaled(count) + Cost(messages=min(count, 1))
-        draft.dropped += tuple(self._runs(sorted(gone)))
+        runs = tuple(self._runs(sorted(gone)))
+        draft.dropped += runs
+        draft.dropped_room += sum([run.cost.room for run in runs])
 
     def _runs(self, places: list[int]) -> Iterable[Dropped]:
         units = self._timeline.units

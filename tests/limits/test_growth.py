@@ -11,6 +11,7 @@ import pytest
 from fairlead.proxy.engine.plan import Plan
 from fairlead.sanitizers.apis import profile_for
 from fairlead.sanitizers.rules import RULES
+from tests.histories.long import turns
 from tests.limits import runs
 from tests.running import run
 from tests.standin.wire import WIRES
@@ -39,6 +40,16 @@ def test_four_times_the_history_is_about_four_times_the_work(wire, name):
 
     calls(8)  # Imports and tables.
     assert calls(480) < 5.5 * calls(120)
+
+
+def test_a_cut_costs_no_more_for_all_the_cuts_before_it():
+    wire = WIRES["anthropic"]
+
+    def calls(n):
+        return calls_for(wire, wire.request(turns(wire, n, steps=1, chars=600), wire.user("On.")), 1500)
+
+    calls(8)
+    assert calls(480) < 4.6 * calls(120)
 
 
 def test_trimming_many_outputs_of_one_step_grows_in_step(wire):
