@@ -9,6 +9,7 @@ import signal
 import pytest
 
 from tests.agents.home import QUICK_START
+from tests.made_up import RULES_CACHE
 from tests.serving import in_process, serving
 from tests.standin import Provider
 from tests.standin.wire import DIALECTS, WIRES
@@ -20,7 +21,7 @@ os.environ["NO_PROXY"] = os.environ["no_proxy"] = ",".join(
 )
 # A script's background job ignores Ctrl-C, and so would every program that a test stops with it.
 signal.signal(signal.SIGINT, signal.default_int_handler)
-os.environ |= QUICK_START
+os.environ |= QUICK_START | {"KF_RULE_CACHE_DIR": RULES_CACHE}
 # At the usual threshold, walking the modules and the tests again and again takes a tenth of the time.
 gc.set_threshold(50_000)
 
