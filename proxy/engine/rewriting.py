@@ -58,21 +58,14 @@ class Rewriter:
         return Rewritten(mended, changes, failures)
 
     def rewritten(self, message: Message, name: Hashable, work: Work) -> Rewritten:
-        rewrite = self._space.memo(
-            (self.key_of(message) ^ self._salt, name), partial(self._do, message, work)
-        )
-        if rewrite is None:
-            return Rewritten([message])
-        return Rewritten(self._messages_of(rewrite, message, work), rewrite.changes, rewrite.failures)
+        rewrite = self._space.memo(self._key_for(message, name), partial(self._do, message, work))
+        return self._result_of(rewrite, message, work)
 
     def all_rewritten(self, jobs: Sequence[tuple[Message, Hashable, Work]]) -> Iterator[Rewritten]:
         """Each job is a message, a name for some work on it, and that work."""
-        keys = [(self.key_of(message) ^ self._salt, name) for message, name, _ in jobs]
+        keys = [self._key_for(message, name) for message, name, _ in jobs]
         for (message, name, work), known in zip(jobs, self._space.peek_all(keys), strict=True):
-            if known:
-                yield Rewritten(self._messages_of(known, message, work), known.changes, known.failures)
-            else:
-                yield self.rewritten(message, name, work)
+            yield self._result_of(known, message, work) if known else self.rewritten(message, name, work)
 
     def of_field(self, field: Field, name: str, work: Callable[[Json], T]) -> T:
         field.key = field.key or self._space.hash(field.raw, salt=-1)
@@ -88,6 +81,14 @@ class Rewriter:
                 self._request.wire(message), self._space.hash(repr(quoted).encode())
             )
         return message.key
+
+    def _key_for(self, message: Message, name: Hashable) -> Hashable:
+        return self.key_of(message) ^ self._salt, name
+
+    def _result_of(self, rewrite: _Rewrite | None, message: Message, work: Work) -> Rewritten:
+        if rewrite is None:
+            return Rewritten([message])
+        return Rewritten(self._messages_of(rewrite, message, work), rewrite.changes, rewrite.failures)
 
     def _do(self, message: Message, work: Work) -> _Rewrite | None:
         """Returns None if the work comes to nothing, as most does."""
