@@ -16,10 +16,7 @@ from fairlead.proxy.audit.db.database import Database
 from fairlead.proxy.audit.db.engines import insert_rows
 from fairlead.proxy.audit.db.tables import settings
 from fairlead.proxy.audit.stored import storable
-from fairlead.proxy.lessons.book import LIFETIME_SECONDS, Lesson, Proof, Scope
-
-# A lesson, and when it was learned. None if it is forgotten.
-Update = tuple[Lesson, float | None]
+from fairlead.proxy.lessons.book import LIFETIME_SECONDS, Lesson, LessonUpdate, Proof, Scope
 
 _columns = tables.lessons.c
 _SINCE = select(tables.lessons).where(_columns.version > bindparam("version")).order_by(_columns.used_at)
@@ -28,7 +25,7 @@ _LEARNED_AGAIN = """DO UPDATE SET value = excluded.value, proof = excluded.proof
 _MAX_VALUE_CHARS = 100_000
 
 
-def write_lessons(connection: Connection, updates: Iterable[Update]) -> None:
+def write_lessons(connection: Connection, updates: Iterable[LessonUpdate]) -> None:
     version, rows = _next_version(connection), []
     for lesson, used_at in updates:
         names = lesson.scope._asdict() | {"kind": lesson.kind, "name": lesson.name, "history": lesson.history}
@@ -46,7 +43,7 @@ def write_lessons(connection: Connection, updates: Iterable[Update]) -> None:
     insert_rows(connection, tables.lessons, rows, _LEARNED_AGAIN)
 
 
-def lessons_since(connection: Connection, version: int) -> tuple[list[Update], int]:
+def lessons_since(connection: Connection, version: int) -> tuple[list[LessonUpdate], int]:
     """What was written after that version, and the version to ask with next."""
     rows = connection.execute(_SINCE, {"version": version}).all()
     updates = [(_lesson(row), None if row.forgotten else row.used_at) for row in rows]

@@ -8,7 +8,7 @@ from fairlead.proxy.audit.background import HEAD_START_SECONDS, Poller, detached
 from fairlead.proxy.audit.db.database import Database, StoreError
 from fairlead.proxy.audit.writing.writer import Writer
 from fairlead.proxy.config.settings import Settings
-from fairlead.proxy.lessons.book import Lesson, LessonBook
+from fairlead.proxy.lessons.book import Lesson, LessonBook, LessonUpdate
 from fairlead.proxy.records.caller import Fingerprints
 from fairlead.proxy.records.novelty import Novelty
 
@@ -21,8 +21,6 @@ _LOADING_SECONDS = 5
 _LAST_EXCHANGE_SECONDS = 2
 _MAX_UNWRITTEN = 10_000
 
-# A lesson, and when it was learned. None if it is forgotten.
-_Update = tuple[Lesson, float | None]
 
 log = structlog.get_logger()
 
@@ -61,7 +59,7 @@ class LessonSync:
 
     def __init__(self, database: Database, book: LessonBook, fingerprints: Fingerprints) -> None:
         self._database, self._book, self._fingerprints = database, book, fingerprints
-        self._unwritten: dict[object, _Update] = {}
+        self._unwritten: dict[object, LessonUpdate] = {}
         self._version = self._generation = 0
         # False from the moment that the database fails or dawdles, so that no request waits for it twice.
         self._is_prompt = True
@@ -111,7 +109,7 @@ class LessonSync:
             else:
                 self._book.adopt(lesson, used_at)
 
-    def _write_and_read(self, outgoing: list[_Update]) -> list[_Update]:
+    def _write_and_read(self, outgoing: list[LessonUpdate]) -> list[LessonUpdate]:
         from fairlead.proxy.audit.lessons import lessons_since, shared_salt, write_lessons
 
         if outgoing:

@@ -66,6 +66,8 @@ class Lesson:
         return remedy_of(self.kind, self.name, self.value)
 
 
+# A lesson, and when it was learned. None if it is forgotten.
+LessonUpdate = tuple[Lesson, float | None]
 # The lessons of one scope by their keys, each with the time when it was learned.
 _Filed = dict[tuple[str, str, str], tuple[Lesson, float]]
 
