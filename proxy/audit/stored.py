@@ -13,15 +13,13 @@ from typing import BinaryIO
 import msgspec
 from msgspec import Struct, field
 
-from fairlead.proxy.records.record import EDIT_REFUSED, OVERFLOW_PASSED, WOULD_NOT_FIT, RecordFields
+from fairlead.proxy.records.record import EDIT_REFUSED, WOULD_NOT_FIT, RecordFields
 from fairlead.sanitizers.apis.api import Usage
 from fairlead.sanitizers.model.changes import SECRET, SECRET_NOTE
 
 HOUR = 3600
 DAY = 24 * HOUR
 _COUNTING = re.compile(r"(?i)(count[-_]?tokens|input_tokens)(:rawPredict|%3ArawPredict)?/?$")
-# The notes on errors that only tell an agent what to do next: write a summary, or send a POST.
-_ON_PURPOSE = frozenset({OVERFLOW_PASSED, "use_http"})
 CHUNK_BYTES = 1 << 20
 # PostgreSQL can index about 2,700 bytes.
 _MAX_TEXT = 500
@@ -44,14 +42,6 @@ class StoredRecord(RecordFields):
     cost_usd: float | None = None
     cache_miss_usd: float | None = None
     shrink_saving_usd: float | None = None
-
-    @property
-    def got_an_error(self) -> bool:
-        return self.outcome not in ("relayed", "client_left") or (self.status or 0) >= 400
-
-    @property
-    def failed(self) -> bool:
-        return self.got_an_error and _ON_PURPOSE.isdisjoint(self.notes)
 
     @property
     def accepted(self) -> bool:

@@ -28,6 +28,8 @@ EMPTY_REPLY = "empty_reply"
 WARNINGS = (TOOLS_LEFT_OUT, OVER_WINDOW, USAGE_BELOW_ESTIMATE, EMPTY_REPLY)
 # The note on a request whose overflow was relayed on purpose.
 OVERFLOW_PASSED = "the overflow was relayed, so that the agent writes a summary"
+# The notes on errors that only tell an agent what to do next: write a summary, or send a POST.
+_ON_PURPOSE = frozenset({OVERFLOW_PASSED, "use_http"})
 # The note on a request that was masked while the store of remembered secrets did not answer.
 SECRETS_NOT_LOADED = "secrets_not_loaded"
 # These open the notes on a secret that the provider has although masking is on, on one that a call was
@@ -137,6 +139,14 @@ class RecordFields(Struct):
     cache_miss: CacheMiss | None = None
     # What went wrong on our side, or why a request was forwarded as it came.
     notes: list[str] = []
+
+    @property
+    def got_an_error(self) -> bool:
+        return self.outcome not in ("relayed", "client_left") or (self.status or 0) >= 400
+
+    @property
+    def failed(self) -> bool:
+        return self.got_an_error and _ON_PURPOSE.isdisjoint(self.notes)
 
 
 class RequestRecord(RecordFields):

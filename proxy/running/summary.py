@@ -66,10 +66,9 @@ class Summary:
         self.requests += 1
         self.changed += bool(record.changes)
         self.recovered += accepted and any(attempt.refusal for attempt in record.attempts[:-1])
-        stored = stored_form(record, tally)
-        self.failed += stored.failed
+        self.failed += record.failed
         if record.cache_miss:
-            self.misses.setdefault(record.cache_miss.cause, []).append(stored)
+            self.misses.setdefault(record.cache_miss.cause, []).append(stored_form(record, tally))
         self.notes.update(record.notes)
         self.warnings |= {note.partition(":")[0]: note for note in record.notes if note.startswith(WARNINGS)}
         for change in tally.new:
